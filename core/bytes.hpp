@@ -1,0 +1,49 @@
+// Views of raw bytes, and big-endian fields within them.
+#pragma once
+
+#include <cassert>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
+
+namespace weft {
+
+using ByteView = std::span<const std::byte>;
+using MutableBytes = std::span<std::byte>;
+
+// The caller has checked that the field lies within `bytes`.
+template <std::unsigned_integral T>
+constexpr T load_be(ByteView bytes, std::size_t offset) {
+    assert(offset + sizeof(T) <= bytes.size());
+    std::uint64_t value = 0;
+#pragma GCC unroll 8
+    for (std::size_t i = 0; i < sizeof(T); ++i) value = value << 8 | std::to_integer<T>(bytes[offset + i]);
+    return static_cast<T>(value);
+}
+
+template <std::unsigned_integral T>
+constexpr void store_be(MutableBytes bytes, std::size_t offset, T value) {
+    assert(offset + sizeof(T) <= bytes.size());
+#pragma GCC unroll 8
+    for (std::size_t i = 0; i < sizeof(T); ++i) {
+        bytes[offset + i] = static_cast<std::byte>(value >> 8 * (sizeof(T) - 1 - i));
+    }
+}
+
+// Copies `from` to the start of `to`. Unlike memcpy, it takes an empty view with no address.
+inline void copy_bytes(MutableBytes to, ByteView from) {
+    assert(from.size() <= to.size());
+    if (!from.empty()) std::memcpy(to.data(), from.data(), from.size());
+}
+
+// Verbs and the kernel's ABI pass pointers as 64-bit numbers.
+template <typename T = std::byte>
+T* pointer_from(std::uint64_t address) {
+    return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+inline std::uint64_t address_of(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
+
+}  // namespace weft

@@ -1,0 +1,42 @@
+// One-line messages on standard error.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <cstdint>
+#include <string>
+#include <system_error>
+
+namespace weft::log {
+
+enum class Level : std::uint8_t { off, error, warn, info, debug };
+
+void set_level(Level level);
+bool enabled(Level level);
+
+// Writes "weft: <text>" in one system call, with control characters escaped. Keeps errno.
+void write(Level level, fmt::string_view format, fmt::format_args args);
+
+template <typename... Args>
+void error(fmt::format_string<Args...> format, Args&&... args) {
+    write(Level::error, format, fmt::make_format_args(args...));
+}
+
+template <typename... Args>
+void warn(fmt::format_string<Args...> format, Args&&... args) {
+    write(Level::warn, format, fmt::make_format_args(args...));
+}
+
+template <typename... Args>
+void info(fmt::format_string<Args...> format, Args&&... args) {
+    write(Level::info, format, fmt::make_format_args(args...));
+}
+
+template <typename... Args>
+void debug(fmt::format_string<Args...> format, Args&&... args) {
+    write(Level::debug, format, fmt::make_format_args(args...));
+}
+
+inline std::string describe(std::errc code) { return std::make_error_code(code).message(); }
+
+}  // namespace weft::log

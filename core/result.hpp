@@ -1,0 +1,18 @@
+// A value or the reason for its absence.
+#pragma once
+
+#include <system_error>
+#include <tl/expected.hpp>
+#include <utility>
+
+namespace weft {
+
+template <typename T = void, typename Error = std::errc>
+using Result = tl::expected<T, Error>;
+
+template <typename Error>
+auto failure(Error&& error) {
+    return tl::make_unexpected(std::forward<Error>(error));
+}
+
+}  // namespace weft

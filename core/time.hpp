@@ -1,0 +1,14 @@
+// Time as a value. Protocol code is told the time; only the engine and the transports read a clock.
+#pragma once
+
+#include <chrono>
+
+namespace weft {
+
+using Clock = std::chrono::steady_clock;
+using Instant = Clock::time_point;
+using Duration = Clock::duration;
+
+inline constexpr Instant never = Instant::max();
+
+}  // namespace weft

@@ -1,0 +1,36 @@
+project('weft', 'cpp', 'c',
+  version: '0.1.0',
+  license: 'MIT',
+  meson_version: '>=1.0',
+  default_options: ['cpp_std=c++20', 'c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized'])
+
+cxx = meson.get_compiler('cpp')
+add_project_arguments(
+  '-DWEFT_VERSION="@0@"'.format(meson.project_version()),
+  # Designated initialisers leave the other members at their defaults on purpose.
+  '-Wno-missing-field-initializers',
+  # Only what is marked for export leaves a library that is loaded into a user's process.
+  '-fvisibility=hidden',
+  language: ['c', 'cpp'])
+add_project_arguments('-fvisibility-inlines-hidden', language: 'cpp')
+
+root_include = include_directories('.')
+fmt = dependency('fmt')
+isal = dependency('libisal')
+liburing = dependency('liburing')
+threads = dependency('threads')
+ibverbs = dependency('libibverbs')
+rdmacm = dependency('librdmacm')
+# The provider binds to whichever libibverbs loads it, so it takes the headers alone.
+verbs_headers = ibverbs.partial_dependency(compile_args: true, includes: true)
+
+subdir('core')
+subdir('mpa')
+subdir('ddp_rdmap')
+subdir('transport')
+subdir('provider')
+subdir('tools')
+if get_option('tests')
+  subdir('examples')
+  subdir('tests')
+endif

@@ -1,0 +1,1 @@
+transport = declare_dependency(dependencies: core)

@@ -1,0 +1,125 @@
+// What the engine asks of a network: reliable byte streams and datagrams. No descriptor shows here.
+//
+// Every call is made under the shard's lock, from any thread, except `Transport::wait`. Events are delivered
+// only from inside `poll` and `dispatch`. A handler may call anything here, and may drop any handle, even
+// the one that the event is about. No event arrives for a handle that has been dropped.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "core/address.hpp"
+#include "core/frame_batch.hpp"
+#include "core/interface.hpp"
+#include "core/result.hpp"
+#include "core/time.hpp"
+
+namespace weft::transport {
+
+// The transport owns its objects. Dropping a handle asks it to close one, which may take a while.
+class Resource : public Interface {
+public:
+    virtual void release() = 0;
+};
+
+struct Release {
+    void operator()(Resource* resource) const { resource->release(); }
+};
+
+template <typename T>
+using Handle = std::unique_ptr<T, Release>;
+
+class StreamEvents : public Interface {
+public:
+    virtual void on_connected() = 0;
+    // The bytes are lent for the length of the call, and may be cut anywhere.
+    virtual void on_received(ByteView bytes) = 0;
+    // The stream was `busy()` and has caught up.
+    virtual void on_drained() = 0;
+    // The last event. `std::errc{}` means that the peer closed in good order.
+    virtual void on_closed(std::errc reason) = 0;
+};
+
+// Dropping a stream closes it in good order: what it has taken is still delivered, and what arrives is
+// discarded, for a bounded time.
+class Stream : public Resource {
+public:
+    // Takes every frame, and releases the batch and all that it borrows before returning. What the network
+    // has no room for is copied, and the stream is `busy()` until that has left. Not to be called while
+    // busy. A failure is reported later, by `on_closed`, and the stream stays busy until then.
+    virtual void send(const FrameBatch& frames) = 0;
+    [[nodiscard]] virtual bool busy() const = 0;
+    // Resets the connection. No event follows.
+    virtual void abort() = 0;
+
+    // The payload of a full segment. It may change during a connection.
+    [[nodiscard]] virtual std::size_t mss() const = 0;
+    [[nodiscard]] virtual Address local() const = 0;
+    [[nodiscard]] virtual Address remote() const = 0;
+};
+
+class ListenerEvents : public Interface {
+public:
+    // Returns the handler of the new stream's events. To turn it away, drop it and return null.
+    virtual StreamEvents* on_accepted(Handle<Stream> stream) = 0;
+};
+
+struct StreamOptions {
+    std::uint8_t type_of_service = 0;
+    bool ipv6_only = false;
+    bool segment_per_frame = false;  // Start every frame on a segment of its own, whatever that costs.
+};
+
+// A reserved TCP port. Streams outlive the port that they came from.
+class Port : public Resource {
+public:
+    [[nodiscard]] virtual Address local() const = 0;
+    virtual Result<> listen(int backlog, const StreamOptions& options, ListenerEvents& events) = 0;
+    // Ends in `on_connected` or `on_closed`. May be called again once the earlier stream has been dropped.
+    virtual Result<Handle<Stream>> connect(const Address& remote, const StreamOptions& options,
+                                           StreamEvents& events) = 0;
+};
+
+class DatagramEvents : public Interface {
+public:
+    // The bytes are lent for the length of the call.
+    virtual void on_datagram(const Address& from, ByteView bytes) = 0;
+    // The network said that nobody listens where a datagram went. Not every transport can tell.
+    virtual void on_unreachable() {}
+};
+
+// A bound UDP port.
+class DatagramPort : public Resource {
+public:
+    [[nodiscard]] virtual Address local() const = 0;
+    virtual Result<> send(const Address& to, ByteView bytes) = 0;
+};
+
+class Transport : public Interface {
+public:
+    // The local address, with port 0, from which `remote` is reached.
+    virtual Result<Address> source_for(const Address& remote) = 0;
+    // In both, port 0 picks a free one.
+    virtual Result<Handle<Port>> bind(const Address& local, const StreamOptions& options) = 0;
+    virtual Result<Handle<DatagramPort>> bind_datagram(const Address& local, DatagramEvents& events) = 0;
+
+    // The background thread's loop. It alone calls these two, in turn, beginning with `dispatch`.
+    // `dispatch` delivers what is ready. `wait` is called without the lock, and sleeps until there may be
+    // something to dispatch, `wake` is called or the deadline passes. It may return early.
+    virtual void dispatch() = 0;
+    virtual void wait(Instant deadline) = 0;
+    // Ends the current `wait`, or the next one if none is under way.
+    virtual void wake() = 0;
+
+    // For an application thread that is polling: one cheap look, without blocking, at the busiest
+    // connections or at all of them. Returns whether it delivered anything.
+    virtual bool poll() = 0;
+    // While true, `poll` is being called in a tight loop, so what it serves need not end a `wait`.
+    virtual void set_polled(bool polled) = 0;
+
+    // In a forked child: lets go of the parent's descriptors and devices without touching the network.
+    // Handles stay safe to use and to drop, but do nothing. The transport is never destroyed afterwards.
+    virtual void abandon() = 0;
+};
+
+}  // namespace weft::transport
