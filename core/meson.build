@@ -1,6 +1,11 @@
 core_lib = static_library('core',
   'address.cpp',
+  'address_space.cpp',
+  'completion_queue.cpp',
   'log.cpp',
+  'memory_table.cpp',
+  'queue_pair.cpp',
+  'receive_queue.cpp',
   include_directories: root_include,
   dependencies: [fmt, verbs_headers])
 

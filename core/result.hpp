@@ -16,3 +16,9 @@ auto failure(Error&& error) {
 }
 
 }  // namespace weft
+
+// Leaves the function with the error of a result that has one.
+#define WEFT_TRY(expression)                                                           \
+    do {                                                                               \
+        if (auto outcome_ = (expression); !outcome_) return failure(outcome_.error()); \
+    } while (false)

@@ -34,10 +34,10 @@ struct RtrSet {
 };
 
 struct MpaSettings {
-    std::uint32_t revision = 2;  // What we ask for, and the highest that we accept.
-    bool crc = true;             // Whether we ask. Either side's asking turns it on.
-    bool markers = false;        // Whether we ask. We always send them when asked.
-    RtrSet rtr{.read = true};    // What we offer. As responder we grant any type.
+    std::uint32_t revision = 2;      // What we ask for, and the highest that we accept.
+    bool crc = true;                 // Whether we ask. Either side's asking turns it on.
+    bool markers = false;            // Whether we ask. We always send them when asked.
+    RtrSet rtr{.read = true};        // What we offer. As responder we grant any type.
     bool rtr_in_revision_1 = false;  // Send the RTR unnegotiated, as Chelsio's peer2peer option does.
     std::uint32_t max_fpdu = 0;      // Bytes, 136 to 65535. 0 follows the MSS.
     Alignment align = Alignment::best_effort;

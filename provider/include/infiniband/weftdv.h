@@ -20,8 +20,8 @@ extern "C" {
 #define WEFTDV_SEND_INVALIDATE_SINK (1U << 30)
 
 struct weftdv_device_attr {
-    uint64_t comp_mask; /* Set to 0. Later fields will each have a bit. */
-    uint64_t page_sizes; /* Bit n is set if a page list may use pages of 2^n bytes. */
+    uint64_t comp_mask;            /* Set to 0. Later fields will each have a bit. */
+    uint64_t page_sizes;           /* Bit n is set if a page list may use pages of 2^n bytes. */
     uint64_t max_registered_bytes; /* UINT64_MAX: no limit. */
     uint64_t registered_bytes;
     uint32_t max_fast_reg_pages;
@@ -31,35 +31,35 @@ struct weftdv_device_attr {
  * for any request, and pass &wr to ibv_post_send. The request and its page list are copied when posted. */
 struct weftdv_fastreg {
     struct ibv_send_wr wr;
-    struct ibv_mr *mr;
-    uint32_t key; /* The region's lkey and rkey from now on. Only the low 8 bits may change. */
+    struct ibv_mr* mr;
+    uint32_t key;        /* The region's lkey and rkey from now on. Only the low 8 bits may change. */
     unsigned int access; /* enum ibv_access_flags */
-    uint64_t iova; /* The address by which requests name the first byte. */
+    uint64_t iova;       /* The address by which requests name the first byte. */
     uint64_t length;
     uint64_t page_size;
     uint64_t first_page_offset;
-    void *const *pages; /* NULL: the pages are consecutive from first_page. */
-    void *first_page;
+    void* const* pages; /* NULL: the pages are consecutive from first_page. */
+    void* first_page;
     uint32_t num_pages;
 };
 
-bool weftdv_is_supported(struct ibv_device *device);
+bool weftdv_is_supported(struct ibv_device* device);
 
 /* Returns 0 or an errno. */
-int weftdv_query_device(struct ibv_context *context, struct weftdv_device_attr *attr);
+int weftdv_query_device(struct ibv_context* context, struct weftdv_device_attr* attr);
 
 /* Returns a region that is invalid until a register request fills it, or NULL with errno set: EINVAL if
  * max_pages is 0 or above max_fast_reg_pages. Free it with ibv_dereg_mr. */
-struct ibv_mr *weftdv_alloc_mr(struct ibv_pd *pd, uint32_t max_pages);
+struct ibv_mr* weftdv_alloc_mr(struct ibv_pd* pd, uint32_t max_pages);
 
 /* Describes a range of virtual memory in the host's pages. Its iova is its address. */
-void weftdv_fastreg_init_va(struct weftdv_fastreg *request, struct ibv_mr *mr, uint32_t key,
-                            unsigned int access, void *address, size_t length);
+void weftdv_fastreg_init_va(struct weftdv_fastreg* request, struct ibv_mr* mr, uint32_t key,
+                            unsigned int access, void* address, size_t length);
 
 /* Describes scattered pages, each aligned to page_size. The first byte lies first_page_offset into
  * pages[0], and its iova is dma_handle. */
-void weftdv_fastreg_init_dma(struct weftdv_fastreg *request, struct ibv_mr *mr, uint32_t key,
-                             unsigned int access, uint64_t dma_handle, uint64_t length, void *const *pages,
+void weftdv_fastreg_init_dma(struct weftdv_fastreg* request, struct ibv_mr* mr, uint32_t key,
+                             unsigned int access, uint64_t dma_handle, uint64_t length, void* const* pages,
                              uint32_t num_pages, uint64_t page_size, uint64_t first_page_offset);
 
 /* As first_page_offset below: the buffer may start anywhere in a page. */

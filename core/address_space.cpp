@@ -1,0 +1,110 @@
+#include "core/address_space.hpp"
+
+#include <fcntl.h>
+#include <linux/ioctl.h>
+#include <sys/mman.h>
+
+#include <array>
+#include <charconv>
+#include <string_view>
+
+namespace weft {
+namespace {
+
+// The argument of the PROCMAP_QUERY ioctl of Linux 6.11, which Debian 12's headers lack.
+struct MapQuery {
+    std::uint64_t size = sizeof(MapQuery);
+    std::uint64_t flags = 0;
+    std::uint64_t address = 0;
+    std::uint64_t start = 0;
+    std::uint64_t end = 0;
+    std::uint64_t rights = 0;
+    std::array<std::uint64_t, 7> not_asked_for{};
+};
+constexpr unsigned long procmap_query = _IOWR('f', 17, MapQuery);
+constexpr std::uint64_t query_readable = 1;
+constexpr std::uint64_t query_writable = 2;
+
+}  // namespace
+
+Result<> AddressSpace::check(std::span<const MutableBytes> ranges, bool for_writing) {
+    if (!maps_) {
+        auto opened = sys::open_with(SYS_openat, AT_FDCWD, "/proc/self/maps", O_RDONLY | O_CLOEXEC);
+        if (!opened) return failure(opened.error());
+        maps_ = std::move(*opened);
+    }
+    text_.clear();
+    Mapping mapping;
+    for (const MutableBytes range : ranges) {
+        const std::uint64_t end = address_of(range.data()) + range.size();
+        if (end < range.size()) return failure(std::errc::bad_address);
+        for (std::uint64_t address = address_of(range.data()); address < end; address = mapping.end) {
+            if (address >= mapping.start && address < mapping.end) continue;
+            const auto found = mapping_at(address);
+            if (!found) return failure(found.error());
+            mapping = *found;
+            if (!(for_writing ? mapping.writable : mapping.readable)) return failure(std::errc::bad_address);
+        }
+    }
+    return {};
+}
+
+Result<AddressSpace::Mapping> AddressSpace::mapping_at(std::uint64_t address) {
+    if (can_query_) {
+        const auto mapping = query(address);
+        if (mapping || mapping.error() == std::errc::bad_address) return mapping;
+        can_query_ = false;
+    }
+    return search_text(address);
+}
+
+Result<AddressSpace::Mapping> AddressSpace::query(std::uint64_t address) {
+    MapQuery query{.address = address};
+    if (const auto done = sys::call(SYS_ioctl, maps_.get(), procmap_query, &query); !done) {
+        const bool unmapped = done.error() == std::errc::no_such_file_or_directory;
+        return failure(unmapped ? std::errc::bad_address : done.error());
+    }
+    return Mapping{query.start, query.end, (query.rights & query_readable) != 0,
+                   (query.rights & query_writable) != 0};
+}
+
+Result<> AddressSpace::read_text() {
+    std::array<char, 4096> chunk{};
+    for (;;) {
+        const auto size = sys::call(SYS_pread64, maps_.get(), chunk.data(), chunk.size(), text_.size());
+        if (!size) return failure(size.error());
+        if (*size == 0) return {};
+        text_.append(chunk.data(), static_cast<std::size_t>(*size));
+    }
+}
+
+// Each line begins "start-end rwxp", in hexadecimal, and the lines are in order of address.
+Result<AddressSpace::Mapping> AddressSpace::search_text(std::uint64_t address) {
+    if (text_.empty()) WEFT_TRY(read_text());
+    for (std::string_view rest = text_; !rest.empty();) {
+        const std::size_t newline = rest.find('\n');
+        if (newline == std::string_view::npos) break;
+        const std::string_view line = rest.substr(0, newline);
+        rest.remove_prefix(newline + 1);
+
+        Mapping mapping;
+        const char* dash = std::from_chars(line.begin(), line.end(), mapping.start, 16).ptr;
+        const char* space = std::from_chars(dash + 1, line.end(), mapping.end, 16).ptr;
+        if (address < mapping.start) break;
+        if (address >= mapping.end) continue;
+        mapping.readable = space[1] == 'r';
+        mapping.writable = space[2] == 'w';
+        return mapping;
+    }
+    return failure(std::errc::bad_address);
+}
+
+bool AddressSpace::fault_in(MutableBytes range, bool for_writing) {
+    static const auto page_size = static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
+    const std::uint64_t slack = address_of(range.data()) % page_size;
+    return sys::call(SYS_madvise, address_of(range.data()) - slack, range.size() + slack,
+                     for_writing ? MADV_POPULATE_WRITE : MADV_POPULATE_READ)
+        .has_value();
+}
+
+}  // namespace weft

@@ -1,0 +1,48 @@
+// One end of an iWARP stream, from the end of MPA's set-up on. Bytes come in and FPDUs go out; requests come
+// from a queue pair, and completions go back to it.
+#pragma once
+
+#include "ddp_rdmap/receiver.hpp"
+#include "ddp_rdmap/sender.hpp"
+#include "mpa/deframer.hpp"
+
+namespace weft::rdmap {
+
+// Once the QP has been flushed by anything else, the endpoint must not be used again.
+class Endpoint : Pinned {
+public:
+    Endpoint(QueuePair& qp, const mpa::Agreement& agreement, Extensions extensions = {});
+
+    // The stream may be cut anywhere.
+    void on_bytes(ByteView bytes);
+
+    [[nodiscard]] bool has_output() const;
+    // Appends FPDUs of at most `max_fpdu` bytes each. Call `on_sent` when all of them have left.
+    void fill(FrameBatch& batch, std::size_t max_fpdu);
+    void on_sent();
+
+    // Set once the stream has failed. By then the QP is in the error state, and all that is left to do is to
+    // send what `fill` gives, which is our Terminate, and close.
+    [[nodiscard]] const std::optional<Ending>& ending() const { return ending_; }
+    // Whether a close by the peer would now cut a message short or leave a request unfinished.
+    [[nodiscard]] bool in_mid_transfer() const;
+    // Whether requests are waiting for the initiator to speak first.
+    [[nodiscard]] bool holds_requests() const { return !may_send_ && !exchanges_.qp.sends().idle(); }
+
+private:
+    void end(const Ending& ending);
+
+    Exchanges exchanges_;
+    mpa::Deframer deframer_;
+    Sender sender_;
+    Receiver receiver_;
+    bool sends_markers_;
+    bool may_send_;
+    bool terminate_due_ = false;
+    std::optional<Ending> ending_;
+};
+
+// One line for the log: who found what.
+std::string describe(const Ending& ending);
+
+}  // namespace weft::rdmap

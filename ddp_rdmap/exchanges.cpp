@@ -1,0 +1,55 @@
+#include "ddp_rdmap/exchanges.hpp"
+
+namespace weft::rdmap {
+namespace {
+
+// RFC 5040 §7.1, rule 3: the Terminate quotes the request, which DDP delivered some time ago.
+Ending blame_request(Opcode opcode, Msn msn, std::size_t body_size, Fault fault, std::string_view detail) {
+    return {.terminate = {.fault = fault,
+                          .segment_length = static_cast<std::uint16_t>(Header::untagged_size + body_size),
+                          .header = Header::for_untagged(opcode, msn)},
+            .detail = detail};
+}
+
+}  // namespace
+
+Fault protection_fault(AccessError error) {
+    switch (error) {
+        case AccessError::wrong_owner: return Fault::protection_stag_not_associated;
+        case AccessError::no_rights:
+        case AccessError::not_mapped: return Fault::protection_access_rights;
+        case AccessError::out_of_bounds: return Fault::protection_bounds;
+        case AccessError::wraps: return Fault::protection_offset_wraps;
+        default: return Fault::protection_invalid_stag;
+    }
+}
+
+Step<Extent> Exchanges::resolve_source(Msn msn, const ReadRequest& read, std::uint32_t length) {
+    // RFC 5040 §7.2, rule 4. An empty Read is not checked at all (§5.2.1).
+    const auto source =
+        qp.resolve_remote(read.source_stag, read.source_offset, length, IBV_ACCESS_REMOTE_READ);
+    if (source) return *source;
+    Ending ending = blame_request(Opcode::read_request, msn, ReadRequest::size,
+                                  protection_fault(source.error()), describe(source.error()));
+    ending.terminate.read_request = read;
+    return failure(ending);
+}
+
+Step<AtomicResponse> Exchanges::execute(Msn msn, const AtomicRequest& request) {
+    const auto refuse = [&](Fault fault, std::string_view detail) {
+        return failure(blame_request(Opcode::atomic_request, msn, AtomicRequest::size, fault, detail));
+    };
+    // RFC 7306 §5.1.1 and §8.2
+    if (number(request.offset) % AtomicOperation::size != 0) {
+        return refuse(Fault::stream_catastrophic, "an atomic's address must be a multiple of 8");
+    }
+    const auto target =
+        qp.resolve_remote(request.stag, request.offset, AtomicOperation::size, IBV_ACCESS_REMOTE_ATOMIC);
+    if (!target) return refuse(protection_fault(target.error()), describe(target.error()));
+    const auto original = request.operation.execute(*target);
+    if (!original)
+        return refuse(Fault::stream_catastrophic, "the region's iova and memory are not aligned alike");
+    return AtomicResponse{request.identifier, *original};
+}
+
+}  // namespace weft::rdmap

@@ -1,0 +1,270 @@
+#include "ddp_rdmap/receiver.hpp"
+
+namespace weft::rdmap {
+namespace {
+
+// RFC 5041 §7.2. DDP has no code for missing rights, so RDMAP's is used.
+Fault tagged_buffer_fault(AccessError error) {
+    switch (error) {
+        case AccessError::wrong_owner: return Fault::tagged_stag_not_associated;
+        case AccessError::no_rights:
+        case AccessError::not_mapped: return Fault::protection_access_rights;
+        case AccessError::out_of_bounds: return Fault::tagged_bounds;
+        case AccessError::wraps: return Fault::tagged_offset_wraps;
+        default: return Fault::tagged_invalid_stag;
+    }
+}
+
+// RFC 5041 §7.1, checks 3 and 4 for an untagged buffer.
+Result<void, Fault> check_fit(std::uint64_t offset, std::size_t size, std::uint64_t capacity) {
+    // A message that fills its buffer and goes on has done nothing wrong with its offsets.
+    if (offset > capacity) return failure(Fault::invalid_offset);
+    if (offset + size > capacity) return failure(Fault::message_too_long);
+    return {};
+}
+
+ibv_wc_status status_for_peers(Fault fault) {
+    return is_access_fault(fault) ? IBV_WC_REM_ACCESS_ERR : IBV_WC_REM_INV_REQ_ERR;
+}
+
+}  // namespace
+
+Receiver::Receiver(Exchanges& exchanges, const mpa::Agreement& agreement, Extensions extensions)
+    : exchanges_(exchanges),
+      qp_(exchanges.qp),
+      extensions_(extensions),
+      rtr_is_send_(agreement.role == mpa::Role::responder && agreement.rtr == mpa::Rtr::send) {}
+
+// RFC 5040 §7.1, rule 2: the Terminate quotes the segment's length and header.
+auto Receiver::blame(const Segment& segment, Fault fault, std::string_view detail) {
+    const auto length = static_cast<std::uint16_t>(segment.header.size() + segment.payload.size());
+    return failure(Ending{.terminate = {.fault = fault, .segment_length = length, .header = segment.header},
+                          .detail = detail});
+}
+
+Step<> Receiver::on_segment(ByteView ulpdu) {
+    const auto header = Header::parse(ulpdu);
+    if (!header) {
+        return failure(Ending{.terminate = {.fault = header.error()},
+                              .detail = "the ULPDU is shorter than a DDP header"});
+    }
+    const Segment segment{*header, ulpdu.subspan(header->size())};
+    if (const auto sound = header->check(); !sound) return blame(segment, sound.error());
+    WEFT_TRY(dispatch(segment));
+    first_segment_ = false;
+    inside_message_ = !header->last;
+    return {};
+}
+
+Step<> Receiver::dispatch(const Segment& segment) {
+    const Header& header = segment.header;
+    if (header.opcode == Opcode::write) return on_write(segment);
+    if (header.opcode == Opcode::read_response) return on_read_response(segment);
+
+    // RFC 5041 §7.1, check 5. TCP keeps the order, so only the next message of a queue can be arriving.
+    // A Terminate is heard whatever its number: answering it with another would hide its cause.
+    Msn& expected = expected_msn_.at(static_cast<std::size_t>(header.queue));
+    if (header.msn != expected && header.opcode != Opcode::terminate)
+        return blame(segment, Fault::invalid_msn);
+    if (header.last) expected = next(expected);
+
+    const bool is_send = header.queue == Queue::send && header.opcode < Opcode::immediate;
+    return is_send ? on_send(segment) : assemble(segment);
+}
+
+Step<> Receiver::on_write(const Segment& segment) {
+    // RFC 5041 §7.1: check the whole segment before placing any of it.
+    auto target = qp_.resolve_remote(segment.header.stag, segment.header.tagged_offset,
+                                     segment.payload.size(), IBV_ACCESS_REMOTE_WRITE);
+    if (!target) return blame(segment, tagged_buffer_fault(target.error()), describe(target.error()));
+    target->place(segment.payload);
+
+    if (std::exchange(write_is_whole_, segment.header.last)) write_length_ = 0;
+    write_length_ += static_cast<std::uint32_t>(segment.payload.size());
+    return {};
+}
+
+// RFC 5040 §5.2.2: a response may only fill the sink of the oldest Read, and must fill all of it.
+Step<> Receiver::on_read_response(const Segment& segment) {
+    if (exchanges_.outbound.empty() || exchanges_.outbound.front().is_atomic) {
+        return blame(segment, Fault::unexpected_opcode, "no Read is waiting for a response");
+    }
+    Outbound& pending = exchanges_.outbound.front();
+    const ReadRequest& read = pending.read;
+    const Header& header = segment.header;
+    const auto size = static_cast<std::uint32_t>(segment.payload.size());
+
+    if (size != 0) {
+        if (header.stag != read.sink_stag) {
+            return blame(segment, Fault::tagged_invalid_stag, "that is not the sink of the oldest Read");
+        }
+        if (wraps(header.tagged_offset, size)) return blame(segment, Fault::tagged_offset_wraps);
+        const std::uint64_t offset = number(header.tagged_offset) - number(read.sink_offset);
+        if (offset > read.length || size > read.length - offset || size > read.length - pending.received) {
+            return blame(segment, Fault::tagged_bounds, "that is outside what the Read asked for");
+        }
+        const SendQueue::Position position = pending.position.value_or(0);  // The RTR has length 0.
+        const auto placed =
+            qp_.scatter(qp_.sends()[position], static_cast<std::uint32_t>(offset), segment.payload);
+        if (!placed) return fail_own_request(position, placed.error());
+        pending.received += size;
+    }
+    if (!header.last) return {};
+    if (pending.received != read.length) {
+        return blame(segment, Fault::stream_catastrophic, "the response is shorter than the Read");
+    }
+    if (pending.position && qp_.sends()[*pending.position].invalidates) {
+        const auto done =
+            qp_.memory().invalidate(qp_.sends()[*pending.position].invalidate_key, qp_.identity());
+        if (!done) return fail_own_request(*pending.position, done.error());
+    }
+    exchanges_.outbound.pop();
+    exchanges_.retire();
+    return {};
+}
+
+Step<> Receiver::on_send(const Segment& segment) {
+    const Header& header = segment.header;
+    // RFC 6581 §9.2: an RTR is not for the application.
+    if (first_segment_ && rtr_is_send_ && header.last && segment.payload.empty()) return {};
+
+    const Receive* receive = qp_.current_receive();
+    if (receive == nullptr) return blame(segment, Fault::no_buffer, "no receive was posted");
+    const std::uint64_t capacity = std::min(receive->capacity, max_message_size);
+    if (const auto fits = check_fit(header.message_offset, segment.payload.size(), capacity); !fits) {
+        qp_.complete_receive({.status = IBV_WC_LOC_LEN_ERR});
+        return blame(segment, fits.error(), "the posted receive is too small");
+    }
+    if (const auto placed = qp_.scatter_to_receive(header.message_offset, segment.payload); !placed) {
+        qp_.complete_receive({.status = IBV_WC_LOC_PROT_ERR});
+        return failure(Ending{.cause = Ending::Cause::own_request, .detail = describe(placed.error())});
+    }
+    return header.last ? deliver_send(segment) : Step<>{};
+}
+
+Step<> Receiver::deliver_send(const Segment& segment) {
+    const Header& header = segment.header;
+    // RFC 5041 §5.4: the last segment tells the length of the message.
+    Delivery delivery{.length = header.message_offset + static_cast<std::uint32_t>(segment.payload.size()),
+                      .solicited = is_solicited(header.opcode)};
+    // RFC 5040 §5.3: the STag is invalid by the time that the application sees the message.
+    if (invalidates(header.opcode)) {
+        if (const auto done = qp_.memory().invalidate_for_peer(header.stag, qp_.identity()); !done) {
+            qp_.complete_receive({.status = IBV_WC_LOC_ACCESS_ERR});
+            return blame(segment, Fault::protection_cannot_invalidate, describe(done.error()));
+        }
+        delivery.flags = IBV_WC_WITH_INV;
+        delivery.immediate_or_key = number(header.stag);
+    }
+    qp_.complete_receive(delivery);
+    return {};
+}
+
+Step<> Receiver::assemble(const Segment& segment) {
+    const Header& header = segment.header;
+    ByteView body = segment.payload;
+    if (!header.last || header.message_offset != 0) {
+        const MutableBytes bytes = assemblies_.at(static_cast<std::size_t>(header.queue)).bytes;
+        if (const auto fits = check_fit(header.message_offset, body.size(), bytes.size()); !fits) {
+            return blame(segment, fits.error());
+        }
+        copy_bytes(bytes.subspan(header.message_offset), body);
+        if (!header.last) return {};
+        body = bytes.first(header.message_offset + body.size());
+    }
+    switch (header.queue) {
+        case Queue::send: return on_immediate(segment, body);
+        case Queue::request: return on_request(segment, body);
+        case Queue::atomic_response: return on_atomic_response(segment, body);
+        default: return on_terminate(body);
+    }
+}
+
+// RFC 7306 §6.3: it uses up a receive, but places nothing in it.
+Step<> Receiver::on_immediate(const Segment& segment, ByteView body) {
+    if (!extensions_.immediate_data) return blame(segment, Fault::unexpected_opcode, "immediate_data is off");
+    const auto immediate = ImmediateData::parse(body);
+    if (!immediate) return blame(segment, immediate.error(), "Immediate Data must be 8 bytes");
+    if (qp_.current_receive() == nullptr) return blame(segment, Fault::no_buffer, "no receive was posted");
+    qp_.complete_receive({.opcode = IBV_WC_RECV_RDMA_WITH_IMM,
+                          .length = std::exchange(write_length_, 0),
+                          .flags = IBV_WC_WITH_IMM,
+                          .immediate_or_key = immediate->value,
+                          .solicited = is_solicited(segment.header.opcode)});
+    return {};
+}
+
+Step<> Receiver::on_request(const Segment& segment, ByteView body) {
+    const Msn msn = segment.header.msn;
+    const bool has_slot = exchanges_.inbound.size() < exchanges_.depths.ird;
+    const auto beyond_ird = [&] {  // RFC 5040 §6.1
+        return blame(segment, Fault::no_buffer, "more Reads and atomics are under way than IRD allows");
+    };
+
+    if (segment.header.opcode == Opcode::read_request) {
+        const auto read = ReadRequest::parse(body);
+        if (!read) return blame(segment, read.error(), "a Read Request must be 28 bytes");
+        const bool is_rtr = first_segment_ && read->length == 0;
+        if (!has_slot && !is_rtr) return beyond_ird();
+        WEFT_TRY(exchanges_.resolve_source(msn, *read, read->length));
+        exchanges_.inbound.push({msn, *read});
+        return {};
+    }
+
+    if (!extensions_.atomics) return blame(segment, Fault::unexpected_opcode, "atomics are off");
+    const auto atomic = AtomicRequest::parse(body);
+    if (!atomic) return blame(segment, atomic.error(), "the Atomic Request has a wrong size or code");
+    if (!has_slot) return beyond_ird();
+    // RFC 7306 §7: an earlier Read must not see the result. With none in the way, later messages do.
+    const Ring<Inbound>& queue = exchanges_.inbound;
+    if (!queue.empty() && !std::holds_alternative<AtomicResponse>(queue[queue.size() - 1].work)) {
+        exchanges_.inbound.push({msn, *atomic});
+        return {};
+    }
+    return exchanges_.execute(msn, *atomic).map([&](AtomicResponse response) {
+        exchanges_.inbound.push({msn, response});
+    });
+}
+
+Step<> Receiver::on_atomic_response(const Segment& segment, ByteView body) {
+    if (exchanges_.outbound.empty() || !exchanges_.outbound.front().is_atomic) {
+        return blame(segment, Fault::no_buffer, "no atomic is waiting for a response");
+    }
+    const Outbound& pending = exchanges_.outbound.front();
+    const auto response = AtomicResponse::parse(body);
+    if (!response) return blame(segment, response.error(), "an Atomic Response must be 12 bytes");
+    if (Msn{response->identifier} != pending.msn) {
+        return blame(segment, Fault::stream_catastrophic, "its identifier is not that of the oldest atomic");
+    }
+    // The application reads the result as a number, so it is placed in host order.
+    const SendQueue::Position position = pending.position.value_or(0);
+    const auto placed =
+        qp_.scatter(qp_.sends()[position], 0, std::as_bytes(std::span{&response->original, 1}));
+    if (!placed) return fail_own_request(position, placed.error());
+    exchanges_.outbound.pop();
+    exchanges_.retire();
+    return {};
+}
+
+// Sends and Writes complete when they leave, so only a Read or atomic can still be told what it did wrong.
+Step<> Receiver::on_terminate(ByteView body) {
+    const Terminate terminate = Terminate::parse(body);
+    const std::optional<Header>& quoted = terminate.header;
+    for (std::size_t i = 0; i < exchanges_.outbound.size(); ++i) {
+        const Outbound& pending = exchanges_.outbound[i];
+        const bool blamed =
+            quoted ? !quoted->tagged && quoted->queue == Queue::request && quoted->msn == pending.msn
+                   : layer_of(terminate.fault) == 0 && type_of(terminate.fault) != 0;
+        if (!blamed || !pending.position) continue;
+        exchanges_.fail_request(*pending.position, status_for_peers(terminate.fault));
+        break;
+    }
+    return failure(Ending{.cause = Ending::Cause::peer_terminate, .terminate = terminate});
+}
+
+Step<> Receiver::fail_own_request(SendQueue::Position position, AccessError error) {
+    exchanges_.fail_request(position, IBV_WC_LOC_PROT_ERR);
+    return failure(Ending{.cause = Ending::Cause::own_request, .detail = describe(error)});
+}
+
+}  // namespace weft::rdmap

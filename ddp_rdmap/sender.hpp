@@ -1,0 +1,57 @@
+// The sending half of an RDMAP stream: turns requests, and responses to the peer's, into DDP segments.
+#pragma once
+
+#include "ddp_rdmap/exchanges.hpp"
+#include "mpa/framer.hpp"
+
+namespace weft::rdmap {
+
+class Sender {
+public:
+    Sender(Exchanges& exchanges, const mpa::Agreement& agreement);
+
+    // Appends FPDUs until the batch is full or nothing more may be sent.
+    Step<> fill(FrameBatch& batch, std::size_t mulpdu);
+    void write_terminate(FrameBatch& batch, const Terminate& terminate);
+
+    // Every request before this one is in a batch.
+    [[nodiscard]] SendQueue::Position cursor() const { return cursor_; }
+    [[nodiscard]] bool has_work() const;
+
+private:
+    // Messages are never interleaved: a peer may keep state for just one.
+    enum class Turn : std::uint8_t { request, response };
+
+    [[nodiscard]] bool request_is_ready() const;
+    void write_rtr();
+    Step<> write_request_segment(const SendRequest& request);
+    Step<> hold_or_fail(const SendRequest& request, AccessError error);
+    Result<bool, AccessError> write_data_segment(const SendRequest& request);
+    void write_read_request(const ReadRequest& read, std::optional<SendQueue::Position> position);
+    void write_atomic_request(const SendRequest& request);
+    Step<> write_response_segment(Inbound& inbound);
+    Step<bool> write_read_response(Msn msn, ReadRequest& read);
+
+    void begin_segment(const Header& header, std::size_t payload_size);
+    void write_message(Opcode opcode, ByteView body);
+    Msn& msn_of(Queue queue) { return next_msn_.at(static_cast<std::size_t>(queue)); }
+
+    Exchanges& exchanges_;
+    QueuePair& qp_;
+    mpa::Framer framer_;
+    mpa::Rtr rtr_due_;
+    std::array<Msn, queue_count> next_msn_{Msn::first, Msn::first, Msn::first, Msn::first};
+
+    SendQueue::Position cursor_;
+    std::uint32_t offset_ = 0;    // Within the request at the cursor.
+    bool immediate_due_ = false;  // Its Write has gone, and its Immediate Data has not.
+    bool cursor_is_faulty_ = false;
+    Turn turn_ = Turn::response;
+    bool inside_message_ = false;
+
+    // For the length of `fill`.
+    FrameBatch* batch_ = nullptr;
+    std::size_t mulpdu_ = mpa::min_mulpdu;
+};
+
+}  // namespace weft::rdmap

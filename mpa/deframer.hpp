@@ -1,0 +1,38 @@
+// The receiving half of MPA: a byte stream that is cut anywhere in, checked ULPDUs out.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "core/bytes.hpp"
+#include "core/result.hpp"
+#include "mpa/fpdu.hpp"
+
+namespace weft::mpa {
+
+enum class FramingError : std::uint8_t { bad_crc, bad_marker };
+
+class Deframer {
+public:
+    explicit Deframer(Framing framing) : framing_(framing) {}
+
+    // Takes bytes off `input` up to the end of the next FPDU, and returns its ULPDU, which is good until the
+    // next call. Returns nothing if `input` ran out first. An FPDU that lies whole in `input` is not copied.
+    // After an error the stream is lost (RFC 5044 §8): do not call again.
+    Result<std::optional<ByteView>, FramingError> next(ByteView& input);
+
+    [[nodiscard]] bool inside_fpdu() const { return gathered_ != 0; }
+
+private:
+    [[nodiscard]] std::size_t leading_marker_size() const;
+    [[nodiscard]] std::size_t size_needed(ByteView start) const;
+    std::optional<ByteView> take_fpdu(ByteView& input);
+    Result<ByteView, FramingError> without_markers(ByteView fpdu);
+
+    Framing framing_;
+    std::uint64_t position_ = 0;      // In the stream, of the FPDU that is being read.
+    std::vector<std::byte> storage_;  // At most one FPDU.
+    std::size_t gathered_ = 0;
+};
+
+}  // namespace weft::mpa
