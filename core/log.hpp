@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <system_error>
 
 namespace weft::log {
@@ -13,6 +14,9 @@ enum class Level : std::uint8_t { off, error, warn, info, debug };
 
 void set_level(Level level);
 bool enabled(Level level);
+
+// `text` with its control characters escaped, so that a terminal shows it and does not obey it.
+std::string printable(std::string_view text);
 
 // Writes "weft: <text>" in one system call, with control characters escaped. Keeps errno.
 void write(Level level, fmt::string_view format, fmt::format_args args);

@@ -6,6 +6,11 @@ core_lib = static_library('core',
   'memory_table.cpp',
   'queue_pair.cpp',
   'receive_queue.cpp',
+  'quantity.cpp',
+  'setting_kinds.cpp',
+  'setting_table.cpp',
+  'setting_variables.cpp',
+  'spelling.cpp',
   include_directories: root_include,
   dependencies: [fmt, verbs_headers])
 
