@@ -1,0 +1,33 @@
+fs = import('fs')
+
+profiles = []
+foreach name : ['default']
+  profiles += '{"@0@", R"toml(@1@)toml"},'.format(name, fs.read('profiles' / name + '.toml'))
+endforeach
+configure_file(input: 'built_in_profiles.inc.in', output: 'built_in_profiles.inc',
+  configuration: {'PROFILES': '\n'.join(profiles)})
+
+toml = dependency('tomlplusplus')
+command_lib = static_library('command',
+  'command/configuration.cpp',
+  'command/launch.cpp',
+  'command/private_directory.cpp',
+  'command/profile.cpp',
+  'command/settings_file.cpp',
+  'command/sysfs_tree.cpp',
+  cpp_args: [
+    '-DWEFT_BINARY_DIR="@0@"'.format(get_option('prefix') / get_option('bindir')),
+    '-DWEFT_LIBRARY_DIR="@0@"'.format(get_option('prefix') / get_option('libdir') / 'weft'),
+  ],
+  dependencies: [core, toml])
+command = declare_dependency(link_with: command_lib, dependencies: core)
+
+# Each subcommand registers itself, so its file is listed here, not in a library that the linker could skip.
+weft_command = executable('weft',
+  'command/main.cpp',
+  'command/env_command.cpp',
+  'command/profiles_command.cpp',
+  'command/run_command.cpp',
+  'command/settings_command.cpp',
+  dependencies: [command, dependency('CLI11')],
+  install: true)
