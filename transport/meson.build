@@ -1,1 +1,13 @@
-transport = declare_dependency(dependencies: core)
+transport_lib = static_library('transport',
+  'open.cpp',
+  'sockets/epoll_watcher.cpp',
+  'sockets/reactor.cpp',
+  'sockets/socket_calls.cpp',
+  'sockets/socket_transport.cpp',
+  'sockets/tcp_port.cpp',
+  'sockets/tcp_stream.cpp',
+  'sockets/udp_port.cpp',
+  'sockets/uring_watcher.cpp',
+  dependencies: [core, liburing])
+
+transport = declare_dependency(link_with: transport_lib, dependencies: core)

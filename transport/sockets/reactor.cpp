@@ -1,0 +1,138 @@
+#include "transport/sockets/reactor.hpp"
+
+#include <algorithm>
+
+namespace weft::transport::sockets {
+namespace {
+
+// In ticks: how far a hot socket must lag the latest activity to be dropped, or to give way to another.
+constexpr std::uint64_t stale_after = 1024;
+constexpr std::uint64_t replaceable_after = 64;
+constexpr std::size_t max_spare_backlogs = 16;
+
+}  // namespace
+
+void Reactor::adopt(std::unique_ptr<Socket> socket) {
+    if (!serving_) retired_.clear();
+    socket->watch_.token = ++last_token_;
+    update(*sockets_.emplace(last_token_, std::move(socket)).first->second);
+}
+
+void Reactor::retire(Socket& socket) {
+    if (socket.descriptor_) watcher_->forget(socket.watch_);
+    socket.descriptor_.close();
+    std::ranges::replace(hot_, &socket, nullptr);
+    if (auto node = sockets_.extract(socket.watch_.token)) retired_.push_back(std::move(node.mapped()));
+}
+
+void Reactor::update(Socket& socket) {
+    if (!socket.descriptor_ || (polled_ && socket.hot_)) return;
+    const Events missing = socket.interest() & ~socket.watch_.armed;
+    if (missing != 0) watcher_->arm(socket.watch_, missing);
+}
+
+void Reactor::touch(Socket& socket) {
+    socket.last_active_ = last_touch_ = ++tick_;
+    if (socket.hot_ || !socket.descriptor_) return;
+    Socket*& slot = *std::ranges::min_element(
+        hot_, {}, [](const Socket* other) { return other == nullptr ? 0 : other->last_active_; });
+    if (slot != nullptr) {
+        if (tick_ - slot->last_active_ < replaceable_after) return;
+        cool(slot);
+    }
+    slot = &socket;
+    socket.hot_ = true;
+}
+
+void Reactor::cool(Socket*& slot) {
+    Socket& socket = *std::exchange(slot, nullptr);
+    socket.hot_ = false;
+    update(socket);
+}
+
+void Reactor::set_deadline(Socket& socket, Duration delay) {
+    const auto entry = deadlines_.emplace(Clock::now() + delay, socket.watch_.token);
+    if (entry == deadlines_.begin()) wake();
+}
+
+std::unique_ptr<Backlog> Reactor::take_backlog() {
+    if (spare_backlogs_.empty()) return std::make_unique_for_overwrite<Backlog>();
+    auto backlog = std::move(spare_backlogs_.back());
+    spare_backlogs_.pop_back();
+    return backlog;
+}
+
+void Reactor::give_back(std::unique_ptr<Backlog> backlog) {
+    if (spare_backlogs_.size() < max_spare_backlogs) spare_backlogs_.push_back(std::move(backlog));
+}
+
+bool Reactor::serve(Socket& socket, Events ready) {
+    serving_ = true;
+    const bool progressed = socket.service(ready & socket.interest());
+    serving_ = false;
+    update(socket);
+    return progressed;
+}
+
+void Reactor::dispatch() {
+    reports_.clear();
+    watcher_->collect(reports_);
+    for (const Report& report : reports_) {
+        const auto entry = sockets_.find(report.token);
+        if (entry == sockets_.end()) continue;
+        entry->second->watch_.armed &= ~report.disarmed;
+        serve(*entry->second, report.ready);
+    }
+    run_deadlines();
+    retired_.clear();
+    watcher_->prepare_to_wait();
+}
+
+void Reactor::run_deadlines() {
+    const Instant now = deadlines_.empty() ? Instant{} : Clock::now();
+    while (!deadlines_.empty()) {
+        const auto [deadline, token] = *deadlines_.begin();
+        const auto entry = sockets_.find(token);
+        if (entry != sockets_.end() && deadline > now) break;
+        deadlines_.erase(deadlines_.begin());
+        if (entry == sockets_.end()) continue;
+        Socket& socket = *entry->second;
+        socket.on_deadline();
+        update(socket);
+    }
+    first_deadline_ = deadlines_.empty() ? never : deadlines_.begin()->first;
+}
+
+void Reactor::wake() {
+    if (!abandoned_) watcher_->wake();
+}
+
+bool Reactor::poll() {
+    ++tick_;
+    bool progressed = false;
+    for (Socket*& slot : hot_) {
+        if (slot == nullptr) continue;
+        if (last_touch_ - slot->last_active_ > stale_after) {
+            cool(slot);
+        } else {
+            progressed |= serve(*slot, readable | writable);
+        }
+    }
+    return progressed;
+}
+
+void Reactor::set_polled(bool polled) {
+    polled_ = polled;
+    for (Socket* socket : hot_) {
+        if (socket != nullptr) update(*socket);
+    }
+}
+
+void Reactor::abandon() {
+    abandoned_ = true;
+    hot_ = {};
+    for (auto& [token, socket] : sockets_) socket->descriptor_.close();
+    watcher_->abandon();
+}
+
+}  // namespace weft::transport::sockets

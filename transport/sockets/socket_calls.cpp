@@ -1,0 +1,41 @@
+#include "transport/sockets/socket_calls.hpp"
+
+namespace weft::transport::sockets {
+
+Result<sys::Descriptor> open_socket(const Address& address, int type) {
+    return sys::open_with(SYS_socket, address.domain(), type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+}
+
+Result<> set_option(int fd, int level, int name, int value) {
+    WEFT_TRY(sys::call(SYS_setsockopt, fd, level, name, &value, sizeof value));
+    return {};
+}
+
+Result<int> get_option(int fd, int level, int name) {
+    int value = 0;
+    socklen_t size = sizeof value;
+    WEFT_TRY(sys::call(SYS_getsockopt, fd, level, name, &value, &size));
+    return value;
+}
+
+Result<> bind_socket(int fd, const Address& local) {
+    const sockaddr_in6 storage = local.to_sockaddr();
+    WEFT_TRY(sys::call(SYS_bind, fd, &storage, local.sockaddr_size()));
+    return {};
+}
+
+Result<> connect_socket(int fd, const Address& remote) {
+    const sockaddr_in6 storage = remote.to_sockaddr();
+    const auto done = sys::call(SYS_connect, fd, &storage, remote.sockaddr_size());
+    if (done || done.error() == std::errc::operation_in_progress) return {};
+    return failure(done.error());
+}
+
+Result<Address> local_address(int fd) {
+    sockaddr_in6 storage{};
+    socklen_t size = sizeof storage;
+    WEFT_TRY(sys::call(SYS_getsockname, fd, &storage, &size));
+    return Address::from_sockaddr(storage);
+}
+
+}  // namespace weft::transport::sockets

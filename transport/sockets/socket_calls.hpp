@@ -1,0 +1,23 @@
+// Socket system calls in terms of addresses and results. Every socket is non-blocking.
+#pragma once
+
+#include <sys/socket.h>
+
+#include "core/address.hpp"
+#include "core/system.hpp"
+
+namespace weft::transport::sockets {
+
+Result<sys::Descriptor> open_socket(const Address& address, int type);
+Result<> set_option(int fd, int level, int name, int value);
+Result<int> get_option(int fd, int level, int name);
+Result<> bind_socket(int fd, const Address& local);
+// Succeeds also if the connection is only under way.
+Result<> connect_socket(int fd, const Address& remote);
+Result<Address> local_address(int fd);
+
+inline bool would_block(std::errc error) {
+    return error == std::errc::resource_unavailable_try_again || error == std::errc::interrupted;
+}
+
+}  // namespace weft::transport::sockets

@@ -1,0 +1,184 @@
+#include "transport/sockets/tcp_stream.hpp"
+
+#include <netinet/tcp.h>
+#include <sys/uio.h>
+
+#include "transport/sockets/socket_calls.hpp"
+
+namespace weft::transport::sockets {
+namespace {
+
+constexpr std::chrono::seconds linger_time{10};
+// The MSS grows with the peer's window, and shrinks with the path's MTU.
+constexpr std::size_t bytes_between_mss_reads = std::size_t{1} << 20;
+
+}  // namespace
+
+TcpStream::TcpStream(Reactor& reactor, sys::Descriptor descriptor, State state, const Address& remote,
+                     const StreamOptions& options)
+    : Socket(reactor, std::move(descriptor), false),
+      state_(state),
+      local_(local_address(fd()).value_or(Address{}).unmapped()),
+      remote_(remote.unmapped()),
+      segment_per_frame_(options.segment_per_frame) {
+    if (state == State::open) read_mss();
+}
+
+void TcpStream::read_mss() {
+    sent_since_mss_read_ = 0;
+    if (const auto mss = get_option(fd(), IPPROTO_TCP, TCP_MAXSEG)) mss_ = static_cast<std::size_t>(*mss);
+}
+
+void TcpStream::send(const FrameBatch& frames) {
+    assert(!busy());
+    reactor().touch(*this);
+    const std::size_t written = segment_per_frame_ ? 0 : write(frames.pieces(), 0);
+    if (written < frames.size() && error_ == std::errc{}) {
+        keep_rest(frames, written);
+        if (segment_per_frame_) flush_backlog();
+        reactor().update(*this);
+    }
+    sent_since_mss_read_ += frames.size();
+    if (sent_since_mss_read_ >= bytes_between_mss_reads) read_mss();
+}
+
+std::size_t TcpStream::write(std::span<const ByteView> pieces, int flags) {
+    flags |= MSG_NOSIGNAL | MSG_DONTWAIT;
+    Result<long> written;
+    if (pieces.size() == 1) {
+        written = sys::call(SYS_sendto, fd(), pieces[0].data(), pieces[0].size(), flags, nullptr, 0);
+    } else {
+        std::array<iovec, FrameBatch::max_pieces> vectors;  // NOLINT(*-member-init): filled as far as used.
+        std::ranges::transform(pieces, vectors.begin(), [](ByteView piece) {
+            return iovec{const_cast<std::byte*>(piece.data()), piece.size()};
+        });
+        const msghdr message{.msg_iov = vectors.data(), .msg_iovlen = pieces.size()};
+        written = sys::call(SYS_sendmsg, fd(), &message, flags);
+    }
+    if (!written && !would_block(written.error())) error_ = written.error();
+    return static_cast<std::size_t>(written.value_or(0));
+}
+
+void TcpStream::keep_rest(const FrameBatch& frames, std::size_t written) {
+    backlog_ = reactor().take_backlog();
+    backlog_sent_ = 0;
+    std::uint32_t kept = 0;
+    frames.for_each_of_last(frames.size() - written, [&](ByteView piece) {
+        copy_bytes(std::span{*backlog_}.subspan(kept), piece);
+        kept += static_cast<std::uint32_t>(piece.size());
+    });
+    if (segment_per_frame_) {
+        record_ends_.assign(frames.frame_ends().rbegin(), frames.frame_ends().rend());
+    } else {
+        record_ends_.assign(1, kept);
+    }
+}
+
+bool TcpStream::flush_backlog() {
+    bool progressed = false;
+    while (!record_ends_.empty()) {
+        const ByteView rest = std::span{*backlog_}.first(record_ends_.back()).subspan(backlog_sent_);
+        // MSG_EOR keeps the kernel from adding the next write to the same segment.
+        const std::size_t written = write({&rest, 1}, segment_per_frame_ ? MSG_EOR : 0);
+        backlog_sent_ += written;
+        progressed |= written != 0;
+        if (written < rest.size()) return progressed;
+        record_ends_.pop_back();
+    }
+    reactor().give_back(std::move(backlog_));
+    return true;
+}
+
+Events TcpStream::interest() const {
+    if (state_ == State::connecting) return writable;
+    if (state_ == State::closed) return 0;
+    return (peer_closed_ ? 0 : readable) | (backlog_ && error_ == std::errc{} ? writable : 0);
+}
+
+bool TcpStream::service(Events ready) {
+    if (state_ == State::connecting) return ready != 0 && finish_connecting();
+    bool progressed = (ready & readable) != 0 && receive();
+    if ((ready & interest() & writable) != 0 && fd() >= 0) {
+        progressed |= flush_backlog();
+        if (state_ == State::lingering) {
+            linger();
+        } else if (!busy() && events_ != nullptr) {
+            events_->on_drained();
+        }
+    }
+    return progressed;
+}
+
+bool TcpStream::finish_connecting() {
+    const auto error = static_cast<std::errc>(get_option(fd(), SOL_SOCKET, SO_ERROR).value_or(EIO));
+    if (error != std::errc{}) {
+        end(error);
+        return true;
+    }
+    state_ = State::open;
+    read_mss();
+    events_->on_connected();
+    return true;
+}
+
+// One read at a time, so that no connection keeps the others waiting.
+bool TcpStream::receive() {
+    const MutableBytes buffer = reactor().receive_buffer();
+    const auto size =
+        sys::call(SYS_recvfrom, fd(), buffer.data(), buffer.size(), MSG_DONTWAIT, nullptr, nullptr);
+    if (!size && would_block(size.error())) return false;
+    if (!size) {
+        end(size.error());
+    } else if (*size == 0) {
+        end(error_);
+    } else if (events_ != nullptr) {
+        reactor().touch(*this);
+        events_->on_received(buffer.first(static_cast<std::size_t>(*size)));
+    }
+    return true;
+}
+
+void TcpStream::end(std::errc reason) {
+    peer_closed_ = true;
+    if (reason != std::errc{}) error_ = reason;
+    if (state_ == State::lingering) return linger();
+    if (reason != std::errc{}) state_ = State::closed;
+    if (StreamEvents* events = std::exchange(events_, nullptr)) events->on_closed(reason);
+}
+
+// Unlike close, this takes effect even while the ring or a forked child holds the socket.
+void TcpStream::reset() {
+    const sockaddr nowhere{.sa_family = AF_UNSPEC};
+    (void)sys::call(SYS_connect, fd(), &nowhere, sizeof nowhere);
+    state_ = State::closed;
+    error_ = std::errc::connection_aborted;
+}
+
+void TcpStream::abort() {
+    events_ = nullptr;
+    reset();
+}
+
+void TcpStream::release() {
+    events_ = nullptr;
+    if (state_ == State::connecting) reset();
+    if (state_ == State::closed || fd() < 0) return reactor().retire(*this);
+    state_ = State::lingering;
+    linger();
+    if (fd() >= 0) reactor().set_deadline(*this, linger_time);
+}
+
+// Closing a socket that still has input to come would reset it, and lose what the peer has yet to read.
+void TcpStream::linger() {
+    if (error_ != std::errc{}) return reactor().retire(*this);
+    if (backlog_) return;
+    (void)sys::call(SYS_shutdown, fd(), SHUT_WR);
+    if (peer_closed_) reactor().retire(*this);
+}
+
+void TcpStream::on_deadline() {
+    reset();
+    reactor().retire(*this);
+}
+
+}  // namespace weft::transport::sockets

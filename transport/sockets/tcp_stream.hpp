@@ -1,0 +1,56 @@
+// A stream over one of the kernel's TCP sockets.
+#pragma once
+
+#include "transport/sockets/reactor.hpp"
+#include "transport/transport.hpp"
+
+namespace weft::transport::sockets {
+
+class TcpStream final : public Stream, public Socket {
+public:
+    enum class State : std::uint8_t { connecting, open, lingering, closed };
+
+    TcpStream(Reactor& reactor, sys::Descriptor descriptor, State state, const Address& remote,
+              const StreamOptions& options);
+
+    void set_events(StreamEvents& events) { events_ = &events; }
+
+    void send(const FrameBatch& frames) override;
+    [[nodiscard]] bool busy() const override { return backlog_ != nullptr || error_ != std::errc{}; }
+    void abort() override;
+    [[nodiscard]] std::size_t mss() const override { return mss_; }
+    [[nodiscard]] Address local() const override { return local_; }
+    [[nodiscard]] Address remote() const override { return remote_; }
+    void release() override;
+
+private:
+    [[nodiscard]] Events interest() const override;
+    bool service(Events ready) override;
+    void on_deadline() override;
+
+    bool finish_connecting();
+    bool receive();
+    bool flush_backlog();
+    std::size_t write(std::span<const ByteView> pieces, int flags);
+    void keep_rest(const FrameBatch& frames, std::size_t written);
+    void end(std::errc reason);
+    void reset();
+    void linger();
+    void read_mss();
+
+    State state_;
+    StreamEvents* events_ = nullptr;
+    Address local_;
+    Address remote_;
+    bool segment_per_frame_;
+    bool peer_closed_ = false;
+    std::errc error_{};  // From a write. It is reported after whatever can still be read.
+    std::size_t mss_ = 536;
+    std::size_t sent_since_mss_read_ = 0;
+
+    std::unique_ptr<Backlog> backlog_;
+    std::size_t backlog_sent_ = 0;
+    std::vector<std::uint32_t> record_ends_;  // Within the backlog, the last first.
+};
+
+}  // namespace weft::transport::sockets
