@@ -1,0 +1,1 @@
+"""Runs programs under weft, for the demo, the benchmark and the tests."""
