@@ -1,7 +1,8 @@
 fs = import('fs')
 
 profiles = []
-foreach name : ['default']
+foreach name : ['default', 'chelsio-t3', 'chelsio-t5', 'chelsio-t6', 'chelsio-t6-windows', 'intel-e810',
+                'siw', 'rxe']
   profiles += '{"@0@", R"toml(@1@)toml"},'.format(name, fs.read('profiles' / name + '.toml'))
 endforeach
 configure_file(input: 'built_in_profiles.inc.in', output: 'built_in_profiles.inc',
