@@ -11,3 +11,8 @@ transport_lib = static_library('transport',
   dependencies: [core, liburing])
 
 transport = declare_dependency(link_with: transport_lib, dependencies: core)
+
+sodium = dependency('libsodium', required: get_option('dpdk'))
+if sodium.found()
+  subdir('tcpip')
+endif

@@ -1,0 +1,4 @@
+
+if sodium.found()
+  subdir('tcpip')
+endif

@@ -1,0 +1,110 @@
+// The neighbour cache and the exchange that fills it.
+#include "transport/tcpip/arp.hpp"
+
+namespace weft::tcpip {
+namespace {
+
+using namespace std::chrono_literals;
+
+// RFC 1122 §2.3.2.1: at most one request a second, and no entry trusted for long.
+constexpr Duration request_interval = 1s;
+constexpr Duration entry_lifetime = 60s;
+constexpr unsigned max_requests = 8;
+
+}  // namespace
+
+std::optional<Mac> Arp::resolve(Ip neighbour, Instant now) {
+    const auto found = neighbours_.find(neighbour);
+    const bool known = found != neighbours_.end();
+    Neighbour& entry = known ? found->second : add(neighbour);
+    // An old entry stays in use while we ask again.
+    if (!known || (entry.mac && now >= entry.ask_at)) {
+        ask(neighbour);
+        entry.ask_at = now + request_interval;
+        entry.requests = 1;
+        if (!entry.mac) deadline_ = std::min(deadline_, entry.ask_at);
+    }
+    return entry.mac;
+}
+
+void Arp::hold(Ip neighbour, const Packet& packet) {
+    if (held_.size() == max_held_frames) held_.erase(held_.begin());
+    std::vector<std::byte> bytes(packet.size());
+    copy_bytes(bytes, packet.headers);
+    packet.payload.copy_to(MutableBytes{bytes}.subspan(packet.headers.size()));
+    held_.push_back({neighbour, std::move(bytes)});
+}
+
+void Arp::receive(ByteView bytes, Instant now) {
+    const auto message = ArpMessage::parse(bytes);
+    if (!message || message->sender == config_.address) return;
+    if ((message->sender_mac[0] & std::byte{1}) != std::byte{0}) return;  // No host has a group address.
+
+    // RFC 826: refresh an entry from any message, but make one only for a host that speaks to us.
+    const bool for_us = message->target == config_.address;
+    const auto found = neighbours_.find(message->sender);
+    if (found == neighbours_.end() && !for_us) return;
+    Neighbour& entry = found != neighbours_.end() ? found->second : add(message->sender);
+    entry = {.mac = message->sender_mac, .ask_at = now + entry_lifetime};
+
+    if (for_us && message->operation == ArpMessage::request) {
+        send(message->sender_mac,
+             {ArpMessage::reply, config_.mac, config_.address, message->sender_mac, message->sender});
+    }
+    release_frames(message->sender, message->sender_mac);
+}
+
+std::vector<Ip> Arp::advance(Instant now) {
+    std::vector<Ip> silent;
+    if (now < deadline_) return silent;
+    deadline_ = never;
+    for (auto& [ip, entry] : neighbours_) {
+        if (entry.mac) continue;
+        if (now >= entry.ask_at) {
+            if (entry.requests++ == max_requests) {
+                silent.push_back(ip);
+                continue;
+            }
+            ask(ip);
+            entry.ask_at = now + request_interval;
+        }
+        deadline_ = std::min(deadline_, entry.ask_at);
+    }
+    for (const Ip ip : silent) forget(ip);
+    return silent;
+}
+
+Arp::Neighbour& Arp::add(Ip ip) {
+    if (neighbours_.size() == max_neighbours) {
+        const auto ask_at = [](const auto& entry) { return entry.second.ask_at; };
+        forget(std::ranges::min_element(neighbours_, {}, ask_at)->first);
+    }
+    return neighbours_[ip];
+}
+
+void Arp::forget(Ip ip) {
+    neighbours_.erase(ip);
+    std::erase_if(held_, [ip](const HeldFrame& frame) { return frame.neighbour == ip; });
+}
+
+void Arp::release_frames(Ip neighbour, const Mac& mac) {
+    for (HeldFrame& frame : held_) {
+        if (frame.neighbour != neighbour) continue;
+        copy_bytes(frame.bytes, mac);
+        link_.send({.headers = frame.bytes});
+    }
+    std::erase_if(held_, [neighbour](const HeldFrame& frame) { return frame.neighbour == neighbour; });
+}
+
+void Arp::ask(Ip target) {
+    send(broadcast_mac, {ArpMessage::request, config_.mac, config_.address, {}, target});
+}
+
+void Arp::send(const Mac& to, const ArpMessage& message) {
+    std::array<std::byte, EthernetHeader::size + ArpMessage::size> frame{};
+    EthernetHeader{to, config_.mac, EthernetHeader::arp}.emit(frame);
+    message.emit(MutableBytes{frame}.subspan(EthernetHeader::size));
+    link_.send({.headers = frame});
+}
+
+}  // namespace weft::tcpip

@@ -1,0 +1,54 @@
+// Finds the Ethernet addresses of neighbours (RFC 826, RFC 1122 §2.3.2).
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "transport/tcpip/headers.hpp"
+
+namespace weft::tcpip {
+
+class Arp {
+public:
+    static constexpr std::size_t max_neighbours = 1024;
+    static constexpr std::size_t max_held_frames = 256;
+
+    Arp(const Config& config, Link& link) : config_(config), link_(link) {}
+
+    // Asks the network if the address is unknown or old.
+    std::optional<Mac> resolve(Ip neighbour, Instant now);
+    // Keeps a packet until `neighbour`, which `resolve` did not know, answers.
+    void hold(Ip neighbour, const Packet& packet);
+    // RFC 5227 §2.3: corrects the caches of those who knew an earlier owner of our address.
+    void announce() { ask(config_.address); }
+
+    void receive(ByteView bytes, Instant now);
+    // Repeats requests. Returns the neighbours that it has given up on.
+    std::vector<Ip> advance(Instant now);
+    [[nodiscard]] Instant deadline() const { return deadline_; }
+
+private:
+    struct Neighbour {
+        std::optional<Mac> mac;
+        Instant ask_at;
+        unsigned requests = 0;
+    };
+    struct HeldFrame {
+        Ip neighbour;
+        std::vector<std::byte> bytes;
+    };
+
+    Neighbour& add(Ip ip);
+    void forget(Ip ip);
+    void release_frames(Ip neighbour, const Mac& mac);
+    void ask(Ip target);
+    void send(const Mac& to, const ArpMessage& message);
+
+    const Config& config_;
+    Link& link_;
+    std::map<Ip, Neighbour> neighbours_;
+    std::vector<HeldFrame> held_;
+    Instant deadline_ = never;
+};
+
+}  // namespace weft::tcpip

@@ -1,0 +1,20 @@
+tcpip_lib = static_library('tcpip',
+  'arp.cpp',
+  'checksum.cpp',
+  'connection.cpp',
+  'connection_input.cpp',
+  'connection_output.cpp',
+  'headers.cpp',
+  'icmp.cpp',
+  'ipv4.cpp',
+  'reassembly.cpp',
+  'scoreboard.cpp',
+  'secrets.cpp',
+  'sender.cpp',
+  'stack.cpp',
+  'tcp.cpp',
+  'tcp_header.cpp',
+  'udp.cpp',
+  dependencies: [core, sodium])
+
+tcpip = declare_dependency(link_with: tcpip_lib, dependencies: [core, sodium])
