@@ -117,6 +117,10 @@ public:
     // While true, `poll` is being called in a tight loop, so what it serves need not end a `wait`.
     virtual void set_polled(bool polled) = 0;
 
+    // The process is exiting. Does what a kernel would go on to do for its sockets: closes every stream, and
+    // blocks for a bounded time while what they have taken is delivered. Delivers no event, now or later.
+    virtual void finish() {}
+
     // In a forked child: lets go of the parent's descriptors and devices without touching the network.
     // Handles stay safe to use and to drop, but do nothing. The transport is never destroyed afterwards.
     virtual void abandon() = 0;
