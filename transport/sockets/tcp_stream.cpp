@@ -3,6 +3,8 @@
 #include <netinet/tcp.h>
 #include <sys/uio.h>
 
+#include <algorithm>
+
 #include "transport/sockets/socket_calls.hpp"
 
 namespace weft::transport::sockets {
