@@ -1,6 +1,9 @@
-gtest = [dependency('gtest', main: true), dependency('gmock')]
+# Test code takes far longer to optimise than to run.
+gtest = declare_dependency(compile_args: '-O0',
+  dependencies: [dependency('gtest', main: true), dependency('gmock')])
 
 subdir('core')
 subdir('mpa')
 subdir('ddp_rdmap')
 subdir('transport')
+subdir('tools')

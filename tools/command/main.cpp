@@ -19,18 +19,16 @@ void print_overview(std::FILE* stream) {
                "\n`weft SUBCOMMAND --help` lists its options. `weft --version` prints the version.\n");
 }
 
-void declare(CLI::App& app, const Option& option) {
+CLI::Option* declare(CLI::App& app, const Option& option) {
     if (bool* const* flag = std::get_if<bool*>(&option.target)) {
-        app.add_flag(option.name, **flag, option.help);
-    } else if (std::string* const* value = std::get_if<std::string*>(&option.target)) {
-        app.add_option(option.name, **value, option.help)
-            ->type_name(option.value_name)
-            ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
-    } else {
-        app.add_option(option.name, *std::get<std::vector<std::string>*>(option.target), option.help)
-            ->type_name(option.value_name)
-            ->allow_extra_args(!option.name.starts_with('-'));
+        return app.add_flag(option.name, **flag, option.help);
     }
+    if (std::string* const* value = std::get_if<std::string*>(&option.target)) {
+        return app.add_option(option.name, **value, option.help)->type_name(option.value_name)->take_last();
+    }
+    return app.add_option(option.name, *std::get<std::vector<std::string>*>(option.target), option.help)
+        ->type_name(option.value_name)
+        ->allow_extra_args(!option.name.starts_with('-'));
 }
 
 int refuse_argument(const std::string& name, const Usage& usage, const std::string& argument) {
@@ -48,7 +46,10 @@ int run_subcommand(const std::string& name, const RegisteredSubcommand& entry, i
     const Usage usage = subcommand->usage();
     CLI::App app{entry.summary, "weft " + name};
     app.footer(usage.footer)->allow_extras()->prefix_command(usage.command != nullptr);
-    for (const Option& option : usage.options) declare(app, option);
+    for (const Option& option : usage.options) {
+        CLI::Option* declared = declare(app, option);
+        if (option.help.empty()) declared->group("");
+    }
     try {
         app.parse(argc, argv);
     } catch (const CLI::CallForHelp&) {

@@ -23,7 +23,7 @@ struct Option {
     std::string name;  // "--json", or "HOST" for a positional argument.
     // A flag, one value, or a value that may be given many times.
     std::variant<bool*, std::string*, std::vector<std::string>*> target;
-    std::string help;
+    std::string help;        // An option without it is for weft's own use, and is not listed.
     std::string value_name;  // The FILE of "--config FILE".
 };
 
