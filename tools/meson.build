@@ -32,3 +32,5 @@ weft_command = executable('weft',
   'command/settings_command.cpp',
   dependencies: [command, dependency('CLI11')],
   install: true)
+
+subdir('bench')

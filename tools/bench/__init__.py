@@ -1,0 +1,1 @@
+"""`tools/dev bench`: stock perftest on weft beside bare sockets."""

@@ -1,0 +1,85 @@
+"""The things that the benchmark runs. One run of a job gives several named figures."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from harness import perftest
+from harness.idle import idle_share_of_a_core
+from harness.ports import free_port
+from harness.process import Process
+
+Figures = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Bench:
+    build: Path
+    quick: bool
+    settings: tuple[str, ...] = ()  # KEY=VALUE, for every run under weft.
+
+    def start(self, *command: object, settings: tuple[str, ...] = ()) -> Process:
+        flags = [f"--set={setting}" for setting in self.settings + settings]
+        return Process([self.build / "tools/weft", "run", *flags, "--", *command])
+
+    def scaled(self, count: int) -> int:
+        return max(count // 1000, 20) if self.quick else count
+
+
+class Job(Protocol):
+    """Equal jobs run once a round, however many rows use them."""
+
+    def run(self, bench: Bench) -> Figures: ...
+
+
+def printed_figures(process: Process) -> Figures:
+    with process:
+        return {name: float(value) for name, value in json.loads(process.wait().stdout).items()}
+
+
+@dataclass(frozen=True)
+class Perftest:
+    program: str
+    size: int
+    count: int
+    options: tuple[str, ...] = ()
+    settings: tuple[str, ...] = ()
+
+    def run(self, bench: Bench) -> Figures:
+        port = free_port()
+        no_peak = ["-N"] if self.program.endswith("_bw") else []  # Finding it takes quadratic time.
+        options = ["-s", self.size, "-n", bench.scaled(self.count), *no_peak, *self.options]
+        server_command, client_command = perftest.commands(self.program, options, port)
+        with bench.start(*server_command, settings=self.settings) as server:
+            server.wait_for_listener(port)
+            with bench.start(*client_command, settings=self.settings) as client:
+                client.wait()
+            server.wait()
+        # A Send or Write completes once the socket has taken it, so few messages would flatter the sender.
+        # Rows use enough to make the socket's buffers a negligible part.
+        return perftest.results(client.stdout)[0]
+
+
+@dataclass(frozen=True)
+class BareTcp:
+    pattern: str  # ping-pong or stream
+    size: int
+    count: int
+    waiting: str = "spin"  # or block
+
+    def run(self, bench: Bench) -> Figures:
+        program = bench.build / "tools/bench/bare_tcp"
+        return printed_figures(Process([program, self.pattern, self.waiting, self.size, bench.scaled(self.count)]))
+
+
+@dataclass(frozen=True)
+class IdleConnection:
+    def run(self, bench: Bench) -> Figures:
+        return {"percent": 100 * idle_share_of_a_core(bench.start, free_port(), 0.2 if bench.quick else 2)}
+
+
+@dataclass(frozen=True)
+class Registration:
+    def run(self, bench: Bench) -> Figures:
+        return printed_figures(bench.start(bench.build / "tools/bench/registration"))
