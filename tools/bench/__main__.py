@@ -50,7 +50,8 @@ def measure(bench: Bench, rows: list[Row], rounds: int) -> Samples:
     for round_number in range(1, rounds + 1):
         for index, (job, runs) in enumerate(samples.items(), 1):
             if sys.stderr.isatty():
-                print(f"\rround {round_number}/{rounds}, run {index}/{len(samples)}\033[K", end="", file=sys.stderr)
+                progress = f"round {round_number} of {rounds}, run {index} of {len(samples)}"
+                print(f"\r{progress}\033[K", end="", file=sys.stderr)
             runs.append(job.run(bench))
     if sys.stderr.isatty():
         print("\r\033[K", end="", file=sys.stderr)
@@ -113,8 +114,9 @@ def main(build: Path, arguments: list[str]) -> None:
     samples = measure(Bench(build, options.quick, tuple(options.set)), rows, rounds)
     outcomes = [judge(row, samples) for row in rows]
     if options.json:
-        conditions = {"machine": describe_machine(), "rounds": rounds, "quick": options.quick, "set": options.set}
-        print(json.dumps({**conditions, "rows": [asdict(outcome) for outcome in outcomes]}, indent=2))
+        report = {"machine": describe_machine(), "rounds": rounds, "quick": options.quick,
+                  "settings": options.set, "rows": [asdict(outcome) for outcome in outcomes]}
+        print(json.dumps(report, indent=2))
         return
     print(f"Loopback, {describe_machine()}. Median (lowest-highest) of {rounds}.")
     if options.quick:

@@ -70,7 +70,8 @@ class BareTcp:
 
     def run(self, bench: Bench) -> Figures:
         program = bench.build / "tools/bench/bare_tcp"
-        return printed_figures(Process([program, self.pattern, self.waiting, self.size, bench.scaled(self.count)]))
+        arguments = [self.pattern, self.waiting, self.size, bench.scaled(self.count)]
+        return printed_figures(Process([program, *arguments]))
 
 
 @dataclass(frozen=True)

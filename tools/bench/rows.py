@@ -46,7 +46,8 @@ def bandwidth(verb: str, size: int, size_name: str, at_least: Optional[float] = 
 
 ROWS = [
     Row("64 B Send latency", "us", latency("send"), Figure(SPINNING, "median", "spinning TCP"), at_most=1.5),
-    Row("64 B Send latency, 99th percentile", "us", latency("send", "p99"), Figure(SPINNING, "p99", "spinning TCP")),
+    Row("64 B Send latency, 99th percentile", "us", latency("send", "p99"),
+        Figure(SPINNING, "p99", "spinning TCP")),
     Row("64 B Send latency, with events", "us", latency("send", "median", "-e"),
         Figure(BLOCKING, "median", "blocking TCP")),
     Row("64 B Write latency", "us", latency("write"), Figure(BLOCKING, "median", "blocking TCP")),
