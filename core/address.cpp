@@ -3,6 +3,8 @@
 #include <arpa/inet.h>
 #include <fmt/core.h>
 
+#include "core/quantity.hpp"
+
 namespace weft {
 
 Address Address::from_sockaddr(const sockaddr_in6& storage) {
@@ -62,6 +64,16 @@ std::string Address::to_string() const {
     inet_ntop(domain(), ip.data(), text.data(), text.size());
     if (family == Family::ipv4) return fmt::format("{}:{}", text.data(), port);
     return fmt::format("[{}]:{}", text.data(), port);
+}
+
+std::optional<Subnet> Subnet::parse(std::string_view text) {
+    const std::size_t slash = text.find('/');
+    if (slash == std::string_view::npos) return std::nullopt;
+    const auto address = Address::parse(text.substr(0, slash));
+    const std::uint64_t length = parse_number(text.substr(slash + 1)).value_or(0);
+    if (!address || address->family != Address::Family::ipv4 || length < 1 || length > 32)
+        return std::nullopt;
+    return Subnet{*address, static_cast<unsigned>(length)};
 }
 
 }  // namespace weft

@@ -42,4 +42,12 @@ struct Address {
     bool operator==(const Address&) const = default;
 };
 
+// An IPv4 address and the length of its network's prefix: "192.0.2.2/24".
+struct Subnet {
+    Address address;
+    unsigned prefix_length = 0;
+
+    static std::optional<Subnet> parse(std::string_view text);
+};
+
 }  // namespace weft

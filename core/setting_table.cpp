@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "core/address.hpp"
 #include "core/setting_kinds.hpp"
 #include "core/spelling.hpp"
 
@@ -30,6 +31,12 @@ Setting make_row(std::string_view key, Member& (*writable)(Settings&),
     return row;
 }
 
+bool is_subnet(std::string_view text) { return Subnet::parse(text).has_value(); }
+
+bool is_ipv4(std::string_view text) {
+    return Address::parse(text).value_or(Address{}).family == Address::Family::ipv4;
+}
+
 // ROW(member, kind, help). The member's path is the key.
 #define ROW(member, ...)                                             \
     make_row(                                                        \
@@ -48,7 +55,8 @@ std::vector<Setting> make_table() {
                    {"debug", log::Level::debug}},
             "How much weft writes to standard error."),
         ROW(protocol, Choice{{"iwarp", ProtocolKind::iwarp}}, "The protocol on the wire."),
-        ROW(transport, Choice{{"sockets", TransportKind::sockets}}, "What carries the protocol."),
+        ROW(transport, Choice{{"sockets", TransportKind::sockets}, {"dpdk", TransportKind::dpdk}},
+            "What carries the protocol."),
         ROW(poller,
             Choice{{"auto", Poller::automatic}, {"io_uring", Poller::io_uring}, {"epoll", Poller::epoll}},
             "How the background thread waits for sockets. auto takes io_uring where it is allowed."),
@@ -113,6 +121,19 @@ std::vector<Setting> make_table() {
                    {"first", PortMapperQuery::first}},
             "When to ask the peer's iWARP port mapper (UDP 3935) for the port to connect to."),
         ROW(port_mapper.answer, Switch{}, "Whether listeners that are not on loopback answer such queries."),
+
+        ROW(dpdk.device, Text{"a PCI address or a virtual device, with the driver's arguments"},
+            "The DPDK port: 0000:03:00.4, or net_af_packet0,iface=veth0."),
+        ROW(dpdk.address, Text{"an IPv4 address with its prefix length, such as 192.0.2.2/24", is_subnet},
+            "The port's address. The DPDK transport has no IPv6."),
+        ROW(dpdk.gateway, Text{"an IPv4 address", is_ipv4}, "The router to other networks."),
+        ROW(dpdk.mtu, Number{576, 9600}, "The largest IPv4 packet."),
+        ROW(dpdk.eal, Text{"arguments separated by blanks"}, "More arguments for DPDK's EAL."),
+        ROW(dpdk.offloads, Switch{}, "Use the port's checksums and segmentation, if it has them."),
+        ROW(dpdk.window, Size{32 << 10, 64 << 20}, "Bytes in flight in each direction of a connection."),
+        ROW(dpdk.timeout, Time{1s, 24h}, "How long a peer may stay silent before its connection fails."),
+        ROW(dpdk.spin_us, Number{0, 10'000'000},
+            "Microseconds for which the background thread spins after traffic, before it begins to nap."),
     };
 }
 

@@ -14,7 +14,7 @@ namespace weft {
 inline constexpr std::uint64_t unlimited = std::numeric_limits<std::uint64_t>::max();
 
 enum class ProtocolKind : std::uint8_t { iwarp };
-enum class TransportKind : std::uint8_t { sockets };
+enum class TransportKind : std::uint8_t { sockets, dpdk };
 enum class Poller : std::uint8_t { automatic, io_uring, epoll };
 enum class MappingCheck : std::uint8_t { automatic, proc_maps };
 enum class QueueRounding : std::uint8_t { exact, power_of_two_minus_one };
@@ -47,6 +47,18 @@ struct MpaSettings {
 struct PortMapperSettings {
     PortMapperQuery query = PortMapperQuery::when_refused;
     bool answer = true;
+};
+
+struct DpdkSettings {
+    std::string device;
+    std::string address;  // With the length of its prefix.
+    std::string gateway;
+    std::string eal;
+    std::uint32_t mtu = 1500;
+    bool offloads = true;
+    std::uint32_t window = 256 * 1024;
+    std::chrono::milliseconds timeout{30'000};
+    std::uint32_t spin_us = 50;
 };
 
 struct Settings {
@@ -89,6 +101,7 @@ struct Settings {
 
     MpaSettings mpa;
     PortMapperSettings port_mapper;
+    DpdkSettings dpdk;
 };
 
 // The settings of this process. The error is one line for the user.

@@ -7,3 +7,6 @@ subdir('mpa')
 subdir('ddp_rdmap')
 subdir('transport')
 subdir('tools')
+if have_dpdk
+  subdir('dpdk')
+endif

@@ -1,4 +1,5 @@
 transport_lib = static_library('transport',
+  'load_dpdk.cpp',
   'open.cpp',
   'sockets/epoll_watcher.cpp',
   'sockets/reactor.cpp',
@@ -15,4 +16,9 @@ transport = declare_dependency(link_with: transport_lib, dependencies: core)
 sodium = dependency('libsodium', required: get_option('dpdk'))
 if sodium.found()
   subdir('tcpip')
+endif
+libdpdk = dependency('libdpdk', required: get_option('dpdk'))
+have_dpdk = libdpdk.found() and sodium.found()
+if have_dpdk
+  subdir('dpdk')
 endif

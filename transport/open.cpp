@@ -1,9 +1,28 @@
 #include "transport/open.hpp"
 
+#include <dlfcn.h>
+
+#include "transport/load_dpdk.hpp"
 #include "transport/sockets/socket_transport.hpp"
 
 namespace weft::transport {
+namespace {
 
-Result<std::unique_ptr<Transport>> open(const Settings& settings) { return sockets::open(settings.poller); }
+std::filesystem::path own_directory() {
+    Dl_info library{};
+    if (dladdr(reinterpret_cast<void*>(&own_directory), &library) == 0) return "/";
+    std::error_code error;
+    return std::filesystem::weakly_canonical(library.dli_fname, error).parent_path();
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Transport>> open(const Settings& settings) {
+    if (settings.transport == TransportKind::sockets) return sockets::open(settings.poller);
+    auto opened = open_dpdk(settings, own_directory());
+    if (opened) return std::move(*opened);
+    log::error("{}", opened.error());
+    return failure(std::errc::no_such_device);
+}
 
 }  // namespace weft::transport

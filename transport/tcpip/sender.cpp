@@ -7,6 +7,7 @@ namespace weft::tcpip {
 namespace {
 
 constexpr std::size_t min_segments_in_flight = 1024;
+constexpr std::size_t min_joined_size = 512;  // Cards refuse to cut very small segments.
 constexpr Duration timestamp_tick = std::chrono::milliseconds{1};
 
 std::size_t window_of(const Segment& segment, unsigned shift) {
@@ -78,7 +79,7 @@ Transmission Sender::take(std::size_t max_size, Instant now) {
         record(size, now);
         queue_.mark_sent(size);
         run.size += size;
-        if (size < run.segment_size || run.size + run.segment_size > max_size) return run;
+        if (size < run.segment_size || size < min_joined_size || run.size + size > max_size) return run;
         size = sendable_size();
         if (size == 0 || size > run.segment_size) return run;
     }

@@ -32,6 +32,7 @@ public:
     [[nodiscard]] bool is_bound(std::uint16_t port) const { return ports_.contains(port); }
     void bind(std::uint16_t port, UdpEvents& events) { ports_[port] = &events; }
     void unbind(std::uint16_t port) { ports_.erase(port); }
+    void unbind_all() { ports_.clear(); }
     Result<> send(const UdpRoute& route, Payload data, Instant now);
 
     void receive(const Ipv4Packet& packet, Instant now);

@@ -1,0 +1,1 @@
+executable('stream_pump', 'stream_pump.cpp', dependencies: transport)

@@ -1,0 +1,193 @@
+// Addresses and ports, the polling loop, and the end of the process.
+#include "transport/dpdk/dpdk_transport.hpp"
+
+#include "transport/dpdk/datagram_port.hpp"
+#include "transport/dpdk/tcp_port.hpp"
+#include "transport/tcpip/secrets.hpp"
+
+namespace weft::transport::dpdk {
+namespace {
+
+using namespace std::chrono_literals;
+using State = tcpip::Connection::State;
+
+// RFC 6335 §6
+constexpr std::uint32_t first_dynamic_port = 49'152;
+constexpr std::uint32_t dynamic_ports = 16'384;
+
+constexpr int bursts_per_dispatch = 4;
+// At exit: for the peers to acknowledge what we sent, and then for them to close in turn.
+constexpr Duration delivery_limit = 10s;
+constexpr Duration farewell_limit = 250ms;
+constexpr timespec linger_pause{.tv_nsec = 50'000};
+
+auto refuse_ipv6(const Address& address) {
+    log::error("the DPDK transport has no IPv6, so it cannot use {}: give an IPv4 address, or use sockets",
+               address.to_string());
+    return failure(std::errc::address_family_not_supported);
+}
+
+}  // namespace
+
+DpdkTransport::DpdkTransport(std::unique_ptr<Nic> nic, const tcpip::Config& config, Duration spin)
+    : nic_(std::move(nic)), stack_(config, *nic_), sleeper_(spin) {
+    act([](tcpip::Stack& stack, Instant) { stack.announce(); });
+}
+
+Result<tcpip::Endpoint> DpdkTransport::endpoint_of(const Address& remote) const {
+    const Address plain = remote.unmapped();
+    if (plain.family != Address::Family::ipv4) return refuse_ipv6(remote);
+    // As with a kernel, the wildcard stands for this host.
+    const tcpip::Ip ip = plain.is_wildcard() ? stack_.config().address : ip_of(plain);
+    if (stack_.has_route_to(ip)) return tcpip::Endpoint{ip, plain.port};
+    log::error("the DPDK port has no route to {}: name a host within dpdk.address, or set dpdk.gateway",
+               remote.to_string());
+    return failure(std::errc::network_unreachable);
+}
+
+Result<Address> DpdkTransport::source_for(const Address& remote) {
+    WEFT_TRY(endpoint_of(remote));
+    return own_address();
+}
+
+template <typename IsTaken, typename IsInUse>
+Result<Address> DpdkTransport::choose_port(const Address& local, IsTaken is_taken, IsInUse is_in_use) {
+    if (stopped_) return failure(std::errc::network_down);
+    const Address plain = local.unmapped();
+    if (plain.family != Address::Family::ipv4) return refuse_ipv6(local);
+    if (!plain.is_wildcard() && plain.with_port(0) != own_address()) {
+        log::error("cannot bind {}: over DPDK, bind the address in dpdk.address, or 0.0.0.0",
+                   local.to_string());
+        return failure(std::errc::address_not_available);
+    }
+    if (local.port != 0)
+        return is_taken(local.port) ? failure(std::errc::address_in_use) : Result<Address>{local};
+
+    // A port that old connections still linger on is the second choice.
+    const std::uint32_t start = tcpip::port_search_start(stack_.config(), ports_drawn_++) % dynamic_ports;
+    for (std::uint32_t i = 0; i < 2 * dynamic_ports; ++i) {
+        const auto port = static_cast<std::uint16_t>(first_dynamic_port + (start + i) % dynamic_ports);
+        if (!is_taken(port) && (i >= dynamic_ports || !is_in_use(port))) return local.with_port(port);
+    }
+    return failure(std::errc::address_in_use);
+}
+
+Result<Handle<Port>> DpdkTransport::bind(const Address& local, const StreamOptions& /*options*/) {
+    const auto bound = choose_port(
+        local, [&](std::uint16_t port) { return tcp_ports_.contains(port); },
+        [&](std::uint16_t port) { return stack_.tcp().uses_port(port); });
+    if (!bound) return failure(bound.error());
+    tcp_ports_.insert(bound->port);
+    return make_tcp_port(*this, *bound);
+}
+
+Result<Handle<DatagramPort>> DpdkTransport::bind_datagram(const Address& local, DatagramEvents& events) {
+    const auto is_bound = [&](std::uint16_t port) { return stack_.udp().is_bound(port); };
+    const auto bound = choose_port(local, is_bound, is_bound);
+    if (!bound) return failure(bound.error());
+    return make_datagram_port(*this, *bound, events);
+}
+
+bool DpdkTransport::poll() {
+    if (stopped_) return false;
+    const Instant now = Clock::now();
+    delivering_ = true;
+    bool active = nic_->receive(stack_, now);
+    if (!active && nic_->peer_has_left()) {
+        stack_.tcp().reset_remote_connections();
+        active = true;
+    }
+    const bool due = active || backlog_.load(std::memory_order_relaxed) || now >= stack_.deadline();
+    if (due) active = stack_.advance(now) || active;
+    delivering_ = false;
+    if (due) flush();
+    if (!active) return false;
+    sleeper_.note_traffic(now);
+    report_offloading_neighbour();
+    return true;
+}
+
+void DpdkTransport::dispatch() {
+    for (int bursts = 0; bursts < bursts_per_dispatch && poll();) ++bursts;
+}
+
+void DpdkTransport::flush() {
+    nic_->flush();
+    deadline_.store(stack_.deadline(), std::memory_order_relaxed);
+    backlog_.store(nic_->has_backlog() || stack_.has_backlog(), std::memory_order_relaxed);
+}
+
+void DpdkTransport::wait(Instant deadline) {
+    while (!polled_) {
+        const Instant now = Clock::now();
+        const Instant limit = std::min(deadline, deadline_.load(std::memory_order_relaxed));
+        if (now >= limit || nic_->has_input()) return;
+        if (sleeper_.nap(now, limit) || backlog_.load(std::memory_order_relaxed)) return;
+    }
+    sleeper_.sleep_until(deadline);  // `poll` runs the timers too.
+}
+
+void DpdkTransport::set_polled(bool polled) {
+    if (polled_.exchange(polled) && !polled) sleeper_.wake();
+}
+
+void DpdkTransport::report_offloading_neighbour() {
+    const tcpip::Counters& seen = stack_.counters();
+    if (seen.unfinished_checksums + seen.oversized_frames == 0 || std::exchange(reported_offloads_, true))
+        return;
+    if (seen.unfinished_checksums != 0) {
+        log::warn(
+            "{} drops packets whose checksums are unfinished: run `ethtool -K PEER tx off` on the other "
+            "end of its interface",
+            nic_->device().name);
+    } else {
+        log::warn(
+            "{} drops frames larger than dpdk.mtu: run `ethtool -K NAME tso off gso off gro off` on both "
+            "ends "
+            "of its interface, and give them the same MTU",
+            nic_->device().name);
+    }
+}
+
+template <typename Pending>
+void DpdkTransport::linger(Duration limit, Pending is_pending) {
+    const Instant end = Clock::now() + limit;
+    const auto connections = stack_.tcp().connections();
+    while (std::ranges::any_of(connections, is_pending) && Clock::now() < end) {
+        if (!poll()) (void)sys::call(SYS_nanosleep, &linger_pause, nullptr);
+    }
+}
+
+void DpdkTransport::finish() {
+    if (stopped_) return;
+    act([&](tcpip::Stack& stack, Instant now) {
+        stack.udp().unbind_all();
+        for (const std::uint16_t port : tcp_ports_) stack.tcp().stop_listening(port, now);
+        for (const auto& connection : stack.tcp().connections()) connection->close(now);
+    });
+    linger(std::min(delivery_limit, stack_.config().timeout),
+           [](const auto& one) { return one->owes_peer(); });
+    act([](tcpip::Stack& stack, Instant now) {
+        for (const auto& connection : stack.tcp().connections()) {
+            if (connection->owes_peer()) connection->abort(now);
+        }
+    });
+    linger(farewell_limit, [&](const auto& one) {
+        return one->owes_peer() || (one->state() != State::closed && one->state() != State::time_wait);
+    });
+
+    const tcpip::Counters& seen = stack_.counters();
+    log::info("dpdk: closed after {} retransmissions, {} timeouts and {} bad checksums", seen.retransmissions,
+              seen.timeouts, seen.bad_checksums);
+    stopped_ = true;
+    deadline_ = never;
+    backlog_ = false;
+    nic_->close();
+}
+
+void DpdkTransport::abandon() {
+    stopped_ = true;
+    nic_->abandon();
+}
+
+}  // namespace weft::transport::dpdk

@@ -1,0 +1,74 @@
+// Joins a port to the TCP/IP stack, and gives both the time.
+#pragma once
+
+#include <set>
+
+#include "transport/dpdk/nic.hpp"
+#include "transport/dpdk/sleeper.hpp"
+
+namespace weft::transport::dpdk {
+
+inline tcpip::Ip ip_of(const Address& address) { return tcpip::Ip{load_be<std::uint32_t>(address.ip, 0)}; }
+
+inline Address address_of(tcpip::Endpoint endpoint) {
+    Address address{.family = Address::Family::ipv4, .port = endpoint.port};
+    store_be(address.ip, 0, static_cast<std::uint32_t>(endpoint.ip));
+    return address;
+}
+
+class DpdkTransport final : public Transport {
+public:
+    DpdkTransport(std::unique_ptr<Nic> nic, const tcpip::Config& config, Duration spin);
+    ~DpdkTransport() override { finish(); }
+
+    Result<Address> source_for(const Address& remote) override;
+    Result<Handle<Port>> bind(const Address& local, const StreamOptions& options) override;
+    Result<Handle<DatagramPort>> bind_datagram(const Address& local, DatagramEvents& events) override;
+
+    void dispatch() override;
+    void wait(Instant deadline) override;
+    void wake() override { sleeper_.wake(); }
+    bool poll() override;
+    void set_polled(bool polled) override;
+    void finish() override;
+    void abandon() override;
+
+    // For the handles. Calls `action(stack, now)` and sends what it queued, unless the port is gone.
+    template <typename Action>
+    void act(Action action) {
+        if (stopped_) return;
+        const Instant now = Clock::now();
+        action(stack_, now);
+        if (delivering_) return;
+        flush();
+        sleeper_.note_traffic(now);
+    }
+    [[nodiscard]] Address own_address() const { return address_of({stack_.config().address, 0}); }
+    // Refuses what is not IPv4, or has no route.
+    Result<tcpip::Endpoint> endpoint_of(const Address& remote) const;
+    void release_tcp_port(std::uint16_t port) { tcp_ports_.erase(port); }
+
+private:
+    template <typename IsTaken, typename IsInUse>
+    Result<Address> choose_port(const Address& local, IsTaken is_taken, IsInUse is_in_use);
+    void flush();
+    void report_offloading_neighbour();
+    template <typename Pending>
+    void linger(Duration limit, Pending is_pending);
+
+    std::unique_ptr<Nic> nic_;
+    tcpip::Stack stack_;
+    Sleeper sleeper_;
+    std::set<std::uint16_t> tcp_ports_;
+    std::uint32_t ports_drawn_ = 0;
+    bool delivering_ = false;
+    bool stopped_ = false;
+    bool reported_offloads_ = false;
+
+    // What `wait` needs to know without the lock.
+    std::atomic<Instant> deadline_{never};
+    std::atomic<bool> backlog_{false};
+    std::atomic<bool> polled_{false};
+};
+
+}  // namespace weft::transport::dpdk

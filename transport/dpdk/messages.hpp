@@ -1,0 +1,12 @@
+// Keeps what DPDK prints out of the application's output. It appears in weft's log, at the debug level.
+#pragma once
+
+#include <string>
+
+namespace weft::transport::dpdk::messages {
+
+void capture();
+// DPDK's first few errors since the last call, on one line.
+std::string take_errors();
+
+}  // namespace weft::transport::dpdk::messages
