@@ -1,15 +1,20 @@
-"""`tools/dev lint`: runs each checker over the files of its language. Any finding is a failure."""
+"""Runs each checker over the files of its language. Any finding is a failure."""
 
 import os
 import re
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
+from lint.batches import Batch, group
+
+ROOT = Path(__file__).resolve().parents[2]
 C_SOURCES = {".c", ".cpp"}
 C_HEADERS = {".h", ".hpp"}
+# Compiler warnings are left to g++, whose flags these are.
+TIDY = ["clang-tidy-19", "--quiet", f"--config-file={ROOT}/.clang-tidy", "--extra-arg=-w"]
 
 Command = list[str]
 
@@ -26,7 +31,7 @@ def files_under(top: Path) -> list[Path]:
     for directory, children, names in os.walk(top):
         children[:] = [child for child in children if not is_generated(Path(directory, child))]
         found += [Path(directory, name) for name in names]
-    return sorted(found)
+    return sorted(path for path in found if path.is_file())
 
 
 def is_script_for(interpreters: str, path: Path) -> bool:
@@ -38,13 +43,7 @@ def needs_types(path: Path) -> bool:
     return path.is_relative_to("tests/support") or not path.is_relative_to("tests")
 
 
-def tidy_commands(build: Path, files: list[Path]) -> list[Command]:
-    # Compiler warnings are left to g++, whose flags these are.
-    tidy = ["clang-tidy-19", "--quiet", "-p", str(build), "--extra-arg=-w"]
-    return [[*tidy, str(path)] for path in files]
-
-
-def plan(build: Path, files: list[Path], everything: bool) -> list[Command]:
+def quick_checks(build: Path, files: list[Path]) -> list[Command]:
     c_family = [path for path in files if path.suffix in C_SOURCES | C_HEADERS]
     python = [path for path in files if path.suffix == ".py" or is_script_for("python3", path)]
     shell = [path for path in files if path.suffix == ".sh" or is_script_for("sh|bash", path)]
@@ -55,17 +54,22 @@ def plan(build: Path, files: list[Path], everything: bool) -> list[Command]:
         ([sys.executable, "-m", "mypy", "--cache-dir", str(build / ".mypy"), "--no-error-summary"],
          [path for path in python if needs_types(path)]),
     ]
-    commands = [[*checker, *map(str, paths)] for checker, paths in checkers if paths]
-    # Over the whole project, headers are checked with the sources that include them.
-    tidied = [path for path in c_family if path.suffix in C_SOURCES or not everything]
-    return commands + tidy_commands(build, tidied)
+    return [[*checker, *map(str, paths)] for checker, paths in checkers if paths]
 
 
-def passes(command: Command) -> bool:
-    result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, cwd=ROOT)
-    if result.returncode != 0:
+def passes(command: Command, report: bool = True) -> bool:
+    result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    if result.returncode != 0 and report:
         print(re.sub(r"(?m)^\d+ warnings? generated\.\n", "", result.stdout), end="", flush=True)
     return result.returncode == 0
+
+
+def passes_together(build: Path, batch: Batch) -> bool:
+    if len(batch.files) == 1:
+        return False
+    with tempfile.NamedTemporaryFile("w", suffix=".cpp") as unit:
+        print(*(f'#include "{path.resolve()}"' for path in batch.files), sep="\n", file=unit, flush=True)
+        return passes([*TIDY, unit.name, "--", f"-working-directory={build}", *batch.flags], report=False)
 
 
 def main(build: Path, named: list[Path]) -> int:
@@ -75,9 +79,18 @@ def main(build: Path, named: list[Path]) -> int:
             return 2
     files = [path.relative_to(ROOT) for top in named or [ROOT] for path in files_under(top)]
     os.chdir(ROOT)
+    # A header is checked with the sources that include it, and by itself only when it is named.
+    tidied = [path for path in files
+              if path.suffix in C_SOURCES or (path.suffix in C_HEADERS and ROOT / path in named)]
     with ThreadPoolExecutor(int(os.environ.get("JOBS", len(os.sched_getaffinity(0))))) as pool:
-        results = list(pool.map(passes, plan(build, files, everything=not named)))
-    print(f"lint: {results.count(False)} of {len(results)} checks failed")
+        results = list(pool.map(passes, quick_checks(build, files)))
+        # A batch can fail merely because its files clash, so each of them then gets a verdict of its own.
+        batches = group(build, tidied)
+        cleared = list(pool.map(lambda batch: passes_together(build, batch), batches))
+        alone = [path for batch, is_clear in zip(batches, cleared) if not is_clear for path in batch.files]
+        results += pool.map(passes, ([*TIDY, "-p", str(build), str(path)] for path in alone))
+    print(f"lint: {len(files)} files, of which clang-tidy read {len(tidied) - len(alone)} in batches and "
+          f"{len(alone)} alone: {'no findings' if all(results) else 'FAILED'}")
     return 0 if all(results) else 1
 
 

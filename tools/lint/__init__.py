@@ -1,0 +1,1 @@
+"""`tools/dev lint`: the formatter and the linters."""
