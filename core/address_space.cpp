@@ -27,24 +27,39 @@ constexpr std::uint64_t query_writable = 2;
 
 }  // namespace
 
-Result<> AddressSpace::check(std::span<const MutableBytes> ranges, bool for_writing) {
-    if (!maps_) {
-        auto opened = sys::open_with(SYS_openat, AT_FDCWD, "/proc/self/maps", O_RDONLY | O_CLOEXEC);
-        if (!opened) return failure(opened.error());
-        maps_ = std::move(*opened);
-    }
+Result<> AddressSpace::begin_check() {
+    last_ = {};
     text_.clear();
-    Mapping mapping;
-    for (const MutableBytes range : ranges) {
-        const std::uint64_t end = address_of(range.data()) + range.size();
-        if (end < range.size()) return failure(std::errc::bad_address);
-        for (std::uint64_t address = address_of(range.data()); address < end; address = mapping.end) {
-            if (address >= mapping.start && address < mapping.end) continue;
-            const auto found = mapping_at(address);
-            if (!found) return failure(found.error());
-            mapping = *found;
-            if (!(for_writing ? mapping.writable : mapping.readable)) return failure(std::errc::bad_address);
-        }
+    if (maps_) return {};
+    return sys::open_with(SYS_openat, AT_FDCWD, "/proc/self/maps", O_RDONLY | O_CLOEXEC)
+        .map([&](sys::Descriptor opened) { maps_ = std::move(opened); });
+}
+
+Result<> AddressSpace::check(MutableBytes range, bool for_writing) {
+    WEFT_TRY(begin_check());
+    return check_part(address_of(range.data()), range.size(), for_writing);
+}
+
+Result<> AddressSpace::check(const PageList& list, std::uint64_t length, bool for_writing) {
+    WEFT_TRY(begin_check());
+    std::uint64_t offset = list.first_offset;
+    for (const std::byte* page : list.pages) {
+        const std::uint64_t part = std::min(length, list.page_size - offset);
+        WEFT_TRY(check_part(address_of(page) + std::exchange(offset, 0), part, for_writing));
+        length -= part;
+    }
+    return {};
+}
+
+Result<> AddressSpace::check_part(std::uint64_t address, std::uint64_t length, bool for_writing) {
+    const std::uint64_t end = address + length;
+    if (end < address) return failure(std::errc::bad_address);
+    for (; address < end; address = last_.end) {
+        if (address >= last_.start && address < last_.end) continue;
+        const auto found = mapping_at(address);
+        if (!found) return failure(found.error());
+        last_ = *found;
+        if (!(for_writing ? last_.writable : last_.readable)) return failure(std::errc::bad_address);
     }
     return {};
 }

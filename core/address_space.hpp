@@ -3,6 +3,7 @@
 
 #include "core/bytes.hpp"
 #include "core/interface.hpp"
+#include "core/region.hpp"
 #include "core/settings.hpp"
 #include "core/system.hpp"
 
@@ -12,9 +13,11 @@ class AddressSpace : Pinned {
 public:
     explicit AddressSpace(MappingCheck method) : can_query_(method == MappingCheck::automatic) {}
 
-    // Whether every byte of every range is mapped with these rights. Touches no page.
+    // Whether every byte is mapped with these rights. Touches no page.
     // The error is `bad_address`, or what kept us from looking.
-    Result<> check(std::span<const MutableBytes> ranges, bool for_writing);
+    Result<> check(MutableBytes range, bool for_writing);
+    // The same for the first `length` bytes of a page list.
+    Result<> check(const PageList& list, std::uint64_t length, bool for_writing);
 
     // The descriptor that we hold describes the parent.
     void after_fork() { maps_.close(); }
@@ -30,6 +33,8 @@ private:
         bool writable = false;
     };
 
+    Result<> begin_check();
+    Result<> check_part(std::uint64_t address, std::uint64_t length, bool for_writing);
     Result<Mapping> mapping_at(std::uint64_t address);
     Result<Mapping> query(std::uint64_t address);
     Result<Mapping> search_text(std::uint64_t address);
@@ -37,7 +42,9 @@ private:
 
     sys::Descriptor maps_;
     bool can_query_;
-    std::string text_;  // /proc/self/maps, read at most once for each check.
+    // What one check has learnt so far.
+    Mapping last_;
+    std::string text_;
 };
 
 }  // namespace weft

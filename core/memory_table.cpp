@@ -44,7 +44,7 @@ Result<> MemoryTable::check(const Range& range, std::uint64_t replaced_bytes) co
         return refuse(std::errc::invalid_argument, "a region of {} bytes at iova {:#x} wraps around 2^64",
                       range.length, number(range.iova));
     }
-    if ((range.access & remote_change) != 0 && (range.access & IBV_ACCESS_LOCAL_WRITE) == 0) {
+    if (lacks_local_write(range.access)) {
         return refuse(std::errc::invalid_argument,
                       "access {:#x} lets a peer change the region, so it needs IBV_ACCESS_LOCAL_WRITE too",
                       range.access);
@@ -124,11 +124,14 @@ Result<> MemoryTable::change_region(Region& region, const Range& range) {
     return {};
 }
 
+Result<> MemoryTable::check_removable(const Region& region) {
+    if (region.bound_windows == 0) return {};
+    return refuse_quietly(std::errc::device_or_resource_busy, "region {:#x} still has {} windows bound",
+                          number(region.key), region.bound_windows);
+}
+
 Result<> MemoryTable::remove(Region& region) {
-    if (region.bound_windows != 0) {
-        return refuse_quietly(std::errc::device_or_resource_busy, "region {:#x} still has {} windows bound",
-                              number(region.key), region.bound_windows);
-    }
+    WEFT_TRY(check_removable(region));
     make_invalid(region);
     if (region.kind == Region::Kind::ordinary) registered_bytes_ -= region.length;
     --(region.is_window() ? window_count_ : region_count_);
@@ -240,8 +243,8 @@ Result<void, AccessError> MemoryTable::invalidate_for_peer(Key key, Accessor who
     return invalidate(key, who);
 }
 
-Result<Extent, AccessError> MemoryTable::resolve(Key key, Iova iova, std::uint64_t length, Access access,
-                                                 Accessor who) {
+Result<Extent, AccessError> MemoryTable::locate(Key key, Iova iova, std::uint64_t length, Access access,
+                                                Accessor who) {
     if (length == 0) return Extent{};
     const auto found = find_valid(key, who);
     if (!found) return failure(found.error());
@@ -251,10 +254,14 @@ Result<Extent, AccessError> MemoryTable::resolve(Key key, Iova iova, std::uint64
     const auto offset = offset_within(region, iova, length);
     if (!offset) return failure(offset.error());
 
-    const Region& backing = region.is_window() ? *region.parent : region;
-    const Extent extent{backing, *offset + region.parent_offset, length};
-    if ((backing.access & IBV_ACCESS_ON_DEMAND) != 0 &&
-        !fault_in_(Extent{extent}.take_span(), (access & any_change) != 0)) {
+    return Extent{region.is_window() ? *region.parent : region, *offset + region.parent_offset, length};
+}
+
+Result<Extent, AccessError> MemoryTable::resolve(Key key, Iova iova, std::uint64_t length, Access access,
+                                                 Accessor who) {
+    const auto extent = locate(key, iova, length, access, who);
+    if (extent && extent->is_on_demand() &&
+        !fault_in_(Extent{*extent}.take_span(), (access & any_change) != 0)) {
         return failure(AccessError::not_mapped);
     }
     return extent;

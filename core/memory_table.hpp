@@ -62,6 +62,7 @@ public:
     Result<Region*> add_fast_region(PdId pd, std::uint32_t max_pages);
     Result<Region*> add_window(PdId pd, Region::Kind kind);
     Result<> change_region(Region& region, const Range& range);
+    static Result<> check_removable(const Region& region);
     Result<> remove(Region& region);
     [[nodiscard]] std::uint64_t registered_bytes() const;
 
@@ -75,6 +76,9 @@ public:
     // An empty range is always granted: its key means nothing (RFC 5041 §7.1, RFC 5040 §5.2.1).
     Result<Extent, AccessError> resolve(Key key, Iova iova, std::uint64_t length, Access access,
                                         Accessor who);
+
+    // The same checks, but it leaves an on-demand region's pages as they are, so nothing may be accessed.
+    Result<Extent, AccessError> locate(Key key, Iova iova, std::uint64_t length, Access access, Accessor who);
 
     // Valid or not, but with exactly this key.
     Region* find(Key key);

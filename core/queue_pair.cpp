@@ -21,6 +21,11 @@ ibv_wc_opcode completion_opcode(Operation operation) {
 
 }  // namespace
 
+std::string_view name_of(ibv_qp_state state) {
+    constexpr std::array names{"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"};
+    return state < names.size() ? names.at(state) : "an unknown state";
+}
+
 QueuePair::QueuePair(const Config& config, MemoryTable& memory, EventSink& events)
     : config_(config),
       memory_(memory),

@@ -16,6 +16,8 @@ struct Delivery {
     bool solicited = false;
 };
 
+std::string_view name_of(ibv_qp_state state);
+
 // Data to send, all of it checked.
 struct Gathered {
     ByteView inline_data;

@@ -20,6 +20,18 @@ inline constexpr Access remote_access =
 inline constexpr Access remote_change = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
 inline constexpr Access any_change = IBV_ACCESS_LOCAL_WRITE | remote_change;
 
+// Whatever a peer may change, the application must be able to change too.
+constexpr bool lacks_local_write(Access access) {
+    return (access & remote_change) != 0 && (access & IBV_ACCESS_LOCAL_WRITE) == 0;
+}
+
+// What `count` pages hold from `first_offset` on, which lies within them. It saturates.
+constexpr std::uint64_t bytes_in_pages(std::uint64_t count, std::uint64_t page_size,
+                                       std::uint64_t first_offset) {
+    return static_cast<std::uint64_t>(
+        std::min<__uint128_t>(__uint128_t{page_size} * count - first_offset, UINT64_MAX));
+}
+
 struct PageList {
     std::vector<std::byte*> pages;
     std::uint64_t page_size = 0;     // A power of two.
@@ -60,6 +72,9 @@ public:
 
     [[nodiscard]] bool empty() const { return length_ == 0; }
     [[nodiscard]] std::uint64_t size() const { return length_; }
+    [[nodiscard]] bool is_on_demand() const {
+        return !empty() && (region_->access & IBV_ACCESS_ON_DEMAND) != 0;
+    }
 
     // Removes and returns the first contiguous span.
     MutableBytes take_span() {

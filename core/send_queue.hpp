@@ -98,12 +98,12 @@ public:
     void reclaim_before(Position position) { reclaimed_ = position; }
     void clear() { reclaimed_ = retired_ = posted_ = staged_; }
 
-    // If not, no completion will ever free a slot.
-    [[nodiscard]] bool holds_signaled_request() const {
+    // Whether it is full of unsignaled requests, so that no completion will ever free a slot.
+    [[nodiscard]] bool is_stuck() const {
         for (Position position = reclaimed_; position != staged_; ++position) {
-            if ((*this)[position].signaled) return true;
+            if ((*this)[position].signaled) return false;
         }
-        return false;
+        return full();
     }
 
 private:

@@ -117,11 +117,11 @@ Step<> Sender::write_request_segment(const SendRequest& request) {
     return {};
 }
 
-// The requests before a faulty one are sound, so they get to finish first.
+// The requests before a faulty one are sound, so they get to finish first, unless it is half sent.
 Step<> Sender::hold_or_fail(const SendRequest& request, AccessError error) {
     cursor_is_faulty_ = true;
-    if (cursor_ != qp_.sends().retired()) return {};
-    qp_.complete_send(QueuePair::status_of_failed(request));
+    if (cursor_ != qp_.sends().retired() && !inside_message_) return {};
+    exchanges_.fail_request(cursor_, QueuePair::status_of_failed(request));
     return failure(Ending{.cause = Ending::Cause::own_request, .detail = describe(error)});
 }
 

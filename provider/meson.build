@@ -1,0 +1,71 @@
+weftdv_include = include_directories('include')
+private_dir = get_option('libdir') / 'weft'
+
+# It is loaded into every process under `weft run`, so it needs nothing but libc.
+shim = shared_module('weft-shim',
+  'shim/descriptors.cpp',
+  'shim/paths.cpp',
+  include_directories: root_include,
+  cpp_args: ['-fno-rtti', '-fno-exceptions', '-fasynchronous-unwind-tables'],
+  link_args: ['-Wl,-z,now', '-Wl,--no-undefined'],
+  install: true,
+  install_dir: private_dir)
+
+provider = shared_module('weft',
+  'abi/library.cpp',
+  'cm/commands.cpp',
+  'cm/id.cpp',
+  'driver.cpp',
+  'engine/channel.cpp',
+  'engine/device.cpp',
+  'engine/shard.cpp',
+  'iwarp/connection.cpp',
+  'iwarp/connector.cpp',
+  'iwarp/dialer.cpp',
+  'iwarp/iwarp.cpp',
+  'iwarp/listener.cpp',
+  'iwarp/qp.cpp',
+  'verbs/builder.cpp',
+  'verbs/context.cpp',
+  'verbs/cq.cpp',
+  'verbs/memory.cpp',
+  'verbs/posting.cpp',
+  'verbs/qp.cpp',
+  'verbs/queries.cpp',
+  'verbs/srq.cpp',
+  'verbs/staging.cpp',
+  include_directories: weftdv_include,
+  dependencies: [ddp_rdmap, transport, threads],
+  # It exports nothing, and is never unloaded because its thread never ends.
+  link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'provider.map',
+              '-Wl,-z,nodelete', '-Wl,--no-undefined'],
+  link_depends: 'provider.map',
+  install: true,
+  install_dir: private_dir)
+
+# libibverbs looks for its private ABI number in the name: see abi/release.hpp.
+provider_links = []
+foreach number : ['34', '57', '59', '64', '65']
+  name = 'libweft-rdmav@0@.so'.format(number)
+  provider_links += custom_target(name,
+    output: name,
+    command: ['ln', '-sf', 'libweft.so', '@OUTPUT@'],
+    depends: provider,
+    build_by_default: true)
+  install_symlink(name, pointing_to: 'libweft.so', install_dir: private_dir)
+endforeach
+
+weftdv_lib = shared_library('weftdv',
+  'weftdv/weftdv.cpp',
+  include_directories: [root_include, weftdv_include],
+  dependencies: verbs_headers,
+  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'weftdv/weftdv.map',
+  link_depends: 'weftdv/weftdv.map',
+  version: '1.0.0',
+  install: true)
+
+weftdv = declare_dependency(link_with: weftdv_lib, include_directories: weftdv_include, dependencies: ibverbs)
+install_headers('include/infiniband/weftdv.h', subdir: 'infiniband')
+import('pkgconfig').generate(weftdv_lib,
+  description: 'Fast registration and other extensions of the weft RDMA device',
+  requires: 'libibverbs')

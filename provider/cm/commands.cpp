@@ -1,0 +1,223 @@
+#include "provider/cm/commands.hpp"
+
+#include <fcntl.h>
+
+#include "provider/cm/id.hpp"
+#include "provider/engine/edge.hpp"
+
+namespace weft::provider::cm {
+namespace {
+
+// Commands and responses have grown at their ends over the years, so either may be shorter than ours.
+struct Command {
+    rdma_ucm_cmd_hdr header{};
+    ByteView body;
+
+    template <typename Arguments>
+    [[nodiscard]] Arguments arguments() const {
+        Arguments parsed{};
+        std::memcpy(&parsed, body.data(), std::min(body.size(), sizeof parsed));
+        return parsed;
+    }
+
+    template <typename Response>
+    Result<> respond(std::uint64_t address, const Response& response) const {
+        if (address == 0) return failure(std::errc::bad_address);
+        std::memcpy(pointer_from(address), &response, std::min<std::size_t>(header.out, sizeof response));
+        return {};
+    }
+};
+
+class Interpreter {
+public:
+    Interpreter(Device& device, std::shared_ptr<CmChannel> channel, const Command& command)
+        : device_(device), channel_(std::move(channel)), command_(command) {}
+
+    Result<> run() {
+        switch (command_.header.cmd) {
+            case RDMA_USER_CM_CMD_CREATE_ID: return create_id(command_.arguments<rdma_ucm_create_id>());
+            case RDMA_USER_CM_CMD_DESTROY_ID: return on_id(&Interpreter::destroy_id);
+            case RDMA_USER_CM_CMD_BIND_IP: return on_id(&Interpreter::bind);
+            case RDMA_USER_CM_CMD_RESOLVE_IP: return on_id(&Interpreter::resolve_address);
+            case RDMA_USER_CM_CMD_RESOLVE_ROUTE: return on_id(&Interpreter::resolve_route);
+            case RDMA_USER_CM_CMD_QUERY_ROUTE: return on_id(&Interpreter::query_route);
+            case RDMA_USER_CM_CMD_LISTEN: return on_id(&Interpreter::listen);
+            case RDMA_USER_CM_CMD_CONNECT: return on_id(&Interpreter::connect);
+            case RDMA_USER_CM_CMD_ACCEPT: return on_id(&Interpreter::accept);
+            case RDMA_USER_CM_CMD_REJECT: return on_id(&Interpreter::reject);
+            case RDMA_USER_CM_CMD_DISCONNECT: return on_id(&Interpreter::disconnect);
+            case RDMA_USER_CM_CMD_INIT_QP_ATTR: return on_id(&Interpreter::qp_attributes);
+            case RDMA_USER_CM_CMD_SET_OPTION: return on_id(&Interpreter::set_option);
+            case RDMA_USER_CM_CMD_NOTIFY: return on_id(&Interpreter::notify);
+            case RDMA_USER_CM_CMD_MIGRATE_ID: return migrate(command_.arguments<rdma_ucm_migrate_id>());
+            // librdmacm tries BIND once, with AF_IB. Refused, it keeps to the IP forms of its commands.
+            default: return failure(std::errc::not_supported);
+        }
+    }
+
+private:
+    template <typename Arguments>
+    Result<> on_id(Result<> (Interpreter::*handler)(Id&, const Arguments&)) {
+        const auto arguments = command_.arguments<Arguments>();
+        Id* id = Id::find(arguments.id);
+        if (id == nullptr) return failure(std::errc::no_such_file_or_directory);
+        if (&id->channel() != channel_.get()) return failure(std::errc::invalid_argument);
+        return (this->*handler)(*id, arguments);
+    }
+
+    Result<> create_id(const rdma_ucm_create_id& arguments) {
+        auto connector = device_.protocol().make_connector(static_cast<rdma_ucm_port_space>(arguments.ps),
+                                                           static_cast<ibv_qp_type>(arguments.qp_type));
+        if (!connector) return failure(connector.error());
+        const Id& id = Id::create(channel_, arguments.uid, std::move(*connector));
+        return command_.respond(arguments.response, rdma_ucm_create_id_resp{id.handle()});
+    }
+
+    Result<> destroy_id(Id& id, const rdma_ucm_destroy_id& arguments) {
+        return command_.respond(arguments.response, rdma_ucm_destroy_id_resp{Id::destroy(id)});
+    }
+
+    // The command is written to the new channel, and names the old one.
+    Result<> migrate(const rdma_ucm_migrate_id& arguments) {
+        Id* id = Id::find(arguments.id);
+        if (id == nullptr) return failure(std::errc::no_such_file_or_directory);
+        if (id->channel().fd() != static_cast<int>(arguments.fd)) return failure(std::errc::invalid_argument);
+        return command_.respond(arguments.response, rdma_ucm_migrate_resp{id->migrate(channel_)});
+    }
+
+    Result<> query_route(Id& id, const rdma_ucm_query& arguments) {
+        const Address local = id.connector().local();
+        rdma_ucm_query_route_resp response{};
+        response.src_addr = local.to_sockaddr();
+        response.dst_addr = id.connector().remote().to_sockaddr();
+        response.ibdev_index = UINT32_MAX;  // None, so librdmacm goes by the GUID.
+        // As in the kernel, a wildcard address selects no device.
+        if (!local.is_wildcard()) {
+            response.node_guid = device_.guid();
+            response.port_num = 1;
+            response.ib_route[0].pkey = 0xffff;
+        }
+        return command_.respond(arguments.response, response);
+    }
+
+    Result<> qp_attributes(Id& id, const rdma_ucm_init_qp_attr& arguments) {
+        if (arguments.qp_state > IBV_QPS_ERR) return failure(std::errc::invalid_argument);
+        return id.connector()
+            .qp_attributes(static_cast<ibv_qp_state>(arguments.qp_state))
+            .and_then(
+                [&](const ib_uverbs_qp_attr& found) { return command_.respond(arguments.response, found); });
+    }
+
+    // NOLINTBEGIN(readability-convert-member-functions-to-static): `on_id` calls them all alike.
+    Result<> bind(Id& id, const rdma_ucm_bind_ip& arguments) {
+        return id.bind(Address::from_sockaddr(arguments.addr));
+    }
+
+    Result<> resolve_address(Id& id, const rdma_ucm_resolve_ip& arguments) {
+        return id.resolve_address(Address::from_sockaddr(arguments.src_addr),
+                                  Address::from_sockaddr(arguments.dst_addr));
+    }
+
+    Result<> resolve_route(Id& id, const rdma_ucm_resolve_route& /*arguments*/) { return id.resolve_route(); }
+    Result<> listen(Id& id, const rdma_ucm_listen& arguments) { return id.listen(arguments.backlog); }
+    Result<> connect(Id& id, const rdma_ucm_connect& arguments) { return id.connect(arguments.conn_param); }
+    Result<> disconnect(Id& id, const rdma_ucm_disconnect& /*arguments*/) { return id.disconnect(); }
+
+    // Without parameters, it is the client's answer to CONNECT_RESPONSE.
+    Result<> accept(Id& id, const rdma_ucm_accept& arguments) {
+        return arguments.conn_param.valid != 0 ? id.accept(arguments.uid, arguments.conn_param)
+                                               : id.establish();
+    }
+
+    Result<> reject(Id& id, const rdma_ucm_reject& arguments) {
+        return id.reject(std::as_bytes(std::span{arguments.private_data}).first(arguments.private_data_len));
+    }
+
+    // It tells the manager of data that overtook its last message, which never needs telling here.
+    Result<> notify(Id& /*id*/, const rdma_ucm_notify& /*arguments*/) {
+        return failure(std::errc::already_connected);
+    }
+
+    Result<> set_option(Id& id, const rdma_ucm_set_option& arguments) {
+        if (arguments.level != RDMA_OPTION_ID) return failure(std::errc::not_supported);
+        const bool is_byte =
+            arguments.optname == RDMA_OPTION_ID_TOS || arguments.optname == RDMA_OPTION_ID_ACK_TIMEOUT;
+        if (arguments.optlen != (is_byte ? 1 : sizeof(int)) || arguments.optval == 0) {
+            return failure(std::errc::invalid_argument);
+        }
+        const int value =
+            is_byte ? *pointer_from<std::uint8_t>(arguments.optval) : *pointer_from<int>(arguments.optval);
+        switch (arguments.optname) {
+            case RDMA_OPTION_ID_TOS:
+                id.options().type_of_service = static_cast<std::uint8_t>(value);
+                return {};
+            case RDMA_OPTION_ID_ACK_TIMEOUT:
+                id.options().ack_timeout = static_cast<std::uint8_t>(value);
+                return {};
+            case RDMA_OPTION_ID_AFONLY: id.options().ipv6_only = value != 0; return {};
+            case RDMA_OPTION_ID_REUSEADDR: return {};  // Addresses are always reusable.
+            default: return failure(std::errc::not_supported);
+        }
+    }
+    // NOLINTEND(readability-convert-member-functions-to-static)
+
+    Device& device_;
+    std::shared_ptr<CmChannel> channel_;
+    const Command& command_;
+};
+
+template <typename Work>
+auto on_channel(int fd, Work work) {
+    return locked([&](Device& device) -> decltype(work(device, nullptr)) {
+        const auto channel = device.find_channel<CmChannel>(fd);
+        if (!channel) return failure(std::errc::bad_file_descriptor);
+        return work(device, channel);
+    });
+}
+
+// The only command that waits, which it does without the lock.
+Result<> get_event(int fd, const Command& command) {
+    Result<bool> delivered = false;
+    while (delivered == false) {
+        if (!Device::get().take_token(fd)) return failure(static_cast<std::errc>(errno));
+        delivered = on_channel(fd, [&](Device&, const std::shared_ptr<CmChannel>& channel) -> Result<bool> {
+            const auto event = channel->pop();
+            if (event)
+                WEFT_TRY(
+                    command.respond(command.arguments<rdma_ucm_get_event>().response, Id::deliver(*event)));
+            return event.has_value();
+        });
+    }
+    return delivered.map([](bool) {});
+}
+
+Result<> execute(int fd, ByteView bytes) {
+    Command command;
+    if (bytes.size() < sizeof command.header) return failure(std::errc::invalid_argument);
+    std::memcpy(&command.header, bytes.data(), sizeof command.header);
+    command.body = bytes.subspan(sizeof command.header);
+    if (command.header.cmd == RDMA_USER_CM_CMD_GET_EVENT) return get_event(fd, command);
+    return on_channel(fd, [&](Device& device, const std::shared_ptr<CmChannel>& channel) {
+        return Interpreter{device, channel, command}.run();
+    });
+}
+
+}  // namespace
+
+int open_channel(int flags) {
+    const auto opened = locked([&](Device& device) {
+        const auto channel = std::make_shared<CmChannel>();
+        return device.open_channel(channel, shim::Claim::cm_channel, (flags & O_NONBLOCK) != 0).map([&] {
+            return channel->fd();
+        });
+    });
+    return value_or(opened, -1);
+}
+
+ssize_t write_command(int fd, const void* command, size_t size) {
+    return error_number(execute(fd, {static_cast<const std::byte*>(command), size})) == 0
+               ? static_cast<ssize_t>(size)
+               : -1;
+}
+
+}  // namespace weft::provider::cm

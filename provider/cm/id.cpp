@@ -1,0 +1,221 @@
+#include "provider/cm/id.hpp"
+
+#include "core/refusal.hpp"
+
+namespace weft::provider::cm {
+namespace {
+
+// Programs pass 0 or 1 and mean "some", since InfiniBand's connection manager retries where TCP cannot.
+constexpr std::uint32_t min_backlog = 1024;
+constexpr std::uint32_t max_backlog = 16'384;
+
+// Handles are kept small, because librdmacm indexes a table with them.
+struct Table {
+    std::vector<std::unique_ptr<Id>> ids;
+    std::vector<std::uint32_t> free_handles;
+};
+
+Table& table() {
+    static auto& instance = *new Table;  // Never destroyed, like the device.
+    return instance;
+}
+
+Address loopback_like(const Address& address) {
+    return *Address::parse(address.family == Address::Family::ipv4 ? "127.0.0.1" : "::1", address.port);
+}
+
+}  // namespace
+
+void CmChannel::on_closed() {
+    const auto keep_alive = shared_from_this();
+    Channel::on_closed();
+    while (!handles_.empty()) Id::destroy(*Id::find(*handles_.begin()));
+}
+
+Id::Id(std::uint32_t handle, std::uint64_t user, std::unique_ptr<Connector> connector)
+    : handle_(handle), user_(user), connector_(std::move(connector)) {
+    connector_->set_events(*this);
+}
+
+Id& Id::create(std::shared_ptr<CmChannel> channel, std::uint64_t user, std::unique_ptr<Connector> connector) {
+    auto& [ids, free_handles] = table();
+    if (free_handles.empty()) {
+        ids.emplace_back();
+        free_handles.push_back(static_cast<std::uint32_t>(ids.size() - 1));
+    }
+    const std::uint32_t handle = free_handles.back();
+    ids[handle].reset(new Id{handle, user, std::move(connector)});
+    free_handles.pop_back();
+    ids[handle]->join(std::move(channel));
+    return *ids[handle];
+}
+
+Id* Id::find(std::uint32_t handle) {
+    return handle < table().ids.size() ? table().ids[handle].get() : nullptr;
+}
+
+std::uint32_t Id::destroy(Id& id) {
+    id.connector_.reset();
+    // Nobody else knows of the connections whose requests were never read.
+    for (const Event& event : id.withdraw_events()) {
+        if (event.subject != &id) destroy(*event.subject);
+    }
+    id.join(nullptr);
+    const std::uint32_t delivered = id.events_delivered_;
+    table().free_handles.push_back(id.handle_);
+    table().ids[id.handle_].reset();
+    return delivered;
+}
+
+void Id::join(std::shared_ptr<CmChannel> channel) {
+    if (channel_) channel_->handles_.erase(handle_);
+    channel_ = std::move(channel);
+    if (channel_) channel_->handles_.insert(handle_);
+}
+
+std::vector<Event> Id::withdraw_events() {
+    std::vector<Event> withdrawn;
+    channel_->withdraw_if([&](const Event& event) {
+        const bool is_ours = event.owner == this || event.subject == this;
+        if (is_ours) withdrawn.push_back(event);
+        return is_ours;
+    });
+    return withdrawn;
+}
+
+std::uint32_t Id::migrate(const std::shared_ptr<CmChannel>& channel) {
+    for (const Event& event : withdraw_events()) {
+        if (event.subject != this) event.subject->join(channel);
+        channel->push(event);
+    }
+    join(channel);
+    return events_delivered_;
+}
+
+Result<> Id::expect(State state, const char* call) const {
+    static constexpr std::array names{"unbound",        "bound",      "listening", "address-resolved",
+                                      "route-resolved", "connecting", "answered",  "requested",
+                                      "connected",      "finished"};
+    if (state_ == state) return {};
+    return refuse_quietly(std::errc::invalid_argument, "{} needs an id that is {}, but this one is {}", call,
+                          names.at(static_cast<std::size_t>(state)),
+                          names.at(static_cast<std::size_t>(state_)));
+}
+
+Result<> Id::bind(const Address& local) {
+    if (local.family == Address::Family::none) return failure(std::errc::address_family_not_supported);
+    WEFT_TRY(expect(State::idle, "rdma_bind_addr"));
+    WEFT_TRY(connector_->bind(local, options_));
+    state_ = State::bound;
+    return {};
+}
+
+Result<> Id::resolve_address(const Address& local, Address remote) {
+    if (remote.family == Address::Family::none) return failure(std::errc::address_family_not_supported);
+    if (state_ == State::idle && local.family != Address::Family::none) WEFT_TRY(bind(local));
+    if (state_ != State::idle) WEFT_TRY(expect(State::bound, "rdma_resolve_addr"));
+    if (state_ == State::bound && connector_->local().family != remote.family) {
+        return refuse(std::errc::invalid_argument, "an id that is bound to {} cannot reach {}",
+                      connector_->local().to_string(), remote.to_string());
+    }
+    if (remote.is_wildcard()) remote = loopback_like(remote);
+    if (const auto resolved = connector_->resolve(remote, options_); !resolved) {
+        log::warn("cannot reach {}: {}", remote.to_string(), log::describe(resolved.error()));
+        report(CmEvent::addr_error, -static_cast<int>(resolved.error()));
+    } else {
+        report(CmEvent::addr_resolved);
+    }
+    return {};
+}
+
+// IP has found the route along with the address.
+Result<> Id::resolve_route() {
+    WEFT_TRY(expect(State::address_resolved, "rdma_resolve_route"));
+    report(CmEvent::route_resolved);
+    return {};
+}
+
+Result<> Id::listen(std::uint32_t backlog) {
+    if (state_ == State::idle) WEFT_TRY(bind({.family = Address::Family::ipv4}));
+    if (state_ != State::listening) {
+        WEFT_TRY(expect(State::bound, "rdma_listen"));
+        WEFT_TRY(connector_->listen(options_));
+    }
+    backlog_ = std::clamp(backlog, min_backlog, max_backlog);
+    state_ = State::listening;
+    return {};
+}
+
+// In these, the state changes first, because the connector may report an event before it returns.
+Result<> Id::connect(const ConnectionParameters& parameters) {
+    WEFT_TRY(expect(State::route_resolved, "rdma_connect"));
+    state_ = State::connecting;
+    return connector_->connect(parameters, options_).or_else([&](auto) { state_ = State::route_resolved; });
+}
+
+Result<> Id::accept(std::uint64_t user, const ConnectionParameters& parameters) {
+    WEFT_TRY(expect(State::requested, "rdma_accept"));
+    user_ = user;
+    state_ = State::connected;
+    return connector_->accept(parameters).or_else([&](auto) { state_ = State::requested; });
+}
+
+Result<> Id::establish() {
+    WEFT_TRY(expect(State::responded, "rdma_establish"));
+    state_ = State::connected;
+    return connector_->establish().or_else([&](auto) { state_ = State::responded; });
+}
+
+Result<> Id::reject(ByteView private_data) {
+    if (state_ != State::responded) WEFT_TRY(expect(State::requested, "rdma_reject"));
+    WEFT_TRY(connector_->reject(private_data));
+    state_ = State::finished;
+    return {};
+}
+
+// Both sides call it, often after the connection has ended.
+Result<> Id::disconnect() {
+    if (state_ < State::connecting) return expect(State::connected, "rdma_disconnect");
+    return connector_->disconnect();
+}
+
+void Id::report(CmEvent event, int status, const ConnectionParameters& parameters) {
+    switch (event) {
+        case CmEvent::addr_resolved: state_ = State::address_resolved; break;
+        case CmEvent::route_resolved: state_ = State::route_resolved; break;
+        case CmEvent::connect_response: state_ = State::responded; break;
+        case CmEvent::established: state_ = State::connected; break;
+        case CmEvent::connect_error:
+        case CmEvent::unreachable:
+        case CmEvent::rejected:
+        case CmEvent::disconnected: state_ = State::finished; break;
+        default: break;
+    }
+    if (user_ != 0) channel_->push({this, this, event, status, parameters});
+}
+
+void Id::report_request(std::unique_ptr<Connector> connector, const ConnectionParameters& parameters) {
+    if (unread_requests_ >= backlog_) {
+        if (std::exchange(has_warned_of_backlog_, true)) return;
+        return log::warn(
+            "{} requests wait unread at {}, so more are turned away: call rdma_get_cm_event sooner",
+            unread_requests_, connector_->local().to_string());
+    }
+    Id& requested = create(channel_, 0, std::move(connector));
+    requested.state_ = State::requested;
+    requested.options_ = options_;
+    ++unread_requests_;
+    channel_->push({this, &requested, CmEvent::connect_request, 0, parameters});
+}
+
+rdma_ucm_event_resp Id::deliver(const Event& event) {
+    ++event.owner->events_delivered_;
+    if (event.type == CmEvent::connect_request) --event.owner->unread_requests_;
+    return {.uid = event.owner->user_,
+            .id = event.subject->handle_,
+            .event = static_cast<std::uint32_t>(event.type),
+            .status = static_cast<std::uint32_t>(event.status),
+            .param = {.conn = event.parameters}};
+}
+
+}  // namespace weft::provider::cm

@@ -1,0 +1,94 @@
+// An rdma_cm id: its state, which is the same for every protocol, and the channel that its events go to.
+#pragma once
+
+#include <unordered_set>
+
+#include "provider/engine/device.hpp"
+
+namespace weft::provider::cm {
+
+class Id;
+
+struct Event {
+    Id* owner;    // Whose event it counts as. For a connection request, the listener.
+    Id* subject;  // For a connection request, the new id.
+    CmEvent type;
+    int status;
+    ConnectionParameters parameters;
+};
+
+class CmChannel final : public EventChannel<Event>, public std::enable_shared_from_this<CmChannel> {
+public:
+    // As with the kernel's, closing a channel destroys its ids.
+    void on_closed() override;
+
+private:
+    friend class Id;
+
+    std::unordered_set<std::uint32_t> handles_;
+};
+
+class Id final : public CmEvents {
+public:
+    static Id& create(std::shared_ptr<CmChannel> channel, std::uint64_t user,
+                      std::unique_ptr<Connector> connector);
+    static Id* find(std::uint32_t handle);
+    // Returns how many of its events the application has read, and so must acknowledge.
+    static std::uint32_t destroy(Id& id);
+
+    [[nodiscard]] std::uint32_t handle() const { return handle_; }
+    [[nodiscard]] const CmChannel& channel() const { return *channel_; }
+    [[nodiscard]] Connector& connector() const { return *connector_; }
+    CmOptions& options() { return options_; }
+
+    Result<> bind(const Address& local);
+    Result<> resolve_address(const Address& local, Address remote);
+    Result<> resolve_route();
+    Result<> listen(std::uint32_t backlog);
+    Result<> connect(const ConnectionParameters& parameters);
+    Result<> accept(std::uint64_t user, const ConnectionParameters& parameters);
+    Result<> establish();
+    Result<> reject(ByteView private_data);
+    Result<> disconnect();
+    // Takes unread events along. Returns as `destroy` does.
+    std::uint32_t migrate(const std::shared_ptr<CmChannel>& channel);
+
+    // Counts the event as read, and puts it in librdmacm's terms.
+    static rdma_ucm_event_resp deliver(const Event& event);
+
+    void report(CmEvent event, int status = 0, const ConnectionParameters& parameters = {}) override;
+    void report_request(std::unique_ptr<Connector> connector,
+                        const ConnectionParameters& parameters) override;
+
+private:
+    enum class State : std::uint8_t {
+        idle,
+        bound,
+        listening,
+        address_resolved,
+        route_resolved,
+        connecting,
+        responded,  // The peer has accepted, and the application has yet to establish.
+        requested,  // A peer has asked, and the application has yet to answer.
+        connected,
+        finished,
+    };
+
+    Id(std::uint32_t handle, std::uint64_t user, std::unique_ptr<Connector> connector);
+    Result<> expect(State state, const char* call) const;
+    void join(std::shared_ptr<CmChannel> channel);
+    std::vector<Event> withdraw_events();
+
+    std::uint32_t handle_;
+    std::uint64_t user_;  // librdmacm's pointer. A requested id has none until it is accepted.
+    std::unique_ptr<Connector> connector_;
+    std::shared_ptr<CmChannel> channel_;
+    CmOptions options_;
+    State state_ = State::idle;
+    std::uint32_t events_delivered_ = 0;
+    std::uint32_t backlog_ = 0;
+    std::uint32_t unread_requests_ = 0;
+    bool has_warned_of_backlog_ = false;
+};
+
+}  // namespace weft::provider::cm

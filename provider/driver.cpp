@@ -1,0 +1,70 @@
+// Where the provider begins: when libibverbs loads it, it meets the shim and registers itself as a driver.
+#include <dlfcn.h>
+#include <endian.h>
+#include <fmt/core.h>
+
+#include <fstream>
+
+#include "provider/abi/library.hpp"
+#include "provider/cm/commands.hpp"
+#include "provider/engine/edge.hpp"
+#include "provider/verbs/verbs.hpp"
+
+namespace weft::provider {
+namespace {
+
+constexpr std::string_view device_name = "weft0";
+
+void on_closing(int fd) {
+    (void)locked([&](Device& device) -> Result<> {
+        device.on_channel_closed(fd);
+        return {};
+    });
+}
+
+constexpr shim::Provider for_shim{.open_cm_channel = cm::open_channel,
+                                  .write_verbs_command = write_verbs_command,
+                                  .write_cm_command = cm::write_command,
+                                  .read_event = read_event,
+                                  .closing = on_closing};
+
+constexpr abi::Driver driver{
+    .operations = {.name = abi::Driver::name,
+                   .lowest_kernel_abi = 0,
+                   .highest_kernel_abi = UINT32_MAX,
+                   .matches =
+                       [](const void* found) {
+                           return static_cast<const abi::SysfsDevice*>(found)->name.data() == device_name;
+                       },
+                   .open_context = open_context,
+                   .allocate_device = [](const void*) { return new (std::nothrow) abi::Device{}; },
+                   .free_device = [](abi::Device* device) { delete device; }},
+    .size = sizeof(abi::Driver),
+    .query_device = query_extensions,
+    .allocate_fast_region = allocate_fast_region};
+
+// librdmacm matches the GUID in our replies with the one that libibverbs reads from this file.
+std::uint64_t read_guid() {
+    const char* root = std::getenv("SYSFS_PATH");
+    std::ifstream file{
+        fmt::format("{}/class/infiniband/{}/node_guid", root != nullptr ? root : "/sys", device_name)};
+    std::uint64_t guid = 0;
+    for (std::uint16_t group = 0; file >> std::hex >> group; file.ignore()) guid = guid << 16 | group;
+    return htobe64(guid);
+}
+
+[[gnu::constructor]] void on_load() {
+    auto settings = settings_from_environment();
+    if (!settings) return log::error("{}", settings.error());
+    log::set_level(settings->log);
+    auto* attach = reinterpret_cast<shim::Attach*>(dlsym(RTLD_DEFAULT, shim::attach_symbol));
+    if (attach == nullptr) {
+        return log::error("libweft-shim.so is not in LD_PRELOAD: start the program with `weft run`");
+    }
+    Device::create(std::move(*settings), *attach(&for_shim), read_guid());
+    (void)std::atexit([] { Device::get().shard().finish(); });
+    abi::register_driver(driver);
+}
+
+}  // namespace
+}  // namespace weft::provider

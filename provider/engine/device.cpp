@@ -1,0 +1,82 @@
+#include "provider/engine/device.hpp"
+
+#include <pthread.h>
+
+#include <random>
+
+#include "core/refusal.hpp"
+#include "provider/iwarp/iwarp.hpp"
+
+namespace weft::provider {
+namespace {
+
+// 0 and 1 are InfiniBand's management QPs.
+constexpr std::uint16_t first_qp_number = 2;
+
+std::uint64_t random_secret() {
+    std::random_device source;
+    return std::uint64_t{source()} << 32 | source();
+}
+
+}  // namespace
+
+Device::Device(Settings settings, const shim::Shim& shim, std::uint64_t guid)
+    : settings_(std::move(settings)),
+      shim_(shim),
+      guid_(guid),
+      memory_(settings_, random_secret(), AddressSpace::fault_in),
+      protocol_(iwarp::make_protocol(settings_, shard_)) {}
+
+void Device::create(Settings settings, const shim::Shim& shim, std::uint64_t guid) {
+    instance = new Device{std::move(settings), shim, guid};
+    pthread_atfork([] { instance->shard_.mutex().lock(); }, [] { instance->shard_.mutex().unlock(); },
+                   [] { instance->after_fork_in_child(); });
+}
+
+// The child keeps its copies of the verbs objects and may make new connections. The parent's stay the
+// parent's.
+void Device::after_fork_in_child() {
+    shard_.after_fork_in_child();
+    address_space_.after_fork();
+    protocol_->after_fork_in_child();
+    for (const auto& [fd, channel] : channels_) channel->after_fork_in_child();
+    shard_.mutex().unlock();
+}
+
+// In rotation, so that a number is reused as late as possible.
+Result<std::uint32_t> Device::take_qp_number() {
+    const auto prefix = protocol_->qp_number_prefix();
+    if (!prefix) return failure(prefix.error());
+    for (std::size_t tries = 0; tries < qp_numbers_in_use_.size(); ++tries) {
+        if (++last_qp_number_ < first_qp_number || qp_numbers_in_use_[last_qp_number_]) continue;
+        qp_numbers_in_use_[last_qp_number_] = true;
+        return std::uint32_t{*prefix} << 16 | last_qp_number_;
+    }
+    return refuse(std::errc::not_enough_memory, "all {} QP numbers of this process are in use",
+                  qp_numbers_in_use_.size() - first_qp_number);
+}
+
+Result<> Device::open_channel(const std::shared_ptr<Channel>& channel, shim::Claim claim, bool nonblocking) {
+    WEFT_TRY(channel->open(nonblocking));
+    sys::Descriptor descriptor{channel->fd()};
+    // A descriptor that was closed behind the shim's back has left its channel here.
+    on_channel_closed(descriptor.get());
+    channels_[descriptor.get()] = channel;
+    if (!shim_.claim(descriptor.get(), claim)) {
+        on_channel_closed(descriptor.get());
+        return failure(std::errc::too_many_files_open);
+    }
+    descriptor.release();
+    return {};
+}
+
+void Device::on_channel_closed(int fd) {
+    if (const auto node = channels_.extract(fd)) node.mapped()->on_closed();
+}
+
+bool Device::take_token(int fd) const {
+    std::uint64_t token = 0;
+    return shim_.read(fd, &token, sizeof token) == sizeof token;
+}
+
+}  // namespace weft::provider

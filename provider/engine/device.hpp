@@ -1,0 +1,66 @@
+// weft0 within one process: what all of its contexts and rdma_cm channels share.
+#pragma once
+
+#include <unordered_map>
+
+#include "core/address_space.hpp"
+#include "core/memory_table.hpp"
+#include "provider/engine/channel.hpp"
+#include "provider/engine/protocol.hpp"
+#include "provider/engine/shard.hpp"
+#include "provider/shim/interface.hpp"
+
+namespace weft::provider {
+
+// There is one shard so far, and its lock covers the device's own state too.
+class Device : Pinned {
+public:
+    // Never destroyed: other threads may be inside it while the process exits.
+    static void create(Settings settings, const shim::Shim& shim, std::uint64_t guid);
+    static Device& get() { return *instance; }
+
+    [[nodiscard]] const Settings& settings() const { return settings_; }
+    [[nodiscard]] std::uint64_t guid() const { return guid_; }  // In network order.
+    Shard& shard() { return shard_; }
+    MemoryTable& memory() { return memory_; }
+    AddressSpace& address_space() { return address_space_; }
+    Protocol& protocol() { return *protocol_; }
+
+    // For PDs and QPs.
+    std::uint64_t new_identity() { return ++last_identity_; }
+    Result<std::uint32_t> take_qp_number();
+    void release_qp_number(std::uint32_t number) { qp_numbers_in_use_[number & 0xffff] = false; }
+
+    // Gives the channel a descriptor, and keeps it until the application closes that.
+    Result<> open_channel(const std::shared_ptr<Channel>& channel, shim::Claim claim,
+                          bool nonblocking = false);
+    void on_channel_closed(int fd);
+    template <typename Kind>
+    std::shared_ptr<Kind> find_channel(int fd) {
+        const auto entry = channels_.find(fd);
+        return entry == channels_.end() ? nullptr : std::dynamic_pointer_cast<Kind>(entry->second);
+    }
+    // Without the lock. Blocks unless the descriptor is non-blocking, and is a cancellation point.
+    // Sets errno on failure.
+    [[nodiscard]] bool take_token(int fd) const;
+
+private:
+    Device(Settings settings, const shim::Shim& shim, std::uint64_t guid);
+    void after_fork_in_child();
+
+    static inline Device* instance = nullptr;
+
+    Settings settings_;
+    const shim::Shim& shim_;
+    std::uint64_t guid_;
+    Shard shard_{settings_};
+    MemoryTable memory_;
+    AddressSpace address_space_{settings_.mapping_check};
+    std::unique_ptr<Protocol> protocol_;
+    std::unordered_map<int, std::shared_ptr<Channel>> channels_;
+    std::uint64_t last_identity_ = 0;
+    std::vector<bool> qp_numbers_in_use_ = std::vector<bool>(0x10000);
+    std::uint16_t last_qp_number_ = 0;
+};
+
+}  // namespace weft::provider

@@ -1,0 +1,120 @@
+// What the verbs and rdma_cm edges ask of a wire protocol. Every call is made under the shard's lock.
+#pragma once
+
+#include <netinet/in.h>
+#include <rdma/rdma_user_cm.h>
+
+#include <memory>
+#include <string_view>
+
+#include "core/address.hpp"
+#include "core/queue_pair.hpp"
+
+namespace weft::provider {
+
+// The protocol's side of one QP.
+class QpDriver : public Interface {
+public:
+    // Checks an ibv_modify_qp. Returns the state that the QP is to enter, normally `next`.
+    virtual Result<ibv_qp_state> check_modify(const ibv_qp_attr& attributes, int mask, ibv_qp_state next) = 0;
+    // The attributes have been stored and the QP is in its new state, flushed if that is ERR.
+    virtual void on_modified() = 0;
+    // The device has put the QP in the error state for a reason that is not the protocol's.
+    virtual void on_fatal(std::string_view reason) = 0;
+
+    // Applies the protocol's own rules to a request that is being posted.
+    virtual Result<> admit(const ibv_send_wr& posted, SendRequest& request) = 0;
+    virtual void on_posted() = 0;
+};
+
+// As librdmacm numbers them. Its header cannot be included beside the kernel's.
+enum class CmEvent : std::uint32_t {
+    addr_resolved,
+    addr_error,
+    route_resolved,
+    route_error,
+    connect_request,
+    connect_response,
+    connect_error,
+    unreachable,
+    rejected,
+    established,
+    disconnected,
+};
+
+using ConnectionParameters = rdma_ucm_conn_param;
+
+struct CmOptions {
+    std::uint8_t type_of_service = 0;
+    bool ipv6_only = false;
+    std::optional<std::uint8_t> ack_timeout;
+};
+
+class Connector;
+
+// Neither call destroys or calls back into the connector that makes it.
+class CmEvents : public Interface {
+public:
+    // Read depths are in the view of whoever gets the event.
+    virtual void report(CmEvent event, int status = 0, const ConnectionParameters& parameters = {}) = 0;
+    // From a listener. The new connector gets an id of its own, or is dropped if the backlog is full.
+    virtual void report_request(std::unique_ptr<Connector> connector,
+                                const ConnectionParameters& parameters) = 0;
+};
+
+// The protocol's side of one rdma_cm id. The id has checked that each call suits its state.
+// Destroying a connector rejects or closes whatever it holds.
+class Connector : public Interface {
+public:
+    void set_events(CmEvents& events) { events_ = &events; }
+
+    [[nodiscard]] virtual Address local() const = 0;
+    [[nodiscard]] virtual Address remote() const = 0;
+    virtual Result<> bind(const Address& local, const CmOptions& options) = 0;
+    // Chooses the peer, and a local address if the id has none yet.
+    virtual Result<> resolve(const Address& remote, const CmOptions& options) = 0;
+    virtual Result<> listen(const CmOptions& options) = 0;
+
+    // Ends in `connect_response`, which the application answers with `establish`, or in an error event.
+    virtual Result<> connect(const ConnectionParameters& parameters, const CmOptions& options) = 0;
+    virtual Result<> establish() = 0;
+    virtual Result<> accept(const ConnectionParameters& parameters) = 0;
+    virtual Result<> reject(ByteView private_data) = 0;
+    virtual Result<> disconnect() = 0;
+
+    // What ibv_modify_qp needs to bring this connection's QP into `state`.
+    virtual Result<ib_uverbs_qp_attr> qp_attributes(ibv_qp_state state) = 0;
+
+protected:
+    [[nodiscard]] CmEvents& events() const { return *events_; }
+
+private:
+    CmEvents* events_ = nullptr;
+};
+
+// What an RC QP can do on every protocol, as a set of `ibv_qp_create_send_ops_flags`.
+inline std::uint64_t common_send_operations(const Settings& settings) {
+    return IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_INV | IBV_QP_EX_WITH_RDMA_WRITE |
+           IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_LOCAL_INV |
+           (settings.immediate_data ? IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM : 0) |
+           (settings.atomics ? IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD : 0) |
+           (settings.max_mw != 0 ? IBV_QP_EX_WITH_BIND_MW : 0);
+}
+
+class Protocol : public Interface {
+public:
+    [[nodiscard]] virtual ibv_port_attr port_attributes() const = 0;
+    // A set of `ibv_qp_create_send_ops_flags`.
+    [[nodiscard]] virtual std::uint64_t send_operations(ibv_qp_type type) const = 0;
+    virtual Result<> check_qp_type(ibv_qp_type type) = 0;
+    // The top byte of this process's QP numbers.
+    virtual Result<std::uint8_t> qp_number_prefix() = 0;
+    // `attributes` is what ibv_query_qp reports. It and the QP outlive the driver.
+    virtual std::unique_ptr<QpDriver> make_driver(QueuePair& qp, ibv_qp_type type,
+                                                  ibv_qp_attr& attributes) = 0;
+    virtual Result<std::unique_ptr<Connector>> make_connector(rdma_ucm_port_space space,
+                                                              ibv_qp_type type) = 0;
+    virtual void after_fork_in_child() {}
+};
+
+}  // namespace weft::provider

@@ -1,0 +1,198 @@
+#include "provider/engine/shard.hpp"
+
+#include <pthread.h>
+#include <sched.h>
+#include <sys/resource.h>
+
+#include <csignal>
+
+#include "core/refusal.hpp"
+#include "core/system.hpp"
+#include "transport/open.hpp"
+
+namespace weft::provider {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Polling is sustained while looks come at least this often.
+constexpr Duration longest_gap = 250us;
+// A review interrupts a spinning thread, so they grow rarer while polling goes on.
+constexpr Duration first_review = 1ms;
+constexpr unsigned max_review_doublings = 2;
+constexpr unsigned max_looks_to_take_over = 4096;
+constexpr unsigned looks_between_yields = 128;
+constexpr Duration patience_at_exit = 200ms;
+
+// Since Linux 6.12, a waking thread preempts a spinning one at once only if its time slice is shorter.
+void ask_for_short_slices() {
+    struct SchedulerAttributes {
+        std::uint32_t size = sizeof(SchedulerAttributes);
+        std::uint32_t policy = SCHED_OTHER;
+        std::uint64_t flags = 0;
+        std::int32_t nice = getpriority(PRIO_PROCESS, 0);
+        std::uint32_t priority = 0;
+        std::uint64_t slice_ns = 100'000;
+        std::uint64_t deadline = 0;
+        std::uint64_t period = 0;
+    } attributes;
+    if (sched_getscheduler(0) == SCHED_OTHER) (void)sys::call(SYS_sched_setattr, 0, &attributes, 0);
+}
+
+}  // namespace
+
+std::unique_lock<ShardMutex> ShardMutex::lock_after_others() {
+    // Bounded, because a waiter of lower priority may not get to run.
+    for (int turns = 0; turns < 1000 && waiters_.load(std::memory_order_relaxed) != 0; ++turns) sched_yield();
+    return std::unique_lock{*this};
+}
+
+void Timer::start_at(Instant deadline) {
+    stop();
+    if (spare_entry_) {
+        spare_entry_.key() = deadline;
+        entry_ = shard_.timers_.insert(std::move(spare_entry_));
+    } else {
+        entry_ = shard_.timers_.emplace(deadline, this);
+    }
+    running_ = true;
+    shard_.on_timer_started(deadline);
+}
+
+void Timer::stop() {
+    if (std::exchange(running_, false)) spare_entry_ = shard_.timers_.extract(entry_);
+}
+
+void Shard::on_timer_started(Instant deadline) {
+    const bool poller_will_run_it = polled_ && deadline == Instant{};
+    if (!transport_ || deadline >= sleeps_until_ || poller_will_run_it) return;
+    sleeps_until_ = Instant{};
+    transport_->wake();
+}
+
+void Shard::run_timers(Instant now) {
+    // Counted, so that an action that starts its timer again does not keep the lock.
+    for (std::size_t left = timers_.size(); left != 0 && !timers_.empty(); --left) {
+        const auto [deadline, timer] = *timers_.begin();
+        if (deadline > now) return;
+        timer->stop();
+        const std::function<void()> action = timer->action_;
+        action();
+    }
+}
+
+Result<transport::Transport*> Shard::transport() {
+    if (!transport_) {
+        auto opened = transport::open(settings_);
+        if (!opened) return failure(opened.error());
+        transport_ = std::move(*opened);
+        if (const auto started = start_thread(); !started) {
+            transport_.reset();
+            return failure(started.error());
+        }
+    }
+    return transport_.get();
+}
+
+Result<> Shard::start_thread() {
+    // The application's signals are for its own threads.
+    sigset_t all{};
+    sigset_t before{};
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_t thread{};
+    const auto error = static_cast<std::errc>(pthread_create(
+        &thread, nullptr, [](void* shard) -> void* { static_cast<Shard*>(shard)->run(); }, this));
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    if (error != std::errc{})
+        return refuse(error, "cannot start the background thread: {}", log::describe(error));
+    pthread_detach(thread);
+    return {};
+}
+
+void Shard::run() {
+    pthread_setname_np(pthread_self(), "weft");
+    ask_for_short_slices();
+    for (;;) {
+        auto lock = mutex_.lock_after_others();
+        transport::Transport& transport = *transport_;
+        sleeps_until_ = Instant{};
+        try {
+            transport.dispatch();
+            if (!timers_.empty()) run_timers(Clock::now());
+        } catch (const std::bad_alloc&) {
+            transport.wake();  // There is nobody to tell. Other connections go on.
+        }
+        const Instant deadline = sleeps_until_ = timers_.empty() ? never : timers_.begin()->first;
+        lock.unlock();
+        transport.wait(deadline);
+    }
+}
+
+bool Shard::poll() {
+    if (!transport_) return false;
+    count_look();
+    const bool has_due_work = !timers_.empty() && timers_.begin()->first == Instant{};
+    if (has_due_work) run_timers(Instant{});
+    if (transport_->poll() || has_due_work) {
+        fruitless_looks_ = 0;
+        return false;
+    }
+    return ++fruitless_looks_ % looks_between_yields == 0;
+}
+
+// A program that posts, polls once and then spins on memory must not be mistaken for one that keeps polling.
+void Shard::count_look() {
+    ++looks_since_review_;
+    if (polled_) return;
+    if (looks_in_a_row_++ == 1) first_look_ = Clock::now();
+    if (looks_in_a_row_ < looks_to_take_over_) return;
+    if (Clock::now() - first_look_ < longest_gap * std::exchange(looks_in_a_row_, 0)) set_polled(true);
+}
+
+void Shard::review_polling() {
+    const Duration period = first_review * (1U << std::min(reviews_passed_, max_review_doublings));
+    if (std::exchange(looks_since_review_, 0) >= period / longest_gap) {
+        ++reviews_passed_;
+        return review_.start(first_review * (1U << std::min(reviews_passed_, max_review_doublings)));
+    }
+    // Polling stopped without notice, and peers have waited for this review. If it was brief, it may well
+    // happen again, so ask for more before the next take-over.
+    looks_to_take_over_ = reviews_passed_ > max_review_doublings
+                              ? min_looks_to_take_over
+                              : std::min(looks_to_take_over_ * 4, max_looks_to_take_over);
+    set_polled(false);
+}
+
+void Shard::note_arming() {
+    looks_in_a_row_ = 0;
+    if (polled_) set_polled(false);
+}
+
+void Shard::set_polled(bool polled) {
+    polled_ = polled;
+    transport_->set_polled(polled);
+    looks_since_review_ = reviews_passed_ = 0;
+    if (polled) return review_.start(first_review);
+    review_.stop();
+    if (!timers_.empty()) on_timer_started(timers_.begin()->first);
+}
+
+// A signal handler may call exit while its own thread holds the lock, so this cannot wait for ever.
+void Shard::finish() {
+    const Instant deadline = Clock::now() + patience_at_exit;
+    std::unique_lock lock{mutex_, std::defer_lock};
+    while (!lock.try_lock() && Clock::now() < deadline) sched_yield();
+    if (lock && transport_) transport_->finish();
+}
+
+// The child has no background thread, and must not touch the parent's connections.
+void Shard::after_fork_in_child() {
+    mutex_.forget_waiters();
+    review_.stop();
+    polled_ = false;
+    sleeps_until_ = Instant{};
+    if (transport_) transport_.release()->abandon();
+}
+
+}  // namespace weft::provider

@@ -1,0 +1,146 @@
+#include "provider/iwarp/connection.hpp"
+
+#include "core/log.hpp"
+
+namespace weft::provider::iwarp {
+namespace {
+
+// After this many batches, other connections and threads get their turn.
+constexpr int batches_at_a_time = 4;
+constexpr std::chrono::seconds patience_for_terminate{5};
+
+}  // namespace
+
+Connection::Connection(Stack& stack, IwarpQp& qp, const mpa::Agreement& agreement,
+                       std::function<void()> on_ended)
+    : stack_(stack),
+      qp_(&qp),
+      on_ended_(std::move(on_ended)),
+      explain_held_requests_(agreement.rtr == mpa::Rtr::none),
+      resume_(stack.shard, [this] { transmit(); }),
+      give_up_(stack.shard, [this] {
+          link_->stream().abort();
+          link_.reset();
+      }) {
+    qp.attach(*this, agreement.depths);
+    endpoint_.emplace(qp.core(), agreement,
+                      rdmap::Extensions{stack.settings.atomics, stack.settings.immediate_data});
+}
+
+Connection::~Connection() {
+    on_ended_ = [] {};
+    close();
+}
+
+void Connection::start(ParkedLink& parked) {
+    link_ = parked.take();
+    link_->pass_to(*this);
+    peer_ = link_->stream().remote();
+    // Our ready-to-receive message must go even if the peer has already spoken.
+    transmit();
+    on_received(parked.early_bytes());
+    if (parked.closed()) on_closed(*parked.closed());
+}
+
+void Connection::on_posted() {
+    if (explain_held_requests_ && endpoint_->holds_requests()) {
+        explain_held_requests_ = false;
+        log::warn(
+            "QP {}: its requests wait for {} to send first, as a responder's must (RFC 5044 §7.1.2); "
+            "a server that speaks first needs the client in peer-to-peer mode (see mpa.rtr)",
+            qp_->core().number(), peer_.to_string());
+    }
+    transmit();
+}
+
+void Connection::on_received(ByteView bytes) {
+    if (qp_ == nullptr) return;
+    endpoint_->on_bytes(bytes);
+    transmit();
+}
+
+void Connection::on_drained() {
+    if (qp_ != nullptr) {
+        endpoint_->on_sent();
+        return transmit();
+    }
+    link_->send_frame(stack_.shard.batch(), unsent_terminate_);
+    give_up_.stop();
+    link_.reset();
+}
+
+std::size_t Connection::max_fpdu() const {
+    const std::uint32_t allowed = stack_.settings.mpa.max_fpdu;
+    return allowed != 0 ? allowed : link_->stream().mss();
+}
+
+// While the stream is busy, requests gather in the send queue, and then leave together.
+void Connection::transmit() {
+    transport::Stream& stream = link_->stream();
+    FrameBatch& batch = stack_.shard.batch();
+    for (int batches = 0; !endpoint_->ending() && !stream.busy() && endpoint_->has_output(); ++batches) {
+        if (batches == batches_at_a_time) return resume_.start_soon();
+        batch.clear();
+        endpoint_->fill(batch, max_fpdu());
+        if (!batch.empty()) stream.send(batch);
+        if (!stream.busy()) endpoint_->on_sent();
+    }
+    if (endpoint_->ending()) terminate();
+}
+
+// RFC 5040 §6.2.1: our Terminate goes out, and then the stream is closed. The application is told at once.
+void Connection::terminate() {
+    log_break(describe(*endpoint_->ending()));
+    FrameBatch& batch = stack_.shard.batch();
+    batch.clear();
+    endpoint_->fill(batch, max_fpdu());
+    if (!batch.empty() && link_->stream().busy()) {
+        batch.for_each_of_last(batch.size(), [&](ByteView piece) {
+            unsent_terminate_.insert(unsent_terminate_.end(), piece.begin(), piece.end());
+        });
+        give_up_.start(patience_for_terminate);
+    } else {
+        if (!batch.empty()) link_->stream().send(batch);
+        link_.reset();
+    }
+    finish();
+}
+
+void Connection::on_closed(std::errc reason) {
+    give_up_.stop();
+    link_.reset();
+    if (qp_ == nullptr) return;
+    if (reason != std::errc{} || endpoint_->in_mid_transfer()) {
+        log_break(reason != std::errc{} ? log::describe(reason)
+                                        : "the peer closed it in the middle of a transfer");
+        qp_->core().fail(IBV_EVENT_QP_FATAL);
+    }
+    finish();
+}
+
+void Connection::close() {
+    if (qp_ == nullptr) return;
+    link_.reset();
+    finish();
+}
+
+void Connection::abort(std::string_view reason) {
+    log_break(reason);
+    link_->stream().abort();
+    close();
+}
+
+void Connection::log_break(std::string_view reason) const {
+    log::error("QP {}: the connection with {} broke: {}", qp_->core().number(), peer_.to_string(), reason);
+}
+
+void Connection::finish() {
+    resume_.stop();
+    endpoint_.reset();
+    IwarpQp& qp = *std::exchange(qp_, nullptr);
+    qp.detach();
+    if (qp.core().state() != IBV_QPS_RESET) qp.core().set_state(IBV_QPS_ERR);
+    on_ended_();
+}
+
+}  // namespace weft::provider::iwarp

@@ -1,0 +1,47 @@
+// An established iWARP connection: moves bytes between a stream and an RDMAP endpoint, until one of them
+// ends.
+#pragma once
+
+#include "ddp_rdmap/endpoint.hpp"
+#include "provider/iwarp/link.hpp"
+#include "provider/iwarp/qp.hpp"
+
+namespace weft::provider::iwarp {
+
+class Connection final : public transport::StreamEvents {
+public:
+    // `on_ended` is called once, after the QP has been flushed. It must not destroy the connection.
+    Connection(Stack& stack, IwarpQp& qp, const mpa::Agreement& agreement, std::function<void()> on_ended);
+    ~Connection() override;
+
+    void start(ParkedLink& parked);
+    void on_posted();
+    // In good order.
+    void close();
+    void abort(std::string_view reason);
+
+    void on_connected() override {}
+    void on_received(ByteView bytes) override;
+    void on_drained() override;
+    void on_closed(std::errc reason) override;
+
+private:
+    void transmit();
+    [[nodiscard]] std::size_t max_fpdu() const;
+    void terminate();
+    void log_break(std::string_view reason) const;
+    void finish();
+
+    Stack& stack_;
+    IwarpQp* qp_;  // Null once the connection has ended.
+    std::optional<rdmap::Endpoint> endpoint_;
+    std::function<void()> on_ended_;
+    std::unique_ptr<Link> link_;
+    Address peer_;
+    bool explain_held_requests_;
+    Timer resume_;
+    std::vector<std::byte> unsent_terminate_;
+    Timer give_up_;
+};
+
+}  // namespace weft::provider::iwarp

@@ -1,0 +1,207 @@
+#include "provider/iwarp/connector.hpp"
+
+#include "core/refusal.hpp"
+
+namespace weft::provider::iwarp {
+namespace {
+
+ByteView private_data_of(const ConnectionParameters& parameters) {
+    return std::as_bytes(std::span{parameters.private_data}).first(parameters.private_data_len);
+}
+
+mpa::ReadDepths depths_of(const ConnectionParameters& parameters) {
+    return {.ird = parameters.responder_resources, .ord = parameters.initiator_depth};
+}
+
+ConnectionParameters event_parameters(const mpa::SetupFrame& frame, mpa::ReadDepths depths) {
+    ConnectionParameters parameters{};
+    const ByteView kept =
+        std::span{frame.private_data}.first(std::min<std::size_t>(frame.private_data.size(), UINT8_MAX));
+    if (kept.size() < frame.private_data.size()) {
+        log::info("a peer sent {} bytes of private data; librdmacm can pass on only 255",
+                  frame.private_data.size());
+    }
+    copy_bytes(std::as_writable_bytes(std::span{parameters.private_data}), kept);
+    parameters.private_data_len = static_cast<std::uint8_t>(kept.size());
+    parameters.responder_resources = static_cast<std::uint8_t>(depths.ird);
+    parameters.initiator_depth = static_cast<std::uint8_t>(depths.ord);
+    return parameters;
+}
+
+// As Linux's iWARP connection manager maps them.
+CmEvent event_for(std::errc reason) {
+    if (reason == std::errc::connection_refused || reason == std::errc::connection_reset)
+        return CmEvent::rejected;
+    const bool unreachable = reason == std::errc::timed_out || reason == std::errc::host_unreachable ||
+                             reason == std::errc::network_unreachable;
+    return unreachable ? CmEvent::unreachable : CmEvent::connect_error;
+}
+
+}  // namespace
+
+IwarpConnector::IwarpConnector(Stack& stack, std::unique_ptr<Link> link, mpa::SetupFrame request)
+    : stack_(stack),
+      local_(link->stream().local()),
+      remote_(link->stream().remote()),
+      parked_(std::make_unique<ParkedLink>(std::move(link), ByteView{})),
+      request_(std::move(request)) {
+    agreement_.depths = mpa::depths_matching(*request_, stack.depth_limits());
+}
+
+IwarpConnector::~IwarpConnector() {
+    if (request_) (void)reject({});
+}
+
+transport::StreamOptions IwarpConnector::stream_options(const CmOptions& options) const {
+    return {.type_of_service = options.type_of_service,
+            .ipv6_only = options.ipv6_only,
+            .segment_per_frame = stack_.settings.mpa.align == Alignment::strict};
+}
+
+Result<> IwarpConnector::bind(const Address& local, const CmOptions& options) {
+    auto port = stack_.shard.transport().and_then(
+        [&](transport::Transport* transport) { return transport->bind(local, stream_options(options)); });
+    if (!port) {
+        return refuse_quietly(port.error(), "cannot bind to {}: {}", local.to_string(),
+                              log::describe(port.error()));
+    }
+    port_ = std::move(*port);
+    local_ = port_->local();
+    return {};
+}
+
+Result<> IwarpConnector::resolve(const Address& remote, const CmOptions& options) {
+    const auto source = stack_.shard.transport().and_then(
+        [&](transport::Transport* transport) { return transport->source_for(remote); });
+    if (!source) return failure(source.error());
+    if (!port_) WEFT_TRY(bind(*source, options));
+    if (local_.is_wildcard()) local_ = source->with_port(local_.port);
+    remote_ = remote;
+    return {};
+}
+
+Result<> IwarpConnector::listen(const CmOptions& options) {
+    listener_ = std::make_unique<Listener>(stack_, std::bind_front(&IwarpConnector::on_request, this));
+    return port_->listen(Listener::max_half_open, stream_options(options), *listener_);
+}
+
+void IwarpConnector::on_request(std::unique_ptr<Link> link, mpa::SetupFrame request) {
+    const ConnectionParameters parameters =
+        event_parameters(request, mpa::depths_matching(request, stack_.depth_limits()));
+    events().report_request(std::make_unique<IwarpConnector>(stack_, std::move(link), std::move(request)),
+                            parameters);
+}
+
+Result<mpa::Offer> IwarpConnector::offer_from(mpa::ReadDepths wanted, ByteView private_data,
+                                              bool enhanced) const {
+    const Settings& settings = stack_.settings;
+    WEFT_TRY(check_limit(settings, "max_ird", settings.max_ird, wanted.ird));
+    WEFT_TRY(check_limit(settings, "max_ord", settings.max_ord, wanted.ord));
+    WEFT_TRY(check_limit(
+        settings, enhanced ? "max_private_data, with revision 2's four bytes," : "max_private_data",
+        settings.max_private_data, private_data.size() + (enhanced ? mpa::Enhanced::size : 0)));
+    return mpa::Offer{settings.mpa, stack_.depth_limits(), wanted, private_data};
+}
+
+Result<> IwarpConnector::connect(const ConnectionParameters& parameters, const CmOptions& options) {
+    const auto offer =
+        offer_from(depths_of(parameters), private_data_of(parameters), stack_.settings.mpa.revision > 1);
+    if (!offer) return failure(offer.error());
+    WEFT_TRY(IwarpQp::find_free(stack_, parameters.qp_num));
+    qp_number_ = parameters.qp_num;
+    dialer_ =
+        std::make_unique<Dialer>(stack_, *port_, remote_, stream_options(options), offer->wanted,
+                                 offer->private_data, std::bind_front(&IwarpConnector::on_dialed, this));
+    return {};
+}
+
+void IwarpConnector::on_dialed(Result<Dialer::Replied> result) {
+    dialer_.reset();
+    if (!result) return events().report(event_for(result.error()), -static_cast<int>(result.error()));
+    const mpa::SetupFrame& reply = result->reply;
+    if (reply.rejected) {
+        // RFC 6581 §9.1: the application learns the responder's depths even so.
+        return events().report(CmEvent::rejected, -ECONNREFUSED,
+                               event_parameters(reply, mpa::depths_matching(reply, stack_.depth_limits())));
+    }
+    parked_ = std::move(result->link);
+    agreement_ = result->agreement;
+    if (agreement_.mismatch == mpa::Mismatch::none) {
+        // The ready-to-receive message waits for `establish`, when the application's QP really is ready.
+        return events().report(CmEvent::connect_response, 0, event_parameters(reply, agreement_.depths));
+    }
+    // The endpoint sends the Terminate that RFC 6581 §9 asks for, and ends.
+    if (const auto qp = IwarpQp::find_free(stack_, qp_number_))
+        return start(**qp, CmEvent::connect_error, -EPROTO);
+    parked_.reset();
+    events().report(CmEvent::connect_error, -EPROTO);
+}
+
+void IwarpConnector::start(IwarpQp& qp, CmEvent event_at_end, int status) {
+    connection_ = std::make_unique<Connection>(
+        stack_, qp, agreement_, [this, event_at_end, status] { events().report(event_at_end, status); });
+    const auto parked = std::move(parked_);
+    connection_->start(*parked);
+}
+
+Result<> IwarpConnector::establish() {
+    return IwarpQp::find_free(stack_, qp_number_).map([&](IwarpQp* qp) {
+        start(*qp, CmEvent::disconnected, 0);
+    });
+}
+
+Result<> IwarpConnector::accept(const ConnectionParameters& parameters) {
+    const auto offer =
+        offer_from(depths_of(parameters), private_data_of(parameters), request_->enhanced.has_value());
+    if (!offer) return failure(offer.error());
+    const auto qp = IwarpQp::find_free(stack_, parameters.qp_num);
+    if (!qp) return failure(qp.error());
+    if (parked_->closed()) {
+        return refuse(std::errc::connection_reset, "{} gave up before its request was accepted",
+                      remote_.to_string());
+    }
+    const mpa::Answer answer = mpa::accept_request(*offer, *request_);
+    request_.reset();
+    agreement_ = answer.agreement;
+    parked_->link().send(stack_.shard.batch(), answer.reply);
+    events().report(CmEvent::established, 0, event_parameters({}, agreement_.depths));
+    start(**qp, CmEvent::disconnected, 0);
+    return {};
+}
+
+// MPA has no way for an initiator to reject a reply, so that is just a close.
+Result<> IwarpConnector::reject(ByteView private_data) {
+    if (request_ && !parked_->closed()) {
+        const auto offer = offer_from(agreement_.depths, private_data, request_->enhanced.has_value());
+        if (!offer) return failure(offer.error());
+        parked_->link().send(stack_.shard.batch(), mpa::reject_request(*offer, *request_));
+    }
+    request_.reset();
+    parked_.reset();
+    return {};
+}
+
+Result<> IwarpConnector::disconnect() {
+    if (connection_) {
+        connection_->close();
+    } else if (dialer_ || parked_) {
+        dialer_.reset();
+        WEFT_TRY(reject({}));
+        events().report(CmEvent::disconnected);
+    }
+    return {};
+}
+
+// The connection itself gives the QP all that it needs, so these only walk it through its states.
+Result<ib_uverbs_qp_attr> IwarpConnector::qp_attributes(ibv_qp_state state) {
+    ib_uverbs_qp_attr attributes{};
+    attributes.qp_attr_mask = IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PORT;
+    attributes.qp_state = state;
+    attributes.qp_access_flags = remote_access;
+    attributes.port_num = 1;
+    attributes.max_dest_rd_atomic = static_cast<std::uint8_t>(agreement_.depths.ird);
+    attributes.max_rd_atomic = static_cast<std::uint8_t>(agreement_.depths.ord);
+    return attributes;
+}
+
+}  // namespace weft::provider::iwarp

@@ -1,0 +1,51 @@
+// An rdma_cm id under iWARP: a TCP port, and then a listener or one connection.
+#pragma once
+
+#include "provider/engine/protocol.hpp"
+#include "provider/iwarp/connection.hpp"
+#include "provider/iwarp/dialer.hpp"
+#include "provider/iwarp/listener.hpp"
+
+namespace weft::provider::iwarp {
+
+class IwarpConnector final : public Connector {
+public:
+    explicit IwarpConnector(Stack& stack) : stack_(stack) {}
+    // For a peer's request.
+    IwarpConnector(Stack& stack, std::unique_ptr<Link> link, mpa::SetupFrame request);
+    ~IwarpConnector() override;
+
+    [[nodiscard]] Address local() const override { return local_; }
+    [[nodiscard]] Address remote() const override { return remote_; }
+    Result<> bind(const Address& local, const CmOptions& options) override;
+    Result<> resolve(const Address& remote, const CmOptions& options) override;
+    Result<> listen(const CmOptions& options) override;
+    Result<> connect(const ConnectionParameters& parameters, const CmOptions& options) override;
+    Result<> establish() override;
+    Result<> accept(const ConnectionParameters& parameters) override;
+    Result<> reject(ByteView private_data) override;
+    Result<> disconnect() override;
+    Result<ib_uverbs_qp_attr> qp_attributes(ibv_qp_state state) override;
+
+private:
+    [[nodiscard]] transport::StreamOptions stream_options(const CmOptions& options) const;
+    Result<mpa::Offer> offer_from(mpa::ReadDepths wanted, ByteView private_data, bool enhanced) const;
+    void on_request(std::unique_ptr<Link> link, mpa::SetupFrame request);
+    void on_dialed(Result<Dialer::Replied> result);
+    void start(IwarpQp& qp, CmEvent event_at_end, int status);
+
+    Stack& stack_;
+    Address local_;
+    Address remote_;
+    std::unique_ptr<Listener> listener_;
+    transport::Handle<transport::Port> port_;
+    std::unique_ptr<Dialer> dialer_;
+    std::uint32_t qp_number_ = 0;
+
+    std::unique_ptr<ParkedLink> parked_;      // Between the peer's set-up frame and the application's answer.
+    std::optional<mpa::SetupFrame> request_;  // The peer's, until it is answered.
+    mpa::Agreement agreement_;
+    std::unique_ptr<Connection> connection_;
+};
+
+}  // namespace weft::provider::iwarp

@@ -1,0 +1,90 @@
+#include "provider/iwarp/dialer.hpp"
+
+#include "core/log.hpp"
+
+namespace weft::provider::iwarp {
+
+Dialer::Dialer(Stack& stack, transport::Port& port, const Address& remote,
+               const transport::StreamOptions& options, mpa::ReadDepths wanted, ByteView private_data,
+               Done done)
+    : stack_(stack),
+      port_(port),
+      remote_(remote),
+      options_(options),
+      private_data_(private_data.begin(), private_data.end()),
+      offer_{stack.settings.mpa, stack.depth_limits(), wanted, private_data_},
+      done_(std::move(done)),
+      timer_(stack.shard, [this] { on_timer(); }) {
+    dial();
+}
+
+void Dialer::dial() {
+    phase_ = Phase::connecting;
+    link_ = std::make_unique<Link>(static_cast<StreamEvents&>(*this));
+    auto stream = port_.connect(remote_, options_, *link_);
+    if (!stream) {
+        refusal_ = stream.error();
+        link_.reset();
+        return timer_.start_soon();
+    }
+    link_->attach(std::move(*stream));
+    timer_.start(stack_.settings.mpa.setup_timeout);  // RFC 5044 §7.1.2, rule 10
+}
+
+void Dialer::on_timer() {
+    if (!link_) return on_closed(refusal_);
+    fail(std::errc::timed_out, fmt::format("{} within mpa.setup_timeout ({} ms)",
+                                           phase_ == Phase::connecting ? "no TCP connection" : "no MPA reply",
+                                           stack_.settings.mpa.setup_timeout.count()));
+}
+
+void Dialer::on_connected() {
+    phase_ = Phase::awaiting_reply;
+    link_->send(stack_.shard.batch(), mpa::make_request(offer_));
+}
+
+void Dialer::on_received(ByteView bytes) {
+    phase_ = Phase::reading_reply;
+    const auto reply = reader_.feed(bytes);
+    if (reply && !*reply) return;
+    const auto usable =
+        reply.and_then([&](const auto& frame) { return mpa::check_revision(offer_.settings, *frame); });
+    if (!usable) return fail(std::errc::protocol_error, mpa::describe(usable.error()));
+    finish(Replied{std::make_unique<ParkedLink>(std::move(link_), bytes), **reply,
+                   mpa::conclude(offer_, **reply)});
+}
+
+void Dialer::on_closed(std::errc reason) {
+    if (phase_ == Phase::connecting) {
+        return fail(reason, reason == std::errc::connection_refused ? "nobody is listening there"
+                                                                    : log::describe(reason));
+    }
+    // RFC 6581 §10: this is how a responder that knows only revision 1 answers revision 2.
+    if (phase_ == Phase::awaiting_reply && offer_.settings.revision > 1) {
+        log::info("{} closed the connection on an MPA revision 2 request; trying revision 1",
+                  remote_.to_string());
+        offer_.settings.revision = 1;
+        link_->stream().abort();
+        link_.reset();
+        return dial();
+    }
+    fail(std::errc::connection_reset, "it closed the connection without an MPA reply");
+}
+
+void Dialer::fail(std::errc reason, std::string_view explanation) {
+    // Programs that wait for their server to start are refused many times, and say so themselves.
+    const std::string peer = remote_.to_string();
+    log::write(reason == std::errc::connection_refused ? log::Level::info : log::Level::warn,
+               "cannot connect to {}: {}", fmt::make_format_args(peer, explanation));
+    if (link_) link_->stream().abort();
+    link_.reset();
+    finish(failure(reason));
+}
+
+void Dialer::finish(Result<Replied> result) {
+    timer_.stop();
+    const Done done = std::move(done_);
+    done(std::move(result));
+}
+
+}  // namespace weft::provider::iwarp

@@ -1,0 +1,49 @@
+// The initiator's part of the set-up: opens a TCP connection, sends the MPA request and reads the reply.
+#pragma once
+
+#include "provider/iwarp/link.hpp"
+#include "provider/iwarp/stack.hpp"
+
+namespace weft::provider::iwarp {
+
+class Dialer final : public transport::StreamEvents {
+public:
+    struct Replied {
+        std::unique_ptr<ParkedLink> link;
+        mpa::SetupFrame reply;
+        mpa::Agreement agreement;  // Unless the reply is a rejection.
+    };
+
+    // Called once, and never from the constructor. It may destroy the dialer.
+    using Done = std::function<void(Result<Replied>)>;
+
+    Dialer(Stack& stack, transport::Port& port, const Address& remote,
+           const transport::StreamOptions& options, mpa::ReadDepths wanted, ByteView private_data, Done done);
+
+    void on_connected() override;
+    void on_received(ByteView bytes) override;
+    void on_drained() override {}
+    void on_closed(std::errc reason) override;
+
+private:
+    void dial();
+    void on_timer();
+    void fail(std::errc reason, std::string_view explanation);
+    void finish(Result<Replied> result);
+
+    Stack& stack_;
+    transport::Port& port_;
+    Address remote_;
+    transport::StreamOptions options_;
+    std::vector<std::byte> private_data_;
+    mpa::Offer offer_;
+    Done done_;
+
+    std::unique_ptr<Link> link_;
+    mpa::SetupReader reader_{mpa::SetupFrame::Kind::reply};
+    enum class Phase : std::uint8_t { connecting, awaiting_reply, reading_reply } phase_ = Phase::connecting;
+    std::errc refusal_{};  // From the transport, before any packet left.
+    Timer timer_;
+};
+
+}  // namespace weft::provider::iwarp

@@ -1,0 +1,61 @@
+#include "provider/iwarp/listener.hpp"
+
+#include "core/log.hpp"
+
+namespace weft::provider::iwarp {
+namespace {
+
+// Anyone can connect, so nobody may fill the log.
+constexpr unsigned max_complaints = 20;
+constexpr std::chrono::minutes complaint_period{1};
+
+}  // namespace
+
+transport::StreamEvents* Listener::on_accepted(transport::Handle<transport::Stream> stream) {
+    if (callers_.size() == max_half_open)
+        callers_.front().turn_away("too many connections have sent no MPA request");
+    Caller& caller = callers_.emplace_back(*this, std::move(stream));
+    caller.place_ = std::prev(callers_.end());
+    return caller.link_.get();
+}
+
+void Listener::complain(const Address& peer, std::string_view reason) {
+    if (const Instant now = Clock::now(); now - complaints_since_ > complaint_period) {
+        complaints_since_ = now;
+        complaints_ = 0;
+    }
+    if (++complaints_ > max_complaints) return;
+    log::warn("turned away {}: {}{}", peer.to_string(), reason,
+              complaints_ == max_complaints ? " (no more of these for a minute)" : "");
+}
+
+Listener::Caller::Caller(Listener& listener, transport::Handle<transport::Stream> stream)
+    : listener_(listener),
+      link_(std::make_unique<Link>(static_cast<StreamEvents&>(*this))),
+      timer_(listener.stack_.shard, [this] { turn_away("no MPA request came within mpa.setup_timeout"); }) {
+    link_->attach(std::move(stream));
+    timer_.start(listener.stack_.settings.mpa.setup_timeout);  // RFC 5044 §7.1.2, rules 8 and 10
+}
+
+void Listener::Caller::on_received(ByteView bytes) {
+    auto request = reader_.feed(bytes);
+    if (request && !*request) return;
+    const auto usable = request.and_then(
+        [&](const auto& frame) { return mpa::check_revision(listener_.stack_.settings.mpa, *frame); });
+    if (!usable) return turn_away(mpa::describe(usable.error()));
+    if (!bytes.empty()) return turn_away("it sent more before our MPA reply (RFC 5044 §7.1.2, rule 3)");
+    listener_.on_request_(std::move(link_), std::move(**request));
+    listener_.callers_.erase(place_);
+}
+
+// Port scans and health checks connect and leave.
+void Listener::Caller::on_closed(std::errc /*reason*/) { listener_.callers_.erase(place_); }
+
+// With a reset, which is what makes a Chelsio initiator try again with revision 1.
+void Listener::Caller::turn_away(std::string_view reason) {
+    listener_.complain(link_->stream().remote(), reason);
+    link_->stream().abort();
+    listener_.callers_.erase(place_);
+}
+
+}  // namespace weft::provider::iwarp

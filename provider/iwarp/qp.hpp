@@ -1,0 +1,37 @@
+// A QP under iWARP's rules. It has no address of its own: rdma_cm joins it to a connection.
+#pragma once
+
+#include "provider/engine/protocol.hpp"
+#include "provider/iwarp/stack.hpp"
+
+namespace weft::provider::iwarp {
+
+class Connection;
+
+class IwarpQp final : public QpDriver {
+public:
+    IwarpQp(Stack& stack, QueuePair& qp, ibv_qp_attr& attributes);
+    ~IwarpQp() override;
+
+    // The QP with this number, if it can be given a connection.
+    static Result<IwarpQp*> find_free(Stack& stack, std::uint32_t number);
+
+    [[nodiscard]] QueuePair& core() const { return qp_; }
+    // Brings the QP to RTS, as Linux's iWARP connection manager does.
+    void attach(Connection& connection, mpa::ReadDepths depths);
+    void detach() { connection_ = nullptr; }
+
+    Result<ibv_qp_state> check_modify(const ibv_qp_attr& attributes, int mask, ibv_qp_state next) override;
+    void on_modified() override;
+    void on_fatal(std::string_view reason) override;
+    Result<> admit(const ibv_send_wr& posted, SendRequest& request) override;
+    void on_posted() override;
+
+private:
+    Stack& stack_;
+    QueuePair& qp_;
+    ibv_qp_attr& attributes_;
+    Connection* connection_ = nullptr;
+};
+
+}  // namespace weft::provider::iwarp

@@ -1,0 +1,23 @@
+// What the iWARP listeners, connections and QPs of one shard share.
+#pragma once
+
+#include <unordered_map>
+
+#include "mpa/negotiation.hpp"
+#include "provider/engine/shard.hpp"
+
+namespace weft::provider::iwarp {
+
+class IwarpQp;
+
+struct Stack {
+    const Settings& settings;
+    Shard& shard;
+    std::unordered_map<std::uint32_t, IwarpQp*> qps;  // By number, which is how rdma_cm names them.
+
+    [[nodiscard]] mpa::ReadDepths depth_limits() const {
+        return {static_cast<std::uint16_t>(settings.max_ird), static_cast<std::uint16_t>(settings.max_ord)};
+    }
+};
+
+}  // namespace weft::provider::iwarp

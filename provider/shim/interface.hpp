@@ -1,0 +1,37 @@
+// What the preloaded shim and the provider know of each other.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+
+namespace weft::shim {
+
+// Descriptors that stand in for the kernel's. The shim passes every other one straight on to libc.
+enum class Claim : std::uint8_t {
+    none,
+    verbs_device,   // /dev/infiniband/uverbs0: commands are written to it.
+    cm_channel,     // /dev/infiniband/rdma_cm: the same, and it is readable while an event waits.
+    event_channel,  // Completion and asynchronous events are read from it.
+};
+
+// Each returns what the system call would, and sets errno.
+struct Provider {
+    int (*open_cm_channel)(int flags);
+    ssize_t (*write_verbs_command)(const void* command, size_t size);
+    ssize_t (*write_cm_command)(int fd, const void* command, size_t size);
+    ssize_t (*read_event)(int fd, void* record, size_t size);
+    void (*closing)(int fd);
+};
+
+struct Shim {
+    // Returns false if the descriptor's number is too high.
+    bool (*claim)(int fd, Claim claim);
+    // libc's own read: it blocks, restarts and is cancelled as the application expects.
+    ssize_t (*read)(int fd, void* buffer, size_t size);
+};
+
+using Attach = const Shim*(const Provider* provider);
+inline constexpr const char* attach_symbol = "weft_shim_attach_1";
+
+}  // namespace weft::shim

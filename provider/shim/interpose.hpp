@@ -1,0 +1,32 @@
+// How the shim stands in front of a libc function, and the state that its two halves share.
+//
+// The shim sits on every read, write and open of a process. For what is not weft's it must cost next to
+// nothing and be safe in a signal handler, so it takes no lock, allocates nothing and needs only libc.
+#pragma once
+
+#include <dlfcn.h>
+
+#include <atomic>
+
+#include "provider/shim/interface.hpp"
+
+// Declares `shim_NAME`, exported as NAME, and `next_NAME()`, which gives the function that it hides.
+// The label keeps it apart from whatever libc's headers declare or redirect under that name.
+// dlsym is not safe in a signal handler, so it is called at start-up too, and not just at first use.
+#define WEFT_INTERPOSE(Return, name, ...)                                                      \
+    extern "C" [[gnu::visibility("default")]] Return shim_##name(__VA_ARGS__) __asm__(#name);  \
+    static auto next_##name() {                                                                \
+        static std::atomic<void*> next;                                                        \
+        if (next.load(std::memory_order_relaxed) == nullptr) next = dlsym(RTLD_NEXT, #name);   \
+        return reinterpret_cast<decltype(&shim_##name)>(next.load(std::memory_order_relaxed)); \
+    }                                                                                          \
+    [[gnu::constructor]] static void find_next_##name() { next_##name(); }                     \
+    Return shim_##name(__VA_ARGS__)
+
+namespace weft::shim {
+
+// Null until libibverbs has loaded it.
+const Provider* provider();
+bool claim(int fd, Claim claim);
+
+}  // namespace weft::shim

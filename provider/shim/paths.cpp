@@ -1,0 +1,141 @@
+// The shim's paths: the device nodes, and the literal /sys/class/infiniband, which ignores SYSFS_PATH.
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <array>
+#include <cerrno>
+#include <climits>
+#include <cstdarg>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <string_view>
+
+#include "provider/shim/interpose.hpp"
+
+namespace weft::shim {
+namespace {
+
+constexpr std::string_view device_folder = "/dev/infiniband/";
+constexpr const char* verbs_node = "/dev/infiniband/uverbs0";
+constexpr const char* cm_node = "/dev/infiniband/rdma_cm";
+constexpr std::string_view sysfs_root = "/sys";
+constexpr std::string_view sysfs_class = "/sys/class/infiniband";  // And its siblings, such as _verbs.
+
+bool begins_with(const char* path, std::string_view prefix) {
+    return path != nullptr && std::strncmp(path, prefix.data(), prefix.size()) == 0;
+}
+
+bool is_node(const char* path, const char* node) { return path != nullptr && std::strcmp(path, node) == 0; }
+
+// Apart, so that no other call pays for the buffer on its stack.
+template <typename Call>
+[[gnu::noinline]] auto in_generated_sysfs(const char* path, Call call) {
+    const char* root = std::getenv("SYSFS_PATH");
+    const char* rest = path + sysfs_root.size();
+    std::array<char, PATH_MAX> moved{};
+    if (root == nullptr || std::strlen(root) + std::strlen(rest) >= moved.size()) return call(path);
+    stpcpy(stpcpy(moved.data(), root), rest);
+    return call(moved.data());
+}
+
+template <typename Call>
+auto redirected(const char* path, Call call) {
+    if (begins_with(path, sysfs_class)) return in_generated_sysfs(path, call);
+    if (!begins_with(path, device_folder)) return call(path);
+    // The empty path gives ENOENT: the kernel's own devices are hidden.
+    return call(is_node(path, verbs_node) || is_node(path, cm_node) ? "/dev/null" : "");
+}
+
+template <typename Open>
+int open_path(const char* path, int flags, Open open) {
+    if (is_node(path, cm_node)) {
+        if (provider() != nullptr) return provider()->open_cm_channel(flags);
+        errno = ENODEV;
+        return -1;
+    }
+    const int fd = redirected(path, open);
+    if (fd >= 0 && is_node(path, verbs_node)) claim(fd, Claim::verbs_device);
+    return fd;
+}
+
+}  // namespace
+
+// The mode is passed only when a file may be created.
+#define WEFT_MODE_AFTER(flags)                                                           \
+    va_list rest;                                                                        \
+    va_start(rest, flags);                                                               \
+    const bool creates = ((flags) & O_CREAT) != 0 || ((flags) & O_TMPFILE) == O_TMPFILE; \
+    const mode_t mode = creates ? va_arg(rest, mode_t) : 0;                              \
+    va_end(rest)
+
+// The plain call, the `at` call, and the two that _FORTIFY_SOURCE substitutes.
+#define WEFT_INTERPOSE_OPEN(size)                                                                          \
+    WEFT_INTERPOSE(int, open##size, const char* path, int flags, ...) {                                    \
+        WEFT_MODE_AFTER(flags);                                                                            \
+        return open_path(path, flags, [&](const char* to) { return next_open##size()(to, flags, mode); }); \
+    }                                                                                                      \
+    WEFT_INTERPOSE(int, openat##size, int at, const char* path, int flags, ...) {                          \
+        WEFT_MODE_AFTER(flags);                                                                            \
+        return open_path(path, flags,                                                                      \
+                         [&](const char* to) { return next_openat##size()(at, to, flags, mode); });        \
+    }                                                                                                      \
+    WEFT_INTERPOSE(int, __open##size##_2, const char* path, int flags) {                                   \
+        return open_path(path, flags, [&](const char* to) { return next___open##size##_2()(to, flags); }); \
+    }                                                                                                      \
+    WEFT_INTERPOSE(int, __openat##size##_2, int at, const char* path, int flags) {                         \
+        return open_path(path, flags,                                                                      \
+                         [&](const char* to) { return next___openat##size##_2()(at, to, flags); });        \
+    }
+
+WEFT_INTERPOSE_OPEN()
+WEFT_INTERPOSE_OPEN(64)
+
+// `arguments` passes the parameters on, with `to` in place of `path`.
+#define WEFT_REDIRECT(Return, name, arguments, ...)                                       \
+    WEFT_INTERPOSE(Return, name, __VA_ARGS__) {                                           \
+        return redirected(path, [&](const char* to) { return next_##name() arguments; }); \
+    }
+
+using Filter = int (*)(const dirent*);
+using Order = int (*)(const dirent**, const dirent**);
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+WEFT_REDIRECT(int, stat, (to, status), const char* path, struct stat* status)
+WEFT_REDIRECT(int, stat64, (to, status), const char* path, struct stat* status)
+WEFT_REDIRECT(int, lstat, (to, status), const char* path, struct stat* status)
+WEFT_REDIRECT(int, lstat64, (to, status), const char* path, struct stat* status)
+WEFT_REDIRECT(int, fstatat, (at, to, status, flags), int at, const char* path, struct stat* status, int flags)
+WEFT_REDIRECT(int, fstatat64, (at, to, status, flags), int at, const char* path, struct stat* status,
+              int flags)
+WEFT_REDIRECT(int, statx, (at, to, flags, mask, status), int at, const char* path, int flags, unsigned mask,
+              struct statx* status)
+WEFT_REDIRECT(int, access, (to, mode), const char* path, int mode)
+WEFT_REDIRECT(int, faccessat, (at, to, mode, flags), int at, const char* path, int mode, int flags)
+WEFT_REDIRECT(FILE*, fopen, (to, mode), const char* path, const char* mode)
+WEFT_REDIRECT(FILE*, fopen64, (to, mode), const char* path, const char* mode)
+WEFT_REDIRECT(DIR*, opendir, (to), const char* path)
+WEFT_REDIRECT(int, scandir, (to, list, filter, order), const char* path, dirent*** list, Filter filter,
+              Order order)
+WEFT_REDIRECT(int, scandir64, (to, list, filter, order), const char* path, dirent*** list, Filter filter,
+              Order order)
+WEFT_REDIRECT(ssize_t, readlink, (to, buffer, size), const char* path, char* buffer, size_t size)
+WEFT_REDIRECT(char*, realpath, (to, buffer), const char* path, char* buffer)
+WEFT_REDIRECT(char*, __realpath_chk, (to, buffer, size), const char* path, char* buffer, size_t size)
+// NOLINTEND(bugprone-macro-parentheses)
+
+// Programs built against glibc before 2.33 call these. dlsym may not find libc's, which are kept only for
+// them.
+#define WEFT_INTERPOSE_OLD_STAT(name, modern)                                                        \
+    WEFT_INTERPOSE(int, name, int version, const char* path, struct stat* status) {                  \
+        if (next_##name() == nullptr) return shim_##modern(path, status);                            \
+        return redirected(path, [&](const char* to) { return next_##name()(version, to, status); }); \
+    }
+
+WEFT_INTERPOSE_OLD_STAT(__xstat, stat)
+WEFT_INTERPOSE_OLD_STAT(__xstat64, stat)
+WEFT_INTERPOSE_OLD_STAT(__lxstat, lstat)
+WEFT_INTERPOSE_OLD_STAT(__lxstat64, lstat)
+
+}  // namespace weft::shim

@@ -1,0 +1,116 @@
+// An open device, and the objects that it owns.
+#pragma once
+
+#include <list>
+
+#include "core/refusal.hpp"
+#include "provider/abi/library.hpp"
+#include "provider/engine/edge.hpp"
+
+namespace weft::provider {
+
+// In the order in which closing a context destroys them: users first.
+enum class Kind : std::uint8_t { qp, window, region, srq, cq, pd, count };
+
+class Context;
+
+class Object : public Interface {
+public:
+    // Other objects that refer to this one. While there are any, destroying it gives EBUSY.
+    [[nodiscard]] unsigned users() const { return users_; }
+
+private:
+    friend class Context;
+    template <typename T>
+    friend class Use;
+
+    unsigned users_ = 0;
+    std::list<std::unique_ptr<Object>>::iterator place_;
+};
+
+// A reference that keeps its object from being destroyed. It may be null.
+template <typename T>
+class Use : Pinned {
+public:
+    explicit Use(T* object) { reset(object); }
+    ~Use() { reset(nullptr); }
+
+    void reset(T* object) {
+        if (object != nullptr) ++object->users_;
+        if (object_ != nullptr) --object_->users_;
+        object_ = object;
+    }
+    [[nodiscard]] T* get() const { return object_; }
+    T* operator->() const { return object_; }
+
+private:
+    T* object_ = nullptr;
+};
+
+class Context : Pinned {
+public:
+    static Context& of(ibv_context* context) { return *static_cast<Context*>(abi::owner_of(context)); }
+
+    Context();
+    ~Context();
+
+    [[nodiscard]] const std::shared_ptr<VerbsChannel>& async_channel() const { return async_channel_; }
+
+    // The limits are the device's, so they count the objects of every context.
+    static Result<> check_room(Kind kind, const char* setting, std::uint32_t limit) {
+        return check_limit(Device::get().settings(), setting, limit, in_device(kind) + 1,
+                           std::errc::not_enough_memory);
+    }
+
+    template <typename T, typename... Args>
+    T* add(Args&&... args) {
+        auto& list = objects(T::kind);
+        auto object = std::make_unique<T>(std::forward<Args>(args)...);
+        T* added = object.get();
+        added->place_ = list.insert(list.end(), std::move(object));
+        ++in_device(T::kind);
+        return added;
+    }
+
+    template <typename T>
+    void remove(T& object) {
+        --in_device(T::kind);
+        objects(T::kind).erase(object.place_);
+    }
+
+    template <typename T, typename Visit>
+    void for_each(Visit visit) {
+        for (const auto& object : objects(T::kind)) visit(static_cast<T&>(*object));
+    }
+
+private:
+    using List = std::list<std::unique_ptr<Object>>;
+    static constexpr auto kind_count = static_cast<std::size_t>(Kind::count);
+
+    List& objects(Kind kind) { return objects_.at(static_cast<std::size_t>(kind)); }
+    static std::uint32_t& in_device(Kind kind);
+
+    std::shared_ptr<VerbsChannel> async_channel_;
+    std::array<List, kind_count> objects_;
+};
+
+inline Result<> check_unused(const Object& object, const char* name) {
+    if (object.users() == 0) return {};
+    return refuse_quietly(std::errc::device_or_resource_busy, "the {} is still used by {} objects", name,
+                          object.users());
+}
+
+// Without the lock. libibverbs promises that destroying an object waits until its events have been
+// acknowledged. Some programs acknowledge more than they got.
+void await_acknowledgements(pthread_mutex_t& mutex, pthread_cond_t& condition,
+                            const std::uint32_t& acknowledged, std::uint32_t delivered);
+
+template <typename T>
+int destroy(ibv_context* context, T& object) {
+    return verb([&](Device&) -> Result<> {
+        Context::of(context).remove(object);
+        return {};
+    });
+}
+
+}  // namespace weft::provider

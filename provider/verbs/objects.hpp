@@ -1,0 +1,109 @@
+// The verbs objects. Each is the structure that the application holds, joined to the core's own.
+#pragma once
+
+#include "provider/verbs/builder.hpp"
+#include "provider/verbs/context.hpp"
+
+namespace weft::provider {
+
+inline constexpr std::uint8_t port_number = 1;
+
+struct Pd final : ibv_pd, Object {
+    static constexpr Kind kind = Kind::pd;
+    static Pd& of(ibv_pd* pd) { return static_cast<Pd&>(*pd); }
+
+    explicit Pd(PdId identity) : ibv_pd{}, id(identity) {}
+
+    const PdId id;
+};
+
+// An entry of the memory table, removed with its owner.
+class RegionEntry : Pinned {
+public:
+    RegionEntry(Pd& pd, Region& region) : owner(&pd), entry(region) {}
+    ~RegionEntry() { (void)Device::get().memory().remove(entry); }
+
+    Use<Pd> owner;
+    Region& entry;
+};
+
+struct Mr final : abi::MemoryRegion, Object, RegionEntry {
+    static constexpr Kind kind = Kind::region;
+    static Mr& of(ibv_mr* mr) { return static_cast<Mr&>(*mr); }
+
+    Mr(Pd& domain, Region& region) : abi::MemoryRegion{}, RegionEntry(domain, region) {}
+};
+
+struct Mw final : ibv_mw, Object, RegionEntry {
+    static constexpr Kind kind = Kind::window;
+    static Mw& of(ibv_mw* mw) { return static_cast<Mw&>(*mw); }
+
+    Mw(Pd& domain, Region& region) : ibv_mw{}, RegionEntry(domain, region) {}
+};
+
+// An ibv_cq is the start of an ibv_cq_ex.
+struct Cq final : ibv_cq_ex, Object, CompletionEvents {
+    static constexpr Kind kind = Kind::cq;
+    static Cq& of(ibv_cq_ex* cq) { return static_cast<Cq&>(*cq); }
+    static Cq& of(ibv_cq* cq) { return of(reinterpret_cast<ibv_cq_ex*>(cq)); }
+
+    Cq(Context& owner, std::uint32_t depth, std::shared_ptr<VerbsChannel> completion_channel, bool stamps);
+
+    void notify() override { completion_events.raise({}); }
+    void overrun() override;
+    void start_timer(Duration delay) override { moderation_timer.start(delay); }
+    void stop_timer() override { moderation_timer.stop(); }
+    std::uint64_t timestamp() override;
+
+    CompletionQueue queue;
+    EventSource completion_events;
+    EventSource async_events;
+    Timer moderation_timer;
+    Timer overrun_timer;
+    const bool has_timestamps;
+
+    std::mutex reading;  // From ibv_start_poll to ibv_end_poll.
+    Completion current{};
+};
+
+struct Srq final : ibv_srq, Object {
+    static constexpr Kind kind = Kind::srq;
+    static Srq& of(ibv_srq* srq) { return static_cast<Srq&>(*srq); }
+
+    Srq(Pd& domain, std::uint32_t depth, std::uint32_t max_sge)
+        : ibv_srq{},
+          owner(&domain),
+          queue(domain.id, depth, max_sge),
+          events(Context::of(domain.context).async_channel(), static_cast<ibv_srq*>(this)) {}
+
+    Use<Pd> owner;
+    ReceiveQueue queue;
+    EventSource events;
+};
+
+// An ibv_qp is the start of an ibv_qp_ex.
+struct Qp final : abi::QueuePair, Object {
+    static constexpr Kind kind = Kind::qp;
+    static Qp& of(ibv_qp_ex* qp) { return static_cast<Qp&>(*qp); }
+    static Qp& of(ibv_qp* qp) { return of(reinterpret_cast<ibv_qp_ex*>(qp)); }
+
+    Qp(const ibv_qp_init_attr_ex& init, std::uint32_t number);
+    ~Qp() override;
+
+    Use<Pd> owner;
+    Use<Cq> send_cq;
+    Use<Cq> receive_cq;
+    Use<Srq> srq;
+    const bool signal_all;
+    bool has_explained_signaling = false;
+    ibv_qp_attr attributes{};
+    EventSource events;
+    weft::QueuePair core;
+    std::unique_ptr<QpDriver> driver;
+    std::unique_ptr<Builder> builder;  // For the ibv_wr_* calls.
+};
+
+// Posts a list, up to the first request that is refused, or with `all_or_none` nothing at all then.
+int post_requests(Qp& qp, ibv_send_wr* list, ibv_send_wr** refused, bool all_or_none);
+
+}  // namespace weft::provider

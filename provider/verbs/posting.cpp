@@ -1,0 +1,89 @@
+// The verbs that post requests.
+#include "provider/verbs/staging.hpp"
+#include "provider/verbs/verbs.hpp"
+
+namespace weft::provider {
+namespace {
+
+// Stops at the first request that `post` refuses, and points `refused` to it.
+template <typename Request, typename Post>
+Result<> post_each(Request* list, Request** refused, Post post) {
+    for (Request* request = list; request != nullptr; request = request->next) {
+        const Result<> posted = without_exceptions([&](Device&) { return post(*request); });
+        if (posted) continue;
+        if (refused != nullptr) *refused = request;
+        return posted;
+    }
+    return {};
+}
+
+Result<> wrong_state(const Qp& qp, const char* what, const char* needed) {
+    return refuse_quietly(std::errc::invalid_argument, "QP {} is in {}, and takes {} only from {} on",
+                          qp.core.number(), name_of(qp.core.state()), what, needed);
+}
+
+int post_send(ibv_qp* qp, ibv_send_wr* list, ibv_send_wr** refused) {
+    return post_requests(Qp::of(qp), list, refused, false);
+}
+
+int post_receive(ibv_qp* handle, ibv_recv_wr* list, ibv_recv_wr** refused) {
+    return verb([&](Device&) {
+        Qp& qp = Qp::of(handle);
+        return post_each(list, refused, [&](const ibv_recv_wr& request) -> Result<> {
+            if (qp.srq.get() != nullptr) {
+                return refuse_quietly(std::errc::invalid_argument, "QP {} has an SRQ: use ibv_post_srq_recv",
+                                      qp.core.number());
+            }
+            if (qp.core.state() == IBV_QPS_RESET) return wrong_state(qp, "receives", "INIT");
+            WEFT_TRY(qp.core.receives().post(request));
+            if (qp.core.state() == IBV_QPS_ERR) qp.core.flush();
+            return {};
+        });
+    });
+}
+
+int post_shared_receive(ibv_srq* srq, ibv_recv_wr* list, ibv_recv_wr** refused) {
+    return verb([&](Device&) {
+        return post_each(list, refused,
+                         [&](const ibv_recv_wr& request) { return Srq::of(srq).queue.post(request); });
+    });
+}
+
+int bind_window(ibv_qp* qp, ibv_mw* window, ibv_mw_bind* bind) {
+    ibv_send_wr request{
+        .wr_id = bind->wr_id, .opcode = IBV_WR_BIND_MW, .send_flags = bind->send_flags | from_bind_verb};
+    request.bind_mw = {.mw = window, .rkey = ibv_inc_rkey(window->rkey), .bind_info = bind->bind_info};
+    const int error = post_send(qp, &request, nullptr);
+    if (error == 0) window->rkey = request.bind_mw.rkey;
+    return error;
+}
+
+}  // namespace
+
+// The whole list is queued before any of it is sent, so that it leaves in one system call.
+int post_requests(Qp& qp, ibv_send_wr* list, ibv_send_wr** refused, bool all_or_none) {
+    return verb([&](Device& device) {
+        const Result<> staged = post_each(list, refused, [&](const ibv_send_wr& request) {
+            return qp.core.state() < IBV_QPS_RTS ? wrong_state(qp, "sends", "RTS")
+                                                 : stage(device, qp, request);
+        });
+        if (!staged && all_or_none) qp.core.sends().roll_back();
+        qp.core.sends().commit();
+        device.shard().note_post();
+        if (qp.core.state() == IBV_QPS_ERR) {
+            qp.core.flush();
+        } else {
+            qp.driver->on_posted();
+        }
+        return staged;
+    });
+}
+
+void add_posting_verbs(Operations& operations) {
+    operations.insert(operations.end(), {{"post_send", post_send},
+                                         {"post_recv", post_receive},
+                                         {"post_srq_recv", post_shared_receive},
+                                         {"bind_mw", bind_window}});
+}
+
+}  // namespace weft::provider
