@@ -26,11 +26,13 @@ command = declare_dependency(link_with: command_lib, dependencies: core)
 # Each subcommand registers itself, so its file is listed here, not in a library that the linker could skip.
 weft_command = executable('weft',
   'command/main.cpp',
+  'command/doctor_command.cpp',
   'command/env_command.cpp',
+  'command/loopback_check.cpp',
   'command/profiles_command.cpp',
   'command/run_command.cpp',
   'command/settings_command.cpp',
-  dependencies: [command, dependency('CLI11')],
+  dependencies: [command, transport, dependency('CLI11')],
   install: true)
 
 subdir('bench')
