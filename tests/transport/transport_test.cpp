@@ -1,0 +1,241 @@
+// The suite that every transport passes. It connects to itself, so it needs one address and no peer.
+//
+// By default it runs on sockets, with each poller. The WEFT_* variables can name another transport.
+#include <map>
+#include <thread>
+
+#include "tests/mpa/frames.hpp"
+#include "transport/open.hpp"
+
+namespace weft::test {
+namespace {
+
+using namespace std::chrono_literals;
+using namespace transport;
+
+struct End final : StreamEvents {
+    void on_connected() override { connected = true; }
+    void on_received(ByteView bytes) override {
+        received.insert(received.end(), bytes.begin(), bytes.end());
+        if (drop_on_receipt) stream.reset();
+    }
+    void on_drained() override { ++drains; }
+    void on_closed(std::errc reason) override { closed = reason; }
+
+    // Sends one batch of borrowed frames, and then overwrites them.
+    void send(std::size_t frame_size, std::size_t frames) {
+        static FrameBatch batch;
+        Bytes bytes(frame_size * frames);
+        for (std::size_t i = 0; i < bytes.size(); i += 61) bytes[i] = static_cast<std::byte>(++stamp);
+        batch.clear();
+        for (std::size_t i = 0; i < frames; ++i) {
+            const ByteView one = std::span{bytes}.subspan(i * frame_size, frame_size);
+            batch.copy(one.first(1));
+            batch.borrow(one.subspan(1));
+            batch.end_frame();
+        }
+        stream->send(batch);
+        sent.insert(sent.end(), bytes.begin(), bytes.end());
+        std::memset(bytes.data(), 0xee, bytes.size());
+    }
+
+    void send_until_busy() {
+        while (!stream->busy()) send(1400, 100);
+    }
+
+    Handle<Stream> stream;
+    bool connected = false;
+    bool drop_on_receipt = false;
+    int drains = 0;
+    unsigned stamp = 0;
+    std::optional<std::errc> closed;
+    Bytes sent;
+    Bytes received;
+};
+
+// Unlike EXPECT_EQ, it does not print megabytes.
+bool same(const Bytes& a, const Bytes& b) {
+    return a.size() == b.size() && std::memcmp(a.data(), b.data(), a.size()) == 0;
+}
+
+class Transports : public testing::TestWithParam<Poller>, public ListenerEvents, public DatagramEvents {
+protected:
+    void SetUp() override {
+        static Settings settings = settings_from_environment().value();
+        // A transport is never destroyed, and DPDK can be opened only once.
+        static auto& opened = *new std::map<Poller, Transport*>;
+        settings.poller = settings.transport == TransportKind::sockets ? GetParam() : Poller::automatic;
+        if (!opened.contains(settings.poller)) opened[settings.poller] = open(settings).value().release();
+        network = opened[settings.poller];
+        const bool is_dpdk = settings.transport != TransportKind::sockets;
+        const std::string address =
+            is_dpdk ? settings.dpdk.address.substr(0, settings.dpdk.address.find('/')) : "127.0.0.1";
+        here = Address::parse(address).value_or(Address{});
+    }
+
+    void TearDown() override { network->set_polled(false); }
+
+    template <typename Condition>
+    testing::AssertionResult run_until(Condition done) {
+        const Instant deadline = Clock::now() + 60s;
+        for (network->dispatch(); !done(); network->dispatch()) {
+            if (Clock::now() > deadline) return testing::AssertionFailure() << "it did not happen";
+            network->wait(deadline);
+        }
+        return testing::AssertionSuccess();
+    }
+
+    void connect(StreamOptions options = {}) {
+        listener = network->bind(here, options).value();
+        ASSERT_TRUE(listener->listen(8, options, *this));
+        caller = network->bind(here, options).value();
+        client.stream = caller->connect(listener->local(), options, client).value();
+        ASSERT_TRUE(run_until([&] { return client.connected && server.stream; }));
+    }
+
+    StreamEvents* on_accepted(Handle<Stream> stream) override {
+        server.stream = std::move(stream);
+        return &server;
+    }
+
+    void on_datagram(const Address& from, ByteView bytes) override {
+        datagrams.emplace_back(from, to_bytes(bytes));
+    }
+
+    Transport* network = nullptr;
+    Address here;
+    Handle<Port> listener;
+    Handle<Port> caller;
+    End client;
+    End server;
+    std::vector<std::pair<Address, Bytes>> datagrams;
+};
+
+TEST_P(Transports, ConnectsAndKnowsBothAddresses) {
+    connect();
+    EXPECT_NE(listener->local().port, 0);
+    EXPECT_EQ(client.stream->remote(), listener->local());
+    EXPECT_EQ(server.stream->local(), listener->local());
+    EXPECT_EQ(server.stream->remote(), caller->local());
+    EXPECT_EQ(network->source_for(listener->local()), here);
+    EXPECT_GE(client.stream->mss(), 536);
+}
+
+TEST_P(Transports, AListeningPortIsTakenUntilItIsDroppedAndStreamsOutliveIt) {
+    connect();
+    const Address address = listener->local();
+    EXPECT_EQ(network->bind(address, {}).error(), std::errc::address_in_use);
+    listener.reset();
+    EXPECT_TRUE(network->bind(address, {}));
+    client.send(10, 1);
+    EXPECT_TRUE(run_until([&] { return server.received == client.sent; }));
+}
+
+TEST_P(Transports, NobodyListeningIsARefusalAndThePortCanDialAgain) {
+    listener = network->bind(here, {}).value();
+    caller = network->bind(here, {}).value();
+    client.stream = caller->connect(listener->local(), {}, client).value();
+    ASSERT_TRUE(run_until([&] { return client.closed.has_value(); }));
+    EXPECT_EQ(client.closed, std::errc::connection_refused);
+    client.stream.reset();
+    ASSERT_TRUE(listener->listen(8, {}, *this));
+    client.stream = caller->connect(listener->local(), {}, client).value();
+    EXPECT_TRUE(run_until([&] { return client.connected; }));
+}
+
+TEST_P(Transports, BothSidesCanFillTheStreamAtOnceAndSourcesAreReleasedOnReturn) {
+    for (const bool segment_per_frame : {false, true}) {
+        client.connected = false;
+        server.stream.reset();
+        connect({.segment_per_frame = segment_per_frame});
+        const int drains = client.drains;
+        client.send_until_busy();
+        server.send_until_busy();
+        ASSERT_TRUE(run_until(
+            [&] { return same(server.received, client.sent) && same(client.received, server.sent); }));
+        EXPECT_FALSE(client.stream->busy());
+        EXPECT_EQ(client.drains, drains + 1);
+    }
+}
+
+TEST_P(Transports, DroppingAStreamDeliversWhatItTookAndThenClosesInGoodOrder) {
+    connect();
+    server.send(100, 1);  // Unread input must not turn the close into a reset.
+    client.send_until_busy();
+    client.stream.reset();
+    ASSERT_TRUE(run_until([&] { return server.closed.has_value(); }));
+    EXPECT_EQ(server.closed, std::errc{});
+    EXPECT_TRUE(same(server.received, client.sent));
+    EXPECT_TRUE(client.received.empty());
+}
+
+TEST_P(Transports, AbortingResetsThePeer) {
+    connect();
+    client.stream->abort();
+    ASSERT_TRUE(run_until([&] { return server.closed.has_value(); }));
+    EXPECT_EQ(server.closed, std::errc::connection_reset);
+    EXPECT_EQ(client.closed, std::nullopt);
+}
+
+TEST_P(Transports, AHandlerMayDropItsOwnStream) {
+    connect();
+    server.drop_on_receipt = true;
+    client.send(10, 1);
+    ASSERT_TRUE(run_until([&] { return client.closed.has_value(); }));
+    EXPECT_EQ(server.closed, std::nullopt);
+}
+
+TEST_P(Transports, PollingServesBusyStreamsAloneAndThenHandsThemBack) {
+    connect();
+    client.send(10, 1);
+    ASSERT_TRUE(run_until([&] { return server.received == client.sent; }));
+    network->set_polled(true);
+    client.send(1000, 3);
+    for (const Instant deadline = Clock::now() + 60s; server.received != client.sent;) {
+        ASSERT_LT(Clock::now(), deadline);
+        network->poll();
+    }
+    client.send(10, 1);  // The background thread hears of this one, and stands down.
+    ASSERT_TRUE(run_until([&] { return network->poll(), server.received == client.sent; }));
+    network->set_polled(false);
+    client.send(10, 1);
+    EXPECT_TRUE(run_until([&] { return server.received == client.sent; }));
+}
+
+TEST_P(Transports, AStreamOutlivesTheThreadThatOpenedIt) {
+    listener = network->bind(here, {}).value();
+    ASSERT_TRUE(listener->listen(8, {}, *this));
+    std::thread{[&] {
+        client.stream = network->bind(here, {}).value()->connect(listener->local(), {}, client).value();
+    }}.join();
+    ASSERT_TRUE(run_until([&] { return client.connected && server.stream; }));
+    server.send(10, 1);
+    EXPECT_TRUE(run_until([&] { return client.received == server.sent; }));
+}
+
+TEST_P(Transports, AWakeEndsTheNextWait) {
+    network->dispatch();
+    network->wake();
+    const Instant deadline = Clock::now() + 60s;
+    network->wait(deadline);
+    EXPECT_LT(Clock::now(), deadline);
+}
+
+TEST_P(Transports, DatagramsKeepTheirBoundariesAndNameTheirSender) {
+    const auto from = network->bind_datagram(here, *this).value();
+    const auto to = network->bind_datagram(here, *this).value();
+    ASSERT_TRUE(from->send(to->local(), hex("01")));
+    ASSERT_TRUE(from->send(to->local(), hex("0203")));
+    ASSERT_TRUE(run_until([&] { return datagrams.size() == 2; }));
+    EXPECT_EQ(datagrams[0], std::pair(from->local(), hex("01")));
+    EXPECT_EQ(datagrams[1], std::pair(from->local(), hex("0203")));
+}
+
+// `automatic` is io_uring wherever the kernel allows it.
+INSTANTIATE_TEST_SUITE_P(, Transports, testing::Values(Poller::automatic, Poller::epoll),
+                         [](const auto& each) {
+                             return each.param == Poller::epoll ? "epoll" : "automatic";
+                         });
+
+}  // namespace
+}  // namespace weft::test
