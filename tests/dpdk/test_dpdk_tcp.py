@@ -56,7 +56,7 @@ def exchange(peer, pump, size):
 
 
 def lose_packets(host, percent):
-    """Drops them on a bridge, where Linux's TCP cannot tell. Its timer is shortened to keep the test brief."""
+    """Drops them on a bridge, where Linux's TCP cannot tell. A shorter timer keeps the test brief."""
     drop = f"ether type ip numgen random mod 100 < {percent} counter drop"
     host.as_root("sh", "-ec", f"""
         ip address flush dev veth0
@@ -140,7 +140,8 @@ def test_linux_hears_our_resets_and_echoes(wire):
 
 def test_a_gateway_with_a_smaller_mtu_is_learned_from_icmp(wire):
     """Host b routes to a third host, which accepts large segments, over a route that does not."""
-    far = wire.b.spawn("unshare", "--net", "sh", "-c", "echo ready; read line", user=0).wait_for_output("ready")
+    far = wire.b.spawn("unshare", "--net", "sh", "-c", "echo ready; read line", user=0)
+    far.wait_for_output("ready")
     wire.b.as_root("sh", "-ec", f"""
         echo 1 >/proc/sys/net/ipv4/ip_forward
         ip link add veth1 up type veth peer veth1 netns {far.pid}

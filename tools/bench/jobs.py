@@ -1,6 +1,7 @@
 """The things that the benchmark runs. One run of a job gives several named figures."""
 
 import json
+import secrets
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -46,11 +47,14 @@ class Perftest:
     options: tuple[str, ...] = ()
     settings: tuple[str, ...] = ()
 
-    def run(self, bench: Bench) -> Figures:
-        port = free_port()
+    def commands(self, bench: Bench, port: int, address: str) -> tuple[list[object], list[object]]:
         no_peak = ["-N"] if self.program.endswith("_bw") else []  # Finding it takes quadratic time.
         options = ["-s", self.size, "-n", bench.scaled(self.count), *no_peak, *self.options]
-        server_command, client_command = perftest.commands(self.program, options, port)
+        return perftest.commands(self.program, options, port, address)
+
+    def run(self, bench: Bench) -> Figures:
+        port = free_port()
+        server_command, client_command = self.commands(bench, port, "127.0.0.1")
         with bench.start(*server_command, settings=self.settings) as server:
             server.wait_for_listener(port)
             with bench.start(*client_command, settings=self.settings) as client:
@@ -58,6 +62,26 @@ class Perftest:
             server.wait()
         # A Send or Write completes once the socket has taken it, so few messages would flatter the sender.
         # Rows use enough to make the socket's buffers a negligible part.
+        return perftest.results(client.stdout)[0]
+
+
+@dataclass(frozen=True)
+class PerftestOverMemif(Perftest):
+    """Both ends use the DPDK transport, joined by shared memory."""
+
+    def run(self, bench: Bench) -> Figures:
+        socket = f"/tmp/weft-bench-{secrets.token_hex(4)}"
+
+        def end(role: str, number: int) -> tuple[str, ...]:
+            return ("transport=dpdk", "log=info", f"dpdk.device=net_memif0,role={role},socket={socket}",
+                    f"dpdk.address=192.0.2.{number}/24", *self.settings)
+
+        server_command, client_command = self.commands(bench, 18515, "192.0.2.1")
+        with bench.start(*server_command, settings=end("server", 1)) as server:
+            server.wait_for_output("dpdk: listening")
+            with bench.start(*client_command, settings=end("client", 2)) as client:
+                client.wait()
+            server.wait()
         return perftest.results(client.stdout)[0]
 
 

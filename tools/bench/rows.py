@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Optional
 
-from bench.jobs import BareTcp, IdleConnection, Job, Perftest, Registration
+from bench.jobs import BareTcp, IdleConnection, Job, Perftest, PerftestOverMemif, Registration
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -43,6 +43,21 @@ def bandwidth(verb: str, size: int, size_name: str, at_least: Optional[float] = 
         Figure(Perftest(f"ib_{verb}_bw", size, count), "MiB/s"),
         Figure(BareTcp("stream", size, count), "MiB/s", "spinning TCP"), at_least=at_least)
 
+
+def over_memif(name: str, unit: str, figure: str, job: Perftest, *settings: str) -> Row:
+    """The baseline is the same run of perftest on weft's sockets."""
+    memif = PerftestOverMemif(job.program, job.size, job.count, job.options, settings)
+    return Row(f"DPDK: {name}", unit, Figure(memif, figure), Figure(job, figure, "weft on sockets"))
+
+
+DPDK_ROWS = [
+    *(over_memif(f"64 B {verb.title()} latency", "us", "median", Perftest(f"ib_{verb}_lat", 64, ROUND_TRIPS))
+      for verb in ("send", "write", "read")),
+    *(over_memif(f"64 KiB {verb.title()} bandwidth, MTU {mtu}", "MiB/s", "MiB/s",
+                 Perftest(f"ib_{verb}_bw", 64 * KIB, 65_536), f"dpdk.mtu={mtu}")
+      for verb, mtu in (("write", 1500), ("write", 9000), ("read", 9000), ("send", 9000))),
+    over_memif("64 B Write rate", "M/s", "M/s", Perftest("ib_write_bw", 64, 1_000_000)),
+]
 
 ROWS = [
     Row("64 B Send latency", "us", latency("send"), Figure(SPINNING, "median", "spinning TCP"), at_most=1.5),

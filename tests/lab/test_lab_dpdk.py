@@ -1,0 +1,78 @@
+"""weft's own TCP against Linux's siw, and on a PCI port."""
+
+import pytest
+
+from harness import perftest
+
+DPDK = {"transport": "dpdk", "log": "info"}
+PROGRAMS = ["rping", "ib_send_bw", "ib_write_bw", "ib_read_bw"]
+
+
+def commands(program, address, port):
+    if program != "rping":
+        return perftest.commands(program, ["-s", 65536, "-n", 50], port, address)
+    common = ["rping", "-a", address, "-p", port, "-C", 10, "-S", 60_000, "-V"]
+    return [*common, "-s"], [*common, "-c", "-d"]
+
+
+def check(program, output):
+    if program == "rping":
+        assert output.count("recv completion") == 20
+    else:
+        assert perftest.results(output)[0]["iterations"] == 50
+
+
+@pytest.fixture
+def dpdk(siw):
+    host = siw.add_host(addressed=False)
+    host.settings.update(
+        {**DPDK, "dpdk.device": "net_af_packet0,iface=veth0", "dpdk.address": f"{host.address}/24"})
+    return host
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_dpdk_connects_to_siw(siw, dpdk, port, program):
+    server, client = commands(program, siw.guest.address, port)
+    serving = siw.guest.serve(*server, port=port)
+    check(program, dpdk.run(*client, user=0).stdout)
+    serving.wait()
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_siw_connects_to_dpdk(siw, dpdk, port, program):
+    server, client = commands(program, dpdk.address, port)
+    serving = dpdk.start(*server, user=0).wait_for_output("dpdk: listening")
+    check(program, siw.guest.spawn(*client).wait().stdout)
+    serving.wait()
+
+
+def test_a_virtio_card_bound_to_vfio(siw, kernel_peer, port):
+    guest, host = siw.guest, siw.host
+    function = guest.shell("basename $(realpath /sys/class/net/eth0/device/..)").stdout.strip()
+    guest.settings.update({**DPDK, "dpdk.device": function, "dpdk.address": f"{guest.address}/24"})
+    kernel_peer.driver = None  # The guest loses its eth0, so the next test boots another.
+
+    def refusal():
+        return guest.run("rping", "-s", status=None).stderr
+
+    assert "is bound to the kernel's virtio-pci" in refusal()
+    guest.shell(f"""
+        modprobe vfio enable_unsafe_noiommu_mode=1
+        modprobe vfio-pci
+        cd /sys/bus/pci
+        echo {function} >devices/{function}/driver/unbind
+        echo vfio-pci >devices/{function}/driver_override
+        echo {function} >drivers_probe""")
+    assert "run `sysctl vm.nr_hugepages=256`" in refusal()
+    guest.shell("echo 64 >/proc/sys/vm/nr_hugepages")
+
+    server, client = commands("rping", guest.address, port)
+    serving = guest.start(*server).wait_for_output("dpdk: listening")
+    assert "in use by another process" in refusal()
+    check("rping", host.run(*client).stdout)
+    serving.wait()
+    for program in PROGRAMS[1:]:
+        server, client = commands(program, host.address, port)
+        serving = host.start(*server).wait_for_listener(port)
+        check(program, guest.run(*client).stdout)
+        serving.wait()
