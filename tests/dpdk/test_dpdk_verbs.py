@@ -73,7 +73,7 @@ def test_af_xdp_in_both_roles_leaves_no_program_behind(wire):
 
 def test_messages_over_memif_make_no_system_call(memif):
     server, client = memif
-    messages = 100_000
+    messages = 200_000  # Starting DPDK takes about 6,000 calls.
     commands = perftest.commands("ib_send_bw", ["-s", 64, "-n", messages, "-N"], PORT, server.address)
     traces = [host.scratch / f"calls-{host.address}" for host in memif]
     serving = serve(server, ["strace", "-fco", traces[0], *commands[0]])
@@ -155,3 +155,11 @@ def test_an_unfit_interface_gets_one_message(wire):
     assert "the kernel has dpdk.address too" in only_message(wire.a, {}, user=0)
     wire.a.as_root("ip", "link", "set", "veth0", "down")
     assert "run `ip link set veth0 up`" in only_message(wire.a, {}, user=0)
+
+
+def test_the_doctor_opens_the_port_or_says_what_is_wrong(wire):
+    flags = [f"--set={key}={value}" for key, value in wire.a.settings.items()]
+    report = wire.a.command("doctor", *flags, status=1).stdout
+    assert re.search(r"FAILED +DPDK port .*CAP_NET_RAW", report)
+    report = wire.a.command("doctor", *flags, user=0).stdout
+    assert re.search(r"ok +DPDK port +net_af_packet0.*\nok +transfer", report)

@@ -98,6 +98,21 @@ Finding check_loading(const Configuration& configuration) {
             "weft's libraries must be complete, readable, and on a file system that is not mounted noexec."};
 }
 
+// Opening the port runs the transport's own checks, whose messages say what to do.
+Finding check_dpdk_port(const Configuration& configuration) {
+    const DpdkSettings& dpdk = configuration.settings.dpdk;
+    const auto bound = run_in_child("bind", configuration);
+    if (bound) return {Verdict::ok, fmt::format("{} comes up as {}", dpdk.device, dpdk.address)};
+    return {Verdict::failed, bound.error()};
+}
+
+Finding check_dpdk_transfer(const Configuration& configuration) {
+    const auto moved = run_in_child("transfer", configuration);
+    if (moved)
+        return {Verdict::ok, "a Write, a Read and a Send arrived intact at our own address, off the wire"};
+    return {Verdict::failed, moved.error(), "`--set log=debug` shows more."};
+}
+
 Finding check_transfer(const Configuration& configuration) {
     const auto moved = run_in_child("transfer", configuration);
     if (moved) return {Verdict::ok, "a Write, a Read and a Send arrived intact over 127.0.0.1"};
@@ -108,14 +123,29 @@ Finding check_transfer(const Configuration& configuration) {
 struct Check {
     std::string_view name;
     Finding (*run)(const Configuration&);
+    std::optional<TransportKind> only_for;
 };
 
 constexpr auto checks = std::to_array<Check>({
     {"rdma-core", check_rdma_core},
-    {"io_uring", check_io_uring},
+    {"io_uring", check_io_uring, TransportKind::sockets},
     {"loading", check_loading},
-    {"transfer", check_transfer},
+    {"transfer", check_transfer, TransportKind::sockets},
+    {"DPDK port", check_dpdk_port, TransportKind::dpdk},
+    {"transfer", check_dpdk_transfer, TransportKind::dpdk},
 });
+
+Result<void, std::string> run_child_step(std::string_view step) {
+    if (step == "open") return open_device();
+    const auto settings = settings_from_environment();
+    if (!settings) return failure(settings.error());
+    Address own = Address::parse("127.0.0.1").value();
+    if (const auto subnet = Subnet::parse(settings->dpdk.address);
+        subnet && settings->transport == TransportKind::dpdk) {
+        own = subnet->address;
+    }
+    return step == "bind" ? bind_address(own) : transfer_over_loopback(own);
+}
 
 void print(std::string_view name, const Finding& finding) {
     constexpr std::array labels{"ok", "note", "FAILED"};
@@ -137,12 +167,13 @@ public:
 
     int run() override {
         if (!child_step_.empty()) {
-            const auto done = child_step_ == "open" ? open_device() : transfer_over_loopback();
+            const auto done = run_child_step(child_step_);
             return done ? 0 : stop(exit_failed, done.error());
         }
         const auto configuration = settings_.resolve(current_environment());
         if (!configuration) return stop(exit_bad_usage, configuration.error());
         for (const Check& check : checks) {
+            if (check.only_for && check.only_for != configuration->settings.transport) continue;
             const Finding finding = check.run(*configuration);
             print(check.name, finding);
             if (finding.verdict == Verdict::failed) return exit_failed;

@@ -10,7 +10,6 @@
 #include <filesystem>
 #include <stdexcept>
 
-#include "core/address.hpp"
 #include "core/log.hpp"
 
 namespace weft::command {
@@ -87,11 +86,16 @@ struct Connection {
     rdma_cm_id* server;
 };
 
-Connection connect_over_loopback() {
+rdma_cm_id* create_bound_id(const Address& own) {
+    sockaddr_in6 address = own.to_sockaddr();
+    rdma_cm_id* id = create_id();
+    STOCK(rdma_bind_addr, id, reinterpret_cast<sockaddr*>(&address));
+    return id;
+}
+
+Connection connect_over_loopback(const Address& own) {
     constexpr int timeout_ms = 5000;
-    sockaddr_in6 loopback = Address::parse("127.0.0.1")->to_sockaddr();
-    rdma_cm_id* listener = create_id();
-    STOCK(rdma_bind_addr, listener, reinterpret_cast<sockaddr*>(&loopback));
+    rdma_cm_id* listener = create_bound_id(own);
     STOCK(rdma_listen, listener, 1);
 
     rdma_cm_id* client = create_id();
@@ -181,8 +185,12 @@ Result<void, std::string> open_device() {
     });
 }
 
-Result<void, std::string> transfer_over_loopback() {
-    return attempt([] { pass_data_around(connect_over_loopback()); });
+Result<void, std::string> bind_address(const Address& own) {
+    return attempt([&] { create_bound_id(own); });
+}
+
+Result<void, std::string> transfer_over_loopback(const Address& own) {
+    return attempt([&] { pass_data_around(connect_over_loopback(own)); });
 }
 
 }  // namespace weft::command

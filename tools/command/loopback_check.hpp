@@ -4,6 +4,7 @@
 
 #include <string>
 
+#include "core/address.hpp"
 #include "core/result.hpp"
 
 namespace weft::command {
@@ -14,9 +15,11 @@ inline constexpr const char* cm_library = "librdmacm.so.1";
 // The file that the dynamic loader finds for a library's name, with links resolved.
 Result<std::string, std::string> library_file(const char* name);
 
-// These two leave what they create to the exit of the process.
+// These leave what they create to the exit of the process.
 Result<void, std::string> open_device();
-// Connects two queue pairs over 127.0.0.1, and passes data through a Write, a Read and a Send.
-Result<void, std::string> transfer_over_loopback();
+// Binds an address, which opens the transport.
+Result<void, std::string> bind_address(const Address& own);
+// Connects two queue pairs at this host's address, and passes data through a Write, a Read and a Send.
+Result<void, std::string> transfer_over_loopback(const Address& own);
 
 }  // namespace weft::command

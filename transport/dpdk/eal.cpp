@@ -83,7 +83,12 @@ Result<void, std::string> run_apart(std::function<void()> work) {
 
 // A failure stands too, because EAL cannot be started twice.
 Result<void, std::string> start(const Device& device, const DpdkSettings& settings) {
+    static const pid_t owner = getpid();
     static const auto outcome = initialise(device, settings);
+    if (getpid() != owner) {
+        return failure(
+            "DPDK's memory is the parent process's: fork before the first RDMA call, or exec afterwards");
+    }
     return outcome;
 }
 
