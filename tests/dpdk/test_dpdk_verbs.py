@@ -67,7 +67,7 @@ def test_a_program_that_spins_on_memory_is_served_in_the_background(memif):
 def test_af_xdp_in_both_roles_leaves_no_program_behind(wire):
     wire.a.settings["dpdk.device"] = "net_af_xdp0,iface=veth0"
     run_rping(wire.a, wire.b, user=0)
-    run_perftest(wire.b, wire.a, "ib_write_bw", BANDWIDTH, user=0)
+    run_perftest(wire.b, wire.a, "ib_write_bw", ["-s", 65536, "-n", 1000], user=0)  # Uses every mbuf.
     assert "xdp" not in wire.a.as_root("ip", "link", "show", "veth0").stdout
 
 

@@ -108,7 +108,11 @@ Result<void, std::string> Nic::configure(const DpdkSettings& settings) {
     const int socket = device_.kind == Device::Kind::pci ? rte_eth_dev_socket_id(port) : SOCKET_ID_ANY;
     const std::string pool_name = fmt::format("weft{}", port);
     const std::size_t room = RTE_PKTMBUF_HEADROOM + device_.buffer_size;
-    pool_ = rte_pktmbuf_pool_create(pool_name.c_str(), pool_size, pool_cache_size, 0, room, socket);
+    // For DMA, no mbuf may cross a page. AF_XDP takes the mbufs to lie back to back, and loses the rest.
+    const unsigned flags = device_.kind == Device::Kind::pci ? 0 : RTE_MEMPOOL_F_NO_IOVA_CONTIG;
+    pool_ = rte_mempool_create(pool_name.c_str(), pool_size, sizeof(rte_mbuf) + room, pool_cache_size,
+                               sizeof(rte_pktmbuf_pool_private), rte_pktmbuf_pool_init, nullptr,
+                               rte_pktmbuf_init, nullptr, socket, flags);
     if (pool_ == nullptr) {
         return failure(
             fmt::format("no memory for {} MiB of packet buffers ({}): reserve more hugepages, or raise -m "
