@@ -2,6 +2,7 @@
 
 import random
 import re
+import shutil
 import signal
 import socket
 import struct
@@ -10,21 +11,25 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness.process import TIME_LIMIT
+from support.stage import USER_ID
 
 MIB = 1 << 20
 PORT = 7000  # Each test has a network of its own.
 PATTERN = random.Random(1).randbytes(1_000_003)
 
 
-def start_pump(host, role, address, send, receive, settings=None, user=0):
+def variables_of(settings):
+    return {f"WEFT_{key.upper().replace('.', '_')}": str(value) for key, value in settings.items()}
+
+
+def start_pump(host, role, address, send, receive, settings=None):
     pattern = host.scratch / "pattern"
     if not pattern.exists():
         pattern.write_bytes(PATTERN)
         pattern.chmod(0o644)
-    variables = {f"WEFT_{key.upper().replace('.', '_')}": str(value)
-                 for key, value in {**host.settings, **(settings or {})}.items()}
+    variables = variables_of({**host.settings, **(settings or {})})
     pump = host.spawn(host.build / "tests/dpdk/stream_pump", host.build / "provider", role, address, PORT,
-                      pattern, send, receive, env=variables, user=user)
+                      pattern, send, receive, env=variables, user=0 if host.namespace else USER_ID)
     return pump.wait_for_output("listening") if role == "listen" else pump
 
 
@@ -72,6 +77,15 @@ def lose_packets(host, percent):
 
 def linux_counter(host, name):
     return int(host.as_root("nstat", "-asz", name).stdout.split()[2])
+
+
+def test_the_suite_that_every_transport_passes(memif):
+    host = memif[0]
+    for file in ("tests/transport/transport_test", "transport/dpdk/libweft-dpdk.so"):
+        shutil.copy(host.build / file, host.scratch)
+    suite = host.spawn(host.scratch / "transport_test", "--gtest_filter=*/automatic",
+                       env=variables_of(host.settings)).wait()
+    assert "net_memif0 is up" in suite.stderr and re.search(r"PASSED  \] \d\d+ tests", suite.stdout)
 
 
 @pytest.mark.parametrize("percent", [1, 5])
