@@ -58,12 +58,24 @@ Address Address::unmapped() const {
     return {.family = Family::ipv4, .ip = {ip[12], ip[13], ip[14], ip[15]}, .port = port};
 }
 
-std::string Address::to_string() const {
+Address Address::mapped() const {
+    if (family != Family::ipv4) return *this;
+    Address result{.family = Family::ipv6, .port = port};
+    store_be<std::uint16_t>(result.ip, 10, 0xffff);
+    copy_bytes(std::span{result.ip}.last(4), std::span{ip}.first(4));
+    return result;
+}
+
+std::string Address::host() const {
     if (family == Family::none) return "no address";
     std::array<char, INET6_ADDRSTRLEN> text{};
     inet_ntop(domain(), ip.data(), text.data(), text.size());
-    if (family == Family::ipv4) return fmt::format("{}:{}", text.data(), port);
-    return fmt::format("[{}]:{}", text.data(), port);
+    return text.data();
+}
+
+std::string Address::to_string() const {
+    if (family == Family::none) return host();
+    return family == Family::ipv4 ? fmt::format("{}:{}", host(), port) : fmt::format("[{}]:{}", host(), port);
 }
 
 std::optional<Subnet> Subnet::parse(std::string_view text) {

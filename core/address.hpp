@@ -33,9 +33,19 @@ struct Address {
 
     [[nodiscard]] bool is_wildcard() const { return ip == decltype(ip){}; }
     [[nodiscard]] bool is_loopback() const;
+    [[nodiscard]] bool is_multicast() const {
+        return family == Family::ipv4 ? ip[0] >> 4 == std::byte{0xe} : ip[0] == std::byte{0xff};
+    }
+    [[nodiscard]] bool same_host(const Address& other) const {
+        return family == other.family && ip == other.ip;
+    }
     [[nodiscard]] Address with_port(std::uint16_t other) const { return {family, ip, other, scope}; }
     // Turns ::ffff:a.b.c.d into a.b.c.d, and leaves any other address as it is.
     [[nodiscard]] Address unmapped() const;
+    // The reverse. The bytes of the result are also the address's RoCEv2 GID.
+    [[nodiscard]] Address mapped() const;
+    // "192.0.2.1" or "2001:db8::1".
+    [[nodiscard]] std::string host() const;
     // "192.0.2.1:7174" or "[2001:db8::1]:7174".
     [[nodiscard]] std::string to_string() const;
 

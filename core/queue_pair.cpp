@@ -102,6 +102,8 @@ void QueuePair::complete_receive(const Delivery& delivery) {
     wc.opcode = delivery.opcode;
     wc.byte_len = delivery.length;
     wc.wc_flags = delivery.flags;
+    wc.src_qp = delivery.source_qp;
+    wc.sl = delivery.service_level;
     // The field is also `invalidated_rkey`, which is in host order.
     const bool immediate = (delivery.flags & IBV_WC_WITH_IMM) != 0;
     wc.imm_data = immediate ? htobe32(delivery.immediate_or_key) : delivery.immediate_or_key;

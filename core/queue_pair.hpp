@@ -14,6 +14,8 @@ struct Delivery {
     unsigned flags = 0;                  // `ibv_wc_flags`
     std::uint32_t immediate_or_key = 0;  // In host order.
     bool solicited = false;
+    std::uint32_t source_qp = 0;  // These two are for UD.
+    std::uint8_t service_level = 0;
 };
 
 std::string_view name_of(ibv_qp_state state);
@@ -60,6 +62,7 @@ public:
     void set_access(Access access) { access_ = access; }
     // Completes what is outstanding as flushed. For requests that are posted in the error state.
     void flush();
+    void raise(ibv_event_type event) { events_.raise(event); }
     // Raises `event` and enters the error state, unless the QP is already there.
     void fail(ibv_event_type event);
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/memory_table.hpp"
+#include "core/path.hpp"
 
 namespace weft {
 
@@ -47,6 +48,7 @@ struct SendRequest {
     std::span<const Sge> sges;
     ByteView inline_data;  // In place of `sges`.
     const Remap* remap = nullptr;
+    const Destination* destination = nullptr;  // UD only.
 
     // Nothing goes on the wire.
     [[nodiscard]] bool is_local() const { return operation >= Operation::invalidate; }
@@ -85,6 +87,11 @@ public:
         if (!remap) remap = std::make_unique<Remap>();
         return *remap;
     }
+    Destination& destination_storage() {
+        std::unique_ptr<Destination>& destination = slots_[slot_of(staged_)].destination;
+        if (!destination) destination = std::make_unique<Destination>();
+        return *destination;
+    }
     void advance() { ++staged_; }
     void commit() { posted_ = staged_; }
     void roll_back() { staged_ = posted_; }
@@ -113,6 +120,7 @@ private:
     struct Slot {
         SendRequest request;
         std::unique_ptr<Remap> remap;  // Kept for the slot's next register or bind request.
+        std::unique_ptr<Destination> destination;
     };
 
     [[nodiscard]] std::size_t slot_of(Position position) const { return position & (slots_.size() - 1); }

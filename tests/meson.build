@@ -5,6 +5,7 @@ gtest = declare_dependency(compile_args: '-O0',
 subdir('core')
 subdir('mpa')
 subdir('ddp_rdmap')
+subdir('roce')
 subdir('transport')
 subdir('tools')
 if have_dpdk

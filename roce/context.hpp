@@ -1,0 +1,25 @@
+// What the sending and the receiving half of a QP share.
+#pragma once
+
+#include "roce/attributes.hpp"
+#include "roce/wire.hpp"
+
+namespace weft::roce {
+
+struct Context {
+    QueuePair& qp;
+    const Settings& settings;
+    Counters& counters;
+    Service service;
+    ibv_qp_attr& attributes;
+    Path path;  // To the peer of a connected QP.
+
+    [[nodiscard]] std::uint32_t mtu() const { return bytes_of(attributes.path_mtu); }
+
+    // A packet for the peer, with just its BTH filled in.
+    [[nodiscard]] Packet packet(Opcode opcode, Psn psn) const {
+        return {.service = service, .opcode = opcode, .destination_qp = attributes.dest_qp_num, .psn = psn};
+    }
+};
+
+}  // namespace weft::roce

@@ -1,0 +1,54 @@
+// One QP as the RoCE transport sees it. Packets and the time come in; packets and a deadline go out.
+#pragma once
+
+#include "roce/requester.hpp"
+#include "roce/responder.hpp"
+#include "roce/unreliable.hpp"
+
+namespace weft::roce {
+
+class Endpoint : Pinned {
+public:
+    // `attributes` are the QP's, as its owner keeps them. A UD message must fit `port_mtu`.
+    Endpoint(QueuePair& qp, Service service, ibv_qp_attr& attributes, ibv_mtu port_mtu,
+             const Settings& settings, Counters& counters);
+
+    // Between these two, the owner stores the attributes and changes the QP's state.
+    [[nodiscard]] Result<> check_modify(const ibv_qp_attr& change, int mask, ibv_qp_state next) const;
+    void on_modified();
+    // What the address vector means.
+    void set_path(const Path& path);
+    // Fills in the attributes that change by themselves.
+    void describe(ibv_qp_attr& attributes) const;
+    [[nodiscard]] Service service() const { return context_.service; }
+
+    void on_packet(const Received& received, Instant now);
+    [[nodiscard]] bool has_output() const;
+    void fill(PacketBatch& batch, Instant now);
+
+    [[nodiscard]] Instant deadline() const;
+    void on_timer(Instant now);
+
+private:
+    void reset();
+    void on_connected_packet(const Received& received, Instant now);
+    void on_congestion_mark(const Packet& packet, Instant now);
+    [[nodiscard]] bool failed() const { return context_.qp.state() == IBV_QPS_ERR; }
+    [[nodiscard]] bool draining() const;
+    void settle();
+
+    Context context_;
+    ibv_mtu port_mtu_;
+    // The receiving half exists from RTR on, and the sending half from RTS on.
+    std::optional<Requester> requester_;
+    std::optional<Responder> responder_;
+    std::optional<UnreliableSender> sender_;
+    std::optional<UcReceiver> uc_receiver_;
+
+    bool heard_from_peer_ = false;
+    bool requests_first_ = false;
+    bool notification_due_ = false;
+    Instant next_notification_;
+};
+
+}  // namespace weft::roce

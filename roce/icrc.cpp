@@ -1,0 +1,122 @@
+#include "roce/icrc.hpp"
+
+#include <isa-l/crc.h>
+
+#include "roce/packet.hpp"
+
+namespace weft::roce {
+namespace {
+
+constexpr std::size_t ipv4_header_size = 20;
+constexpr std::size_t ipv4_id_offset = 4;
+constexpr std::size_t ipv6_header_size = 40;
+constexpr std::size_t udp_header_size = 8;
+constexpr std::size_t link_header_size = 8;  // Ones stand in for InfiniBand's local route header.
+
+std::uint32_t crc32(std::uint32_t so_far, ByteView bytes) {
+    return crc32_gzip_refl(so_far, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
+}
+
+std::uint32_t compute(Path path, std::uint16_t ip_id, ByteView datagram) {
+    constexpr std::byte ones{0xff};
+    std::array<std::byte, link_header_size + ipv6_header_size + udp_header_size + Packet::bth_size> masked{};
+    masked.fill(ones);
+    path.traffic_class = path.hop_limit = 0xff;
+    const MutableBytes ip = std::span{masked}.subspan(link_header_size);
+    const std::size_t ip_size = write_ip_header(path, ip_id, datagram.size(), ip);
+    if (ip_size == ipv6_header_size) store_be<std::uint32_t>(ip, 0, 0x6fff'ffff);  // The flow label too.
+
+    const MutableBytes udp = ip.subspan(ip_size);  // Its checksum stays ones.
+    store_be(udp, 0, path.source.port);
+    store_be(udp, 2, path.destination.port);
+    store_be(udp, 4, static_cast<std::uint16_t>(udp_header_size + datagram.size()));
+    const MutableBytes bth = udp.subspan(udp_header_size);
+    copy_bytes(bth, datagram.first(Packet::bth_size));
+    bth[4] = ones;  // The congestion bits.
+
+    const std::size_t size = link_header_size + ip_size + udp_header_size + Packet::bth_size;
+    const ByteView rest = datagram.first(datagram.size() - icrc_size).subspan(Packet::bth_size);
+    return crc32(crc32(0, std::span{masked}.first(size)), rest);
+}
+
+// A CRC register is a polynomial over GF(2), here with x^0 in the top bit. Each bit of input multiplies it
+// by x modulo the generator, and that can be undone.
+using Polynomial = std::uint32_t;
+constexpr Polynomial generator = 0xedb8'8320;
+constexpr Polynomial one = 0x8000'0000;
+
+constexpr Polynomial multiply(Polynomial left, Polynomial right) {
+    Polynomial product = 0;
+    for (; left != 0; left <<= 1) {
+        product ^= right & -(left >> 31);
+        right = right >> 1 ^ (generator & -(right & 1));
+    }
+    return product;
+}
+
+// Entry i undoes i * `stride` bytes.
+template <std::size_t count>
+constexpr std::array<Polynomial, count> undo_table(std::size_t stride) {
+    Polynomial step = one;
+    for (std::size_t bit = 0; bit < 8 * stride; ++bit) {
+        step = (step & one) != 0 ? (step ^ generator) << 1 | 1 : step << 1;
+    }
+    std::array<Polynomial, count> table{one};
+    for (std::size_t i = 1; i < count; ++i) table.at(i) = multiply(table.at(i - 1), step);
+    return table;
+}
+
+constexpr auto undo_bytes = undo_table<256>(1);
+constexpr auto undo_blocks = undo_table<257>(256);  // Enough for any UDP payload.
+
+}  // namespace
+
+std::size_t write_ip_header(const Path& path, std::uint16_t ip_id, std::size_t datagram_size,
+                            MutableBytes out) {
+    const std::size_t udp_size = udp_header_size + datagram_size;
+    if (path.destination.family == Address::Family::ipv6) {
+        store_be(out, 0, 6U << 28 | std::uint32_t{path.traffic_class} << 20);
+        store_be(out, 4, static_cast<std::uint16_t>(udp_size));
+        store_be<std::uint8_t>(out, 6, IPPROTO_UDP);
+        store_be(out, 7, path.hop_limit);
+        copy_bytes(out.subspan(8), path.source.ip);
+        copy_bytes(out.subspan(24), path.destination.ip);
+        return ipv6_header_size;
+    }
+    constexpr std::uint16_t dont_fragment = 0x4000;
+    store_be<std::uint8_t>(out, 0, 0x45);
+    store_be(out, 1, path.traffic_class);
+    store_be(out, 2, static_cast<std::uint16_t>(ipv4_header_size + udp_size));
+    store_be(out, ipv4_id_offset, ip_id);
+    store_be(out, 6, dont_fragment);
+    store_be(out, 8, path.hop_limit);
+    store_be<std::uint8_t>(out, 9, IPPROTO_UDP);
+    store_be<std::uint16_t>(out, 10, 0xffff);
+    copy_bytes(out.subspan(12), std::span{path.source.ip}.first(4));
+    copy_bytes(out.subspan(16), std::span{path.destination.ip}.first(4));
+    return ipv4_header_size;
+}
+
+void write_icrc(const Path& path, std::uint16_t ip_id, MutableBytes datagram) {
+    store_be(datagram, datagram.size() - icrc_size, __builtin_bswap32(compute(path, ip_id, datagram)));
+}
+
+std::optional<std::uint16_t> check_icrc(const Arrival& arrival, ByteView datagram) {
+    const std::uint32_t carried =
+        __builtin_bswap32(load_be<std::uint32_t>(datagram, datagram.size() - icrc_size));
+    const Polynomial difference = carried ^ compute(arrival.path, arrival.ip_id, datagram);
+    if (difference == 0) return arrival.ip_id;
+    if (arrival.ip_id_is_known || arrival.path.destination.family != Address::Family::ipv4)
+        return std::nullopt;
+
+    // A CRC is linear. So if only the ID was guessed wrong, running the difference back to where the ID
+    // went in leaves just the error in those two bytes.
+    const std::size_t since_id =
+        ipv4_header_size - ipv4_id_offset + udp_header_size + datagram.size() - icrc_size;
+    const Polynomial error =
+        multiply(multiply(difference, undo_bytes.at(since_id % 256)), undo_blocks.at(since_id / 256));
+    if (error > 0xffff) return std::nullopt;
+    return static_cast<std::uint16_t>(arrival.ip_id ^ __builtin_bswap16(static_cast<std::uint16_t>(error)));
+}
+
+}  // namespace weft::roce

@@ -1,0 +1,15 @@
+roce_lib = static_library('roce',
+  'attributes.cpp',
+  'cm_manager.cpp',
+  'cm_message.cpp',
+  'endpoint.cpp',
+  'icrc.cpp',
+  'packet.cpp',
+  'placer.cpp',
+  'requester.cpp',
+  'responder.cpp',
+  'unreliable.cpp',
+  'wire.cpp',
+  dependencies: [core, isal])
+
+roce = declare_dependency(link_with: roce_lib, dependencies: core)

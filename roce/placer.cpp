@@ -1,0 +1,88 @@
+#include "roce/placer.hpp"
+
+namespace weft::roce {
+
+Counter counter_for(Fault fault) {
+    switch (fault) {
+        case Fault::no_receive:
+        case Fault::receive_unusable: return Counter::no_receive;
+        case Fault::bad_length:
+        case Fault::receive_too_small: return Counter::bad_length;
+        case Fault::bad_key: return Counter::bad_rkey;
+        default: return Counter::bad_request;
+    }
+}
+
+Result<void, Fault> Placer::place(const Packet& packet) {
+    const Layout& layout = packet.layout();
+    if (layout.first ? inside_message() : kind_ != layout.kind) return failure(Fault::bad_request);
+    if (layout.immediate && !context_.settings.immediate_data) return failure(Fault::bad_request);
+    // Every packet but the last is full, and only an Only may be empty.
+    const std::size_t size = packet.payload.size();
+    const std::size_t least = !layout.last ? context_.mtu() : layout.first ? 0 : 1;
+    if (size < least || size > context_.mtu()) return failure(Fault::bad_length);
+
+    if (layout.first) offset_ = 0;
+    WEFT_TRY(layout.kind == Kind::send ? place_send(packet) : place_write(packet));
+    offset_ += static_cast<std::uint32_t>(size);
+    kind_ = layout.last ? Kind::unknown : layout.kind;
+    return {};
+}
+
+Result<void, Fault> Placer::place_send(const Packet& packet) {
+    QueuePair& qp = context_.qp;
+    const Receive* receive = qp.current_receive();
+    if (receive == nullptr) return failure(Fault::no_receive);
+    if (offset_ + packet.payload.size() > std::min(receive->capacity, max_message_size)) {
+        qp.complete_receive({.status = IBV_WC_LOC_LEN_ERR});
+        return failure(Fault::receive_too_small);
+    }
+    if (!qp.scatter_to_receive(offset_, packet.payload)) {
+        qp.complete_receive({.status = IBV_WC_LOC_PROT_ERR});
+        return failure(Fault::receive_unusable);
+    }
+    if (packet.layout().invalidate &&
+        !qp.memory().invalidate_for_peer(Key{packet.immediate_or_key}, qp.identity())) {
+        qp.complete_receive({.status = IBV_WC_LOC_ACCESS_ERR});
+        return failure(Fault::bad_key);
+    }
+    if (packet.layout().last) deliver(packet, IBV_WC_RECV);
+    return {};
+}
+
+Result<void, Fault> Placer::place_write(const Packet& packet) {
+    QueuePair& qp = context_.qp;
+    const Layout& layout = packet.layout();
+    if (layout.first) {
+        key_ = packet.key;
+        iova_ = packet.iova;
+        length_ = packet.length;
+    }
+    const std::size_t size = packet.payload.size();
+    const std::uint32_t left = length_ - offset_;
+    if (length_ > max_message_size || (layout.last ? size != left : size >= left))
+        return failure(Fault::bad_length);
+    // Check the whole message before placing any of it. A region may still go between two packets.
+    if (layout.first && !layout.last && !qp.resolve_remote(key_, iova_, length_, IBV_ACCESS_REMOTE_WRITE)) {
+        return failure(Fault::bad_key);
+    }
+    auto target = qp.resolve_remote(key_, iova_ + offset_, size, IBV_ACCESS_REMOTE_WRITE);
+    if (!target) return failure(Fault::bad_key);
+    if (layout.immediate && qp.current_receive() == nullptr) return failure(Fault::no_receive);
+    target->place(packet.payload);
+    if (layout.immediate) deliver(packet, IBV_WC_RECV_RDMA_WITH_IMM);
+    return {};
+}
+
+void Placer::deliver(const Packet& packet, ibv_wc_opcode opcode) {
+    const Layout& layout = packet.layout();
+    context_.qp.complete_receive({.opcode = opcode,
+                                  .length = offset_ + static_cast<std::uint32_t>(packet.payload.size()),
+                                  .flags = (layout.immediate ? unsigned{IBV_WC_WITH_IMM} : 0U) |
+                                           (layout.invalidate ? unsigned{IBV_WC_WITH_INV} : 0U),
+                                  .immediate_or_key = packet.immediate_or_key,
+                                  .solicited = packet.solicited,
+                                  .source_qp = context_.attributes.dest_qp_num});
+}
+
+}  // namespace weft::roce

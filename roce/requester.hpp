@@ -1,0 +1,77 @@
+// The sending half of an RC QP: requests out, acknowledgements and responses in, and after a loss all of it
+// again from the oldest packet that is not acknowledged.
+#pragma once
+
+#include "roce/context.hpp"
+#include "roce/retry_timer.hpp"
+#include "roce/window.hpp"
+
+namespace weft::roce {
+
+class Requester : Pinned {
+public:
+    explicit Requester(Context& context);
+
+    [[nodiscard]] bool has_output() const;
+    void fill(PacketBatch& batch, Instant now);
+    void on_response(const Packet& packet, Instant now);
+    void on_congestion() { window_.on_congestion(acknowledged_, sent_); }
+
+    [[nodiscard]] Instant deadline() const { return std::min(timer_.deadline(), paused_until_); }
+    void on_timer(Instant now);
+
+    // Whether every request that was begun is complete.
+    [[nodiscard]] bool drained() const { return queue_.retired() == begun_; }
+    [[nodiscard]] Psn next_psn() const { return first_psn_ + sent_; }
+
+private:
+    // Packets are counted from 0 here, in 64 bits, so that only the wire sees a PSN wrap. A Read takes one
+    // number for each packet of its response.
+    using Count = std::uint64_t;
+
+    [[nodiscard]] std::uint32_t packets_of(const SendRequest& request) const;
+    [[nodiscard]] std::uint32_t end_of_read_part(const SendRequest& request, std::uint32_t index) const;
+    [[nodiscard]] std::uint32_t window() const { return probing_ ? 1 : window_.size(); }
+
+    Result<void, ibv_wc_status> advance(PacketBatch& batch, const SendRequest& request);
+    Result<void, ibv_wc_status> write_data(PacketBatch& batch, const SendRequest& request,
+                                           std::uint32_t index);
+    Result<void, ibv_wc_status> write_query(PacketBatch& batch, const SendRequest& request,
+                                            std::uint32_t index);
+
+    void on_nak(Syndrome syndrome, Instant now);
+    void on_rnr_nak(std::uint8_t timer_code, Instant now);
+    void on_result(const Packet& packet);
+    bool acknowledge_before(Count count);
+    void complete_oldest();
+    void on_progress(Count packets, Instant now);
+    void on_loss();
+    void go_back();
+    void fail(ibv_wc_status status);
+
+    Context& context_;
+    SendQueue& queue_;
+    Psn first_psn_;
+
+    // acknowledged_ <= next_ <= sent_
+    Count acknowledged_ = 0;
+    Count next_ = 0;
+    Count sent_ = 0;
+    Count oldest_start_ = 0;  // The first packet of the oldest request, and of the one at the cursor.
+    Count cursor_start_ = 0;
+    SendQueue::Position cursor_;
+    SendQueue::Position begun_;      // Requests before this have been sent or carried out, at least in part.
+    std::uint32_t queries_ = 0;      // Read and atomic requests before `next_` that are not fully answered.
+    bool cursor_is_faulty_ = false;  // It fails once those before it have finished.
+
+    Window window_;
+    RetryTimer timer_;
+    bool recovering_ = false;  // We have gone back, and have had no good news since.
+    bool probing_ = false;     // The peer was silent or not ready, so one packet goes ahead alone.
+    std::uint8_t rnr_retries_ = 0;
+    Instant paused_until_ = never;
+    Count timed_count_ = 0;  // The round trip being measured ends when this many are acknowledged. 0: none.
+    Instant timed_since_;
+};
+
+}  // namespace weft::roce

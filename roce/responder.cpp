@@ -1,0 +1,190 @@
+#include "roce/responder.hpp"
+
+#include "core/atomics.hpp"
+
+namespace weft::roce {
+
+Responder::Responder(Context& context)
+    : context_(context),
+      placer_(context),
+      expected_(to_psn(context.attributes.rq_psn)),
+      answers_(context.attributes.max_dest_rd_atomic) {}
+
+void Responder::resize() {
+    const std::size_t depth = context_.attributes.max_dest_rd_atomic;
+    for (; answers_.size() > depth; due_ -= due_ != 0 ? 1 : 0) answers_.pop();
+    answers_.resize(depth);
+    skip_answered();
+}
+
+void Responder::forget_answers() {
+    if (failed_at_ || due_ == answers_.size()) return;
+    due_ = answers_.size();
+    verdict_.reset();
+}
+
+void Responder::on_request(const Packet& packet) {
+    const std::int32_t ahead = distance(expected_, packet.psn);
+    if (ahead < 0) return on_duplicate(packet);
+    if (ahead > 0) {
+        context_.counters.count(Counter::out_of_sequence);
+        if (!std::exchange(awaiting_retry_, true)) verdict_ = Syndrome::of(Nak::sequence);
+        return;
+    }
+    // A NAK for this PSN that has not left yet is now out of date, but it acknowledged earlier packets too.
+    if (std::exchange(awaiting_retry_, false) && verdict_) verdict_ = Syndrome{};
+    if (const auto done = execute(packet); !done) turn_down(done.error(), packet.psn);
+}
+
+Result<void, Fault> Responder::execute(const Packet& packet) {
+    const Layout& layout = packet.layout();
+    if (layout.kind == Kind::read_request || layout.kind == Kind::atomic) return accept_query(packet);
+    if (layout.kind == Kind::unknown) return failure(Fault::bad_request);
+    WEFT_TRY(placer_.place(packet));
+    expected_ = expected_ + 1;
+    if (layout.last) ++msn_;
+    if (layout.last || packet.ack_request) verdict_ = Syndrome{};
+    return {};
+}
+
+Result<void, Fault> Responder::accept_query(const Packet& packet) {
+    // A requester that keeps to our depth has had the oldest answer by the time that it needs its place.
+    const bool has_room = !answers_.full() || (!answers_.empty() && answers_.front().sent_once);
+    if (!has_room || placer_.inside_message()) return failure(Fault::bad_request);
+    if (!packet.payload.empty() || packet.length > max_message_size) return failure(Fault::bad_length);
+
+    Answer answer{.first = packet.psn,
+                  .packets = packets_for(packet.length, context_.mtu()),
+                  .msn = msn_ + 1,
+                  .is_atomic = packet.layout().kind == Kind::atomic,
+                  .due = true,
+                  .key = packet.key,
+                  .iova = packet.iova,
+                  .length = packet.length};
+    if (answer.is_atomic) {
+        const auto original = execute_atomic(packet);
+        if (!original) return failure(original.error());
+        answer.original = *original;
+    } else if (!context_.qp.resolve_remote(packet.key, packet.iova, packet.length, IBV_ACCESS_REMOTE_READ)) {
+        return failure(Fault::bad_key);
+    }
+
+    if (answers_.full()) {
+        answers_.pop();
+        if (due_ != 0) --due_;
+    }
+    answers_.push(answer);
+    skip_answered();
+    expected_ = expected_ + answer.packets;
+    ++msn_;
+    verdict_.reset();  // The answer acknowledges all before it.
+    return {};
+}
+
+Result<std::uint64_t, Fault> Responder::execute_atomic(const Packet& packet) {
+    constexpr std::size_t size = AtomicOperation::size;
+    if (!context_.settings.atomics || number(packet.iova) % size != 0) return failure(Fault::bad_request);
+    const auto target = context_.qp.resolve_remote(packet.key, packet.iova, size, IBV_ACCESS_REMOTE_ATOMIC);
+    if (!target) return failure(Fault::bad_key);
+    const auto operation = packet.opcode == Opcode::fetch_add
+                               ? AtomicOperation::fetch_add(packet.swap_or_add)
+                               : AtomicOperation::compare_swap(packet.compare, packet.swap_or_add);
+    const auto original = operation.execute(*target);
+    if (!original) return failure(Fault::bad_request);
+    return *original;
+}
+
+// A Send or a Write is only acknowledged again. An atomic gets the result that it had the first time. A Read
+// is carried out again, from the packet that the requester names.
+void Responder::on_duplicate(const Packet& packet) {
+    context_.counters.count(Counter::duplicate_request);
+    const Kind kind = packet.layout().kind;
+    if (kind != Kind::read_request && kind != Kind::atomic) {
+        if (!verdict_) verdict_ = Syndrome{};
+        return;
+    }
+    for (std::size_t i = answers_.size(); i-- != 0;) {
+        Answer& answer = answers_[i];
+        const auto index = static_cast<std::uint32_t>(distance(answer.first, packet.psn));
+        if (index >= answer.packets) continue;
+        if (answer.is_atomic != (kind == Kind::atomic) ||
+            packets_for(packet.length, context_.mtu()) > answer.packets - index) {
+            return context_.counters.count(Counter::bad_request);
+        }
+        answer.next_packet = index;
+        answer.begun = false;
+        answer.due = true;
+        answer.key = packet.key;
+        answer.iova = packet.iova;
+        answer.length = packet.length;
+        due_ = std::min(due_, i);
+        return;
+    }
+}
+
+void Responder::turn_down(Fault fault, Psn psn) {
+    context_.counters.count(counter_for(fault));
+    awaiting_retry_ = true;
+    if (fault == Fault::no_receive) {
+        verdict_ = Syndrome{Syndrome::Type::rnr_nak, context_.attributes.min_rnr_timer};
+        return;
+    }
+    failed_at_ = psn;
+    verdict_ = Syndrome::of(fault == Fault::bad_key            ? Nak::access
+                            : fault == Fault::receive_unusable ? Nak::operation
+                                                               : Nak::invalid_request);
+    // The application hears of it by a completion, or else by an event.
+    if (fault == Fault::receive_too_small || fault == Fault::receive_unusable) {
+        context_.qp.set_state(IBV_QPS_ERR);
+    } else {
+        context_.qp.fail(fault == Fault::bad_key ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
+    }
+}
+
+void Responder::fill(PacketBatch& batch) {
+    while (batch.has_room() && due_ < answers_.size()) {
+        write_answer(batch, answers_[due_]);
+        skip_answered();
+    }
+    if (!batch.has_room() || !verdict_) return;
+    // An ACK names the last packet that was carried out, and a NAK the first that was not.
+    const bool is_ack = verdict_->type == Syndrome::Type::ack;
+    Packet packet =
+        context_.packet(Opcode::acknowledge, is_ack ? previous(expected_) : failed_at_.value_or(expected_));
+    packet.syndrome = *verdict_;
+    packet.msn = msn_;
+    verdict_.reset();
+    write_datagram(batch, context_.path, packet);
+}
+
+void Responder::skip_answered() {
+    while (due_ < answers_.size() && !answers_[due_].due) ++due_;
+}
+
+void Responder::write_answer(PacketBatch& batch, Answer& answer) {
+    const std::uint32_t size = std::min(answer.length, context_.mtu());
+    const bool last = size == answer.length;
+    Packet packet = context_.packet(Opcode::atomic_acknowledge, answer.first + answer.next_packet);
+    packet.msn = answer.msn;
+    packet.original = answer.original;
+    if (!answer.is_atomic) {
+        packet.opcode = answer.begun ? (last ? Opcode::read_response_last : Opcode::read_response_middle)
+                                     : (last ? Opcode::read_response_only : Opcode::read_response_first);
+    }
+    const auto source = context_.qp.resolve_remote(answer.key, answer.iova, size, IBV_ACCESS_REMOTE_READ);
+    if (!source) {
+        answers_.clear();
+        due_ = 0;
+        return turn_down(Fault::bad_key, packet.psn);
+    }
+    write_datagram(batch, context_.path, packet, {.extents = {&*source, 1}});
+
+    ++answer.next_packet;
+    answer.begun = true;
+    answer.iova = answer.iova + size;
+    answer.length -= size;
+    answer.due = !last;
+    answer.sent_once |= last;
+}
+
+}  // namespace weft::roce

@@ -1,0 +1,62 @@
+// The receiving half of an RC QP: carries out each request once, in the order of its PSN, and answers it as
+// often as it is asked.
+#pragma once
+
+#include "roce/placer.hpp"
+
+namespace weft::roce {
+
+class Responder : Pinned {
+public:
+    explicit Responder(Context& context);
+
+    void on_request(const Packet& packet);
+    // Still true in the error state, until the NAK that explains it has left.
+    [[nodiscard]] bool has_output() const { return due_ < answers_.size() || verdict_.has_value(); }
+    void fill(PacketBatch& batch);
+    // For a QP that failed for another reason: its memory is no longer the peer's to read.
+    void forget_answers();
+
+    // `max_dest_rd_atomic` has changed.
+    void resize();
+    [[nodiscard]] Psn expected_psn() const { return expected_; }
+
+private:
+    // A Read or an atomic, kept after it has been answered in case the requester asks again.
+    struct Answer {
+        Psn first;
+        std::uint32_t packets;
+        std::uint32_t msn;
+        bool is_atomic;
+        bool sent_once;
+        std::uint64_t original;
+        // What is still to send.
+        bool due;
+        std::uint32_t next_packet;
+        bool begun;
+        Key key;
+        Iova iova;
+        std::uint32_t length;
+    };
+
+    Result<void, Fault> execute(const Packet& packet);
+    Result<void, Fault> accept_query(const Packet& packet);
+    Result<std::uint64_t, Fault> execute_atomic(const Packet& packet);
+    void on_duplicate(const Packet& packet);
+    void turn_down(Fault fault, Psn psn);
+    void skip_answered();
+    void write_answer(PacketBatch& batch, Answer& answer);
+
+    Context& context_;
+    Placer placer_;
+    Psn expected_;
+    std::uint32_t msn_ = 0;  // Messages carried out.
+    Ring<Answer> answers_;
+    std::size_t due_ = 0;  // The first of `answers_` with something to send.
+    // One acknowledgement waits at most, behind the answers. A later one says all that an earlier one did.
+    std::optional<Syndrome> verdict_;
+    bool awaiting_retry_ = false;  // After a NAK, what was already on its way gets no further one.
+    std::optional<Psn> failed_at_;
+};
+
+}  // namespace weft::roce

@@ -1,0 +1,66 @@
+#include "roce/wire.hpp"
+
+#include "roce/icrc.hpp"
+
+namespace weft::roce {
+
+Result<Received, Counter> read_datagram(const Arrival& arrival, ByteView datagram) {
+    if (datagram.size() < Packet::bth_size + icrc_size || datagram.size() > PacketBatch::max_packet_size) {
+        return failure(Counter::bad_length);
+    }
+    const auto ip_id = check_icrc(arrival, datagram);
+    if (!ip_id) return failure(Counter::bad_icrc);
+    const auto packet = Packet::parse(datagram.first(datagram.size() - icrc_size));
+    if (!packet) return failure(packet.error());
+    // We are a full member of the default partition, so the sender may be a full or a limited one.
+    constexpr std::uint16_t full_member = 0x8000;
+    if ((packet->pkey | full_member) != default_pkey) return failure(Counter::bad_pkey);
+    return Received{*packet, arrival.path, *ip_id, datagram.size()};
+}
+
+void write_datagram(PacketBatch& batch, const Path& path, const Packet& packet, const Gathered& payload) {
+    std::size_t size = payload.inline_data.size();
+    for (const Extent& extent : payload.extents) size += extent.size();
+    const std::size_t headers = packet.layout().header_size();
+    // Messages for QP 1 may each be for another process.
+    const auto flow =
+        packet.destination_qp == cm_qp_number ? std::nullopt : std::optional{packet.destination_qp};
+    const PacketBatch::Slot slot = batch.add(path, flow, headers + size + padding_for(size) + icrc_size);
+
+    packet.emit(slot.bytes, size);
+    MutableBytes rest = slot.bytes.subspan(headers);
+    payload.for_each_span([&](ByteView span) {
+        copy_bytes(rest, span);
+        rest = rest.subspan(span.size());
+    });
+    std::ranges::fill(rest, std::byte{0});
+    write_icrc(slot.path, slot.ip_id, slot.bytes);
+}
+
+GlobalRouteHeader global_route_header(const Received& received) {
+    GlobalRouteHeader header{};
+    const bool ipv4 = received.path.destination.family == Address::Family::ipv4;
+    const MutableBytes ip = std::span{header}.last(ipv4 ? 20 : 40);
+    write_ip_header(received.path, received.ip_id, received.datagram_size, ip);
+    if (ipv4) {
+        // libibverbs tells the two versions apart by this checksum (RFC 1071). Its field now holds ones,
+        // which add nothing to the sum.
+        std::uint32_t sum = 0;
+        for (std::size_t offset = 0; offset < ip.size(); offset += 2)
+            sum += load_be<std::uint16_t>(ip, offset);
+        while (sum > 0xffff) sum = (sum & 0xffff) + (sum >> 16);
+        store_be(ip, 10, static_cast<std::uint16_t>(~sum));
+    }
+    return header;
+}
+
+std::optional<ibv_mtu> path_mtu_within(std::uint32_t ip_mtu) {
+    // IPv6, UDP, a BTH, the longest extensions that come with a payload, and the ICRC.
+    constexpr std::uint32_t overhead = 40 + 8 + 12 + 20 + 4;
+    for (const ibv_mtu mtu : {IBV_MTU_4096, IBV_MTU_2048, IBV_MTU_1024, IBV_MTU_512, IBV_MTU_256}) {
+        if (bytes_of(mtu) + overhead <= ip_mtu) return mtu;
+    }
+    return std::nullopt;
+}
+
+}  // namespace weft::roce

@@ -1,0 +1,224 @@
+// Two QPs and a seeded network between them, in virtual time.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <functional>
+#include <map>
+#include <random>
+
+#include "roce/endpoint.hpp"
+
+namespace weft::roce::test {
+
+using namespace std::chrono_literals;
+
+struct Options {
+    Service service = Service::rc;
+    ibv_mtu mtu = IBV_MTU_1024;
+    std::uint32_t first_psn = mask_24 - 5;  // So that every test wraps.
+    std::uint8_t depth = 4;                 // Of Reads and atomics.
+    std::uint8_t retry_cnt = 7;
+    std::uint8_t rnr_retry = 7;
+    bool ipv6 = false;
+    unsigned seed = 1;
+};
+
+struct Node final : EventSink, CompletionEvents {
+    static constexpr std::uint32_t memory_size = 1 << 20;
+    static constexpr std::uint32_t qkey = 0x1111;
+
+    Node(std::uint32_t number, const Options& options)
+        : address(
+              Address::parse((options.ipv6 ? "2001:db8::" : "192.0.2.") + std::to_string(number)).value()),
+          qp({.number = number + 16,
+              .identity = {PdId{1}, QpId{1}},
+              .capacity = {512, 512, 1, 1},
+              .send_cq = &send_cq,
+              .receive_cq = &receive_cq},
+             table, *this),
+          endpoint(qp, options.service, attributes, options.mtu, settings, counters) {
+        std::mt19937_64 random{number};
+        std::ranges::generate(words, std::ref(random));
+        key = table.add_region({PdId{1}, memory.data(), memory_size, Iova{0}, any_change | remote_access})
+                  .value()
+                  ->key;
+    }
+
+    // What ibv_modify_qp does, with the attributes already in place.
+    bool move_to(ibv_qp_state state, int mask = 0) {
+        if (!endpoint.check_modify(attributes, IBV_QP_STATE | mask, state)) return false;
+        qp.set_state(state);
+        endpoint.on_modified();
+        return true;
+    }
+
+    void connect(const Node& peer, const Options& options) {
+        const bool ud = options.service == Service::ud;
+        const int rc = options.service == Service::rc ? ~0 : 0;
+        attributes = {.path_mtu = options.mtu,
+                      .qkey = qkey,
+                      .rq_psn = options.first_psn,
+                      .sq_psn = options.first_psn,
+                      .dest_qp_num = peer.qp.number(),
+                      .qp_access_flags = remote_access,
+                      .max_rd_atomic = options.depth,
+                      .max_dest_rd_atomic = options.depth,
+                      .min_rnr_timer = 12,
+                      .port_num = 1,
+                      .timeout = 14,
+                      .retry_cnt = options.retry_cnt,
+                      .rnr_retry = options.rnr_retry};
+        destination = {{address, peer.address}, peer.qp.number(), qkey};
+        endpoint.set_path(destination.path);
+        const auto step = [&](ibv_qp_state state, int mask) { ASSERT_TRUE(move_to(state, mask)); };
+        step(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | (ud ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS));
+        step(IBV_QPS_RTR, (ud ? 0 : IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN) |
+                              (rc & (IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)));
+        step(IBV_QPS_RTS, IBV_QP_SQ_PSN | (rc & (IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+                                                 IBV_QP_MAX_QP_RD_ATOMIC)));
+    }
+
+    // The request's own buffer begins at `offset`.
+    void post(SendRequest request, std::uint32_t offset = 0) {
+        SendQueue& queue = qp.sends();
+        queue.sge_storage()[0] = {Iova{offset}, request.length, key};
+        request.sges = queue.sge_storage();
+        request.signaled = true;
+        if (endpoint.service() == Service::ud)
+            request.destination = &(queue.destination_storage() = destination);
+        queue.stage() = request;
+        queue.advance();
+        queue.commit();
+    }
+
+    void post_receive(std::uint32_t offset, std::uint32_t length) {
+        ibv_sge sge{offset, length, number(key)};
+        ASSERT_TRUE(qp.receives().post({.wr_id = offset, .sg_list = &sge, .num_sge = 1}));
+    }
+
+    static std::vector<ibv_wc> poll(CompletionQueue& cq) {
+        std::vector<ibv_wc> completions;
+        while (!cq.empty()) completions.push_back(cq.pop().wc);
+        return completions;
+    }
+
+    void raise(ibv_event_type event) override { events.push_back(event); }
+    void notify() override {}
+    void overrun() override {}
+    void start_timer(Duration /*delay*/) override {}
+    void stop_timer() override {}
+    std::uint64_t timestamp() override { return 0; }
+
+    Address address;
+    Settings settings;
+    Counters counters;
+    std::vector<std::uint64_t> words = std::vector<std::uint64_t>(memory_size / 8);
+    MutableBytes memory = std::as_writable_bytes(std::span{words});
+    MemoryTable table{settings, 1, nullptr};
+    Key key{};
+    CompletionQueue send_cq{1024, *this};
+    CompletionQueue receive_cq{1024, *this};
+    QueuePair qp;
+    ibv_qp_attr attributes{};
+    Endpoint endpoint;
+    Destination destination;
+    std::vector<ibv_event_type> events;
+};
+
+class Pair {
+public:
+    explicit Pair(const Options& options = {}) : a(1, options), b(2, options), random(options.seed) {
+        log::set_level(log::Level::off);
+        a.connect(b, options);
+        b.connect(a, options);
+    }
+
+    // Returns when nothing is left to happen, or after `limit`.
+    void run(Duration limit = 60s) {
+        for (const Instant end = now + limit;;) {
+            transmit(a, b);
+            transmit(b, a);
+            const Instant next = std::min({flying_.empty() ? never : flying_.begin()->first,
+                                           a.endpoint.deadline(), b.endpoint.deadline()});
+            if (next > end) return;
+            now = next;
+            a.endpoint.on_timer(now);
+            b.endpoint.on_timer(now);
+            while (!flying_.empty() && flying_.begin()->first <= now)
+                deliver(flying_.extract(flying_.begin()).mapped());
+        }
+    }
+
+    // As if `a` had sent it.
+    void inject(Packet packet, ByteView payload = {}) {
+        packet.destination_qp = b.qp.number();
+        write_datagram(batch_, a.destination.path, packet, {payload});
+        launch(b);
+    }
+
+    [[nodiscard]] std::size_t count(Kind kind) const {
+        return std::ranges::count_if(trace,
+                                     [&](const Packet& packet) { return packet.layout().kind == kind; });
+    }
+
+    Node a;
+    Node b;
+    Instant now;
+    std::mt19937 random;
+    // Chances for each packet, in percent.
+    unsigned loss = 0;
+    unsigned duplication = 0;
+    unsigned reordering = 0;
+    unsigned damage = 0;
+    unsigned marking = 0;
+    std::size_t buffer = SIZE_MAX;  // Packets that the network holds.
+    std::function<bool(const Packet&)> drop = [](const Packet&) { return false; };
+    std::vector<Packet> trace;  // All that was sent, without payloads.
+    std::size_t most_in_flight = 0;
+
+private:
+    struct Flight {
+        Node* to;
+        Arrival arrival;
+        std::vector<std::byte> bytes;
+    };
+
+    bool happens(unsigned percent) { return random() % 100 < percent; }
+
+    void transmit(Node& from, Node& to) {
+        while (from.endpoint.has_output()) {
+            from.endpoint.fill(batch_, now);
+            launch(to);
+        }
+    }
+
+    void launch(Node& to) {
+        for (const PacketBatch::Train& train : batch_.trains()) {
+            for (std::size_t i = 0; i < train.length; ++i) {
+                const ByteView bytes = train.packet(i);
+                Flight flight{&to, {train.path}, {bytes.begin(), bytes.end()}};
+                trace.push_back(read_datagram(flight.arrival, bytes).value().packet);
+                trace.back().payload = {};
+                if (drop(trace.back()) || happens(loss) || flying_.size() >= buffer) continue;
+                if (happens(damage)) flight.bytes[12 + random() % (bytes.size() - 12)] ^= std::byte{1};
+                if (happens(marking)) flight.arrival.path.traffic_class |= Path::ecn_mask;
+                if (happens(duplication)) flying_.emplace(now + 130us, flight);
+                flying_.emplace(now + (happens(reordering) ? 80us : 50us), std::move(flight));
+            }
+        }
+        most_in_flight = std::max(most_in_flight, flying_.size());
+        batch_.clear();
+    }
+
+    void deliver(const Flight& flight) const {
+        const auto received = read_datagram(flight.arrival, flight.bytes);
+        if (!received) return flight.to->counters.count(received.error());
+        flight.to->endpoint.on_packet(*received, now);
+    }
+
+    PacketBatch batch_{50'000, 4791};
+    std::multimap<Instant, Flight> flying_;
+};
+
+}  // namespace weft::roce::test

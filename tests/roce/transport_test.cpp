@@ -1,0 +1,375 @@
+// RC, UC and UD between two QPs, in the simulator.
+#include <gtest/gtest.h>
+
+#include "tests/roce/simulator.hpp"
+
+namespace weft::roce::test {
+namespace {
+
+using enum Operation;
+using Statuses = std::vector<ibv_wc_status>;
+using Events = std::vector<ibv_event_type>;
+
+Statuses statuses(CompletionQueue& cq) {
+    Statuses result;
+    for (const ibv_wc& wc : Node::poll(cq)) result.push_back(wc.status);
+    return result;
+}
+
+bool same(const Node& one, std::size_t at, const Node& other, std::size_t other_at, std::size_t size) {
+    return std::memcmp(&one.memory[at], &other.memory[other_at], size) == 0;
+}
+
+SendRequest remote(Operation operation, const Node& peer, std::uint32_t length, std::uint64_t at = 0) {
+    return {.operation = operation,
+            .length = length,
+            .remote_key = peer.key,
+            .remote_iova = Iova{at},
+            .compare_or_add = 1};
+}
+
+// Requests of every kind and of awkward sizes. Each has its own place, the same in both memories.
+class Workload {
+public:
+    Workload(Node& from, Node& to, std::uint32_t start, std::mt19937& random)
+        : from_(from), to_(to), counter_(start) {
+        to.words[counter_ / 8] = 0;
+        for (std::uint32_t at = start + 8; at < start + 300'000;) {
+            const auto operation = std::array{send, write, write, read, fetch_add}.at(random() % 5);
+            const auto length = std::array{0U, 1U, 255U, 256U, 1025U, 4096U, 8193U, 40'001U}.at(random() % 8);
+            SendRequest request = operation == fetch_add ? remote(operation, to, 8, counter_)
+                                                         : remote(operation, to, length, at);
+            request.id = request.immediate = at;
+            request.has_immediate = !request.awaits_response() && random() % 2 == 0;
+            request.fenced = random() % 8 == 0;
+            if (operation == send || request.has_immediate) to.post_receive(at, length);
+            from.post(request, at);
+            requests_.push_back(request);
+            at += request.length / 8 * 8 + 8;
+        }
+    }
+
+    void check() {
+        const auto sends = Node::poll(from_.send_cq);
+        const auto receives = Node::poll(to_.receive_cq);
+        ASSERT_EQ(sends.size(), requests_.size());
+        std::size_t received = 0;
+        std::uint64_t additions = 0;
+        for (std::size_t i = 0; i < sends.size(); ++i) {
+            const SendRequest& request = requests_[i];
+            ASSERT_EQ(sends[i].status, IBV_WC_SUCCESS);
+            ASSERT_EQ(sends[i].wr_id, request.id);
+            ASSERT_TRUE(request.is_atomic() ? from_.words[request.id / 8] == additions++
+                                            : same(from_, request.id, to_, request.id, request.length))
+                << i;
+            if (request.operation != send && !request.has_immediate) continue;
+            const ibv_wc& wc = receives.at(received++);
+            ASSERT_EQ(std::tuple(wc.wr_id, wc.byte_len), std::tuple(request.id, request.length));
+            ASSERT_TRUE(!request.has_immediate || ntohl(wc.imm_data) == request.immediate);
+        }
+        EXPECT_EQ(received, receives.size());
+        EXPECT_EQ(to_.words[counter_ / 8], additions);
+    }
+
+private:
+    Node& from_;
+    Node& to_;
+    std::uint32_t counter_;
+    std::vector<SendRequest> requests_;
+};
+
+TEST(Rc, DeliversExactDataAndRunsEachAtomicOnceOverABadNetwork) {
+    for (unsigned seed = 0; seed < 60 && !HasFailure(); ++seed) {
+        SCOPED_TRACE(seed);
+        Pair pair{{.mtu = static_cast<ibv_mtu>(1 + seed % 5),
+                   .first_psn = mask_24 - seed,
+                   .depth = static_cast<std::uint8_t>(1 + seed % 7),
+                   .ipv6 = seed % 2 == 0,
+                   .seed = seed}};
+        pair.loss = std::array{0U, 1U, 5U, 15U}.at(seed % 4);
+        if (seed % 3 == 0) pair.duplication = pair.reordering = pair.damage = pair.marking = 3;
+        Workload forth{pair.a, pair.b, 0, pair.random};
+        Workload back{pair.b, pair.a, 500'000, pair.random};
+        pair.run();
+        forth.check();
+        back.check();
+        EXPECT_EQ(pair.a.counters[Counter::retransmission] != 0, pair.loss + pair.damage != 0);
+    }
+}
+
+TEST(Rc, OneAckAnswersABurst) {
+    Pair pair;
+    for (int i = 0; i < 20; ++i) pair.a.post(remote(write, pair.b, 64));
+    pair.run();
+    EXPECT_EQ(statuses(pair.a.send_cq), Statuses(20, IBV_WC_SUCCESS));
+    EXPECT_EQ(pair.count(Kind::acknowledge), 1U);
+    EXPECT_EQ(pair.trace.back().msn, 20U);
+}
+
+TEST(Rc, AGapGetsOneNakAndNeedsNoTimeout) {
+    Pair pair;
+    pair.drop = [&](const Packet&) { return pair.trace.size() == 3; };
+    pair.a.post(remote(write, pair.b, 20 * 1024));
+    pair.run();
+    EXPECT_TRUE(same(pair.a, 0, pair.b, 0, 20 * 1024));
+    EXPECT_EQ(std::ranges::count(pair.trace, Syndrome::of(Nak::sequence), &Packet::syndrome), 1);
+    EXPECT_EQ(pair.a.counters[Counter::ack_timeout], 0U);
+}
+
+TEST(Rc, TotalLossEndsInRetryExceeded) {
+    for (const std::uint8_t retries : {0, 7}) {
+        Pair pair{{.retry_cnt = retries}};
+        pair.loss = 100;
+        pair.a.post(remote(write, pair.b, 64));
+        pair.a.post(remote(read, pair.b, 64));
+        pair.run();
+        EXPECT_EQ(statuses(pair.a.send_cq), (Statuses{IBV_WC_RETRY_EXC_ERR, IBV_WC_WR_FLUSH_ERR}));
+        EXPECT_EQ(pair.now - Instant{}, (retries + 1) * 2 * time_of(14));
+        EXPECT_LE(pair.trace.size(), 2U + 2 * retries);
+        EXPECT_EQ(pair.a.endpoint.deadline(), never);
+    }
+}
+
+TEST(Rc, ASendWaitsForAReceiveAsOftenAsAllowed) {
+    Pair limited{{.rnr_retry = 3}};
+    limited.a.post({.length = 3000});
+    limited.run();
+    EXPECT_EQ(statuses(limited.a.send_cq), Statuses{IBV_WC_RNR_RETRY_EXC_ERR});
+    EXPECT_EQ(limited.a.counters[Counter::rnr_nak_received], 4U);
+    EXPECT_EQ(limited.now - Instant{}, 3 * rnr_delay(12) + 4 * 100us);
+    EXPECT_EQ(limited.b.qp.state(), IBV_QPS_RTS);
+
+    Pair patient;
+    SendRequest request = remote(write, patient.b, 3000);
+    request.has_immediate = true;
+    patient.a.post(request);
+    patient.run(2s);
+    patient.b.post_receive(0, 0);
+    patient.run();
+    EXPECT_EQ(statuses(patient.a.send_cq), Statuses{IBV_WC_SUCCESS});
+    EXPECT_EQ(Node::poll(patient.b.receive_cq).at(0).byte_len, 3000U);
+}
+
+TEST(Rc, TheWindowFitsASmallBuffer) {
+    for (const Operation operation : {write, read}) {
+        Pair pair{{.mtu = IBV_MTU_256, .depth = 16}};
+        pair.buffer = 48;
+        pair.a.post(remote(operation, pair.b, Node::memory_size));
+        pair.run();
+        EXPECT_TRUE(same(pair.a, 0, pair.b, 0, Node::memory_size));
+        EXPECT_LT(pair.trace.size(), Node::memory_size / 256 * 5 / 4);
+    }
+}
+
+TEST(Rc, CongestionMarksShrinkTheWindow) {
+    for (const unsigned marking : {0, 100}) {
+        Pair pair;
+        pair.marking = marking;
+        pair.a.post(remote(write, pair.b, Node::memory_size));
+        pair.run();
+        EXPECT_EQ(pair.a.counters[Counter::cnp_received] != 0, marking != 0);
+        EXPECT_EQ(pair.most_in_flight, marking == 0 ? Window::largest : Window::initial);
+    }
+}
+
+TEST(Rc, ARefusedRequestFailsBothSidesAndTouchesNothing) {
+    struct Case {
+        Operation operation;
+        std::uint32_t length;
+        std::uint64_t at;
+        ibv_wc_status status;
+        Events events;
+    };
+    for (const Case& test : std::vector<Case>{
+             {write, 5000, Node::memory_size - 4999, IBV_WC_REM_ACCESS_ERR, {IBV_EVENT_QP_ACCESS_ERR}},
+             {read, 5000, Node::memory_size - 4999, IBV_WC_REM_ACCESS_ERR, {IBV_EVENT_QP_ACCESS_ERR}},
+             {fetch_add, 8, Node::memory_size, IBV_WC_REM_ACCESS_ERR, {IBV_EVENT_QP_ACCESS_ERR}},
+             {compare_swap, 8, 4, IBV_WC_REM_INV_REQ_ERR, {IBV_EVENT_QP_REQ_ERR}},
+             {send, 101, 0, IBV_WC_REM_INV_REQ_ERR, {}}}) {
+        Pair pair;
+        const auto before = pair.b.words;
+        pair.b.post_receive(0, 100);
+        pair.a.post(remote(read, pair.b, 3000));
+        pair.a.post(remote(test.operation, pair.b, test.length, test.at));
+        pair.a.post(remote(write, pair.b, 8));
+        pair.run();
+        EXPECT_EQ(statuses(pair.a.send_cq), (Statuses{IBV_WC_SUCCESS, test.status, IBV_WC_WR_FLUSH_ERR}));
+        EXPECT_EQ(statuses(pair.b.receive_cq),
+                  Statuses{test.events.empty() ? IBV_WC_LOC_LEN_ERR : IBV_WC_WR_FLUSH_ERR});
+        EXPECT_EQ(pair.b.events, test.events);
+        EXPECT_TRUE(pair.b.words == before);
+    }
+}
+
+TEST(Rc, AMalformedRequestIsNakedAsInvalid) {
+    const std::vector<std::byte> payload(2048);
+    for (const auto& [opcode, size] : std::vector<std::pair<Opcode, std::size_t>>{{Opcode::send_middle, 1024},
+                                                                                  {Opcode::send_first, 1000},
+                                                                                  {Opcode::send_only, 2048},
+                                                                                  {Opcode::write_only, 12},
+                                                                                  {Opcode::write_first, 1024},
+                                                                                  {Opcode::read_request, 4},
+                                                                                  {Opcode{21}, 0}}) {
+        Pair pair{{.first_psn = 0}};
+        pair.b.post_receive(0, 4096);
+        pair.inject({.opcode = opcode, .key = pair.b.key, .length = 8}, std::span{payload}.first(size));
+        pair.run();
+        EXPECT_EQ(pair.trace.back().syndrome, Syndrome::of(Nak::invalid_request)) << static_cast<int>(opcode);
+    }
+}
+
+TEST(Rc, MoreReadsThanTheDepthAreRefused) {
+    Pair pair{{.first_psn = 0, .depth = 2}};
+    for (std::uint32_t psn = 0; psn < 3; ++psn)
+        pair.inject({.opcode = Opcode::read_request, .psn = Psn{psn}});
+    pair.run();
+    EXPECT_EQ(pair.count(Kind::read_response), 2U);
+    EXPECT_EQ(pair.trace.back().syndrome, Syndrome::of(Nak::invalid_request));
+}
+
+TEST(Rc, APacketFromAnotherHostIsDropped) {
+    Pair pair{{.first_psn = 0}};
+    pair.a.destination.path.source = Address::parse("192.0.2.9").value();
+    pair.inject({.opcode = Opcode::write_only});
+    pair.run();
+    EXPECT_EQ(pair.trace.size(), 1U);
+    EXPECT_EQ(pair.b.counters[Counter::bad_source], 1U);
+}
+
+TEST(Rc, RandomPacketsNeverReachMemoryWithoutItsKey) {
+    const std::vector<std::byte> payload(1024);
+    for (unsigned seed = 0; seed < 60; ++seed) {
+        Pair pair{{.first_psn = 0, .seed = seed}};
+        const auto before = pair.b.words;
+        pair.b.post(remote(write, pair.a, 5000));
+        for (int i = 0; i < 30; ++i) {
+            const auto next = [&](unsigned bound) {
+                return static_cast<std::uint32_t>(pair.random() % bound);
+            };
+            pair.inject(
+                {.opcode = static_cast<Opcode>(next(24)),
+                 .psn = to_psn(next(8) - 2),
+                 .key = Key{next(4)},
+                 .length = next(3) * 1024,
+                 .syndrome = {static_cast<Syndrome::Type>(next(4)), static_cast<std::uint8_t>(next(5))}},
+                std::span{payload}.first(std::size_t{next(2)} * 1024));
+        }
+        pair.run();
+        EXPECT_TRUE(pair.b.words == before);
+        EXPECT_EQ(statuses(pair.b.send_cq).size(), 1U);
+    }
+}
+
+TEST(Rc, LocalRequestsKeepTheirPlaceAndRunOnce) {
+    Pair pair;
+    Region* region = pair.a.table.add_fast_region(PdId{1}, 1).value();
+    const Remap remap{
+        .key = region->key, .access = remote_access, .length = 64, .list = {{pair.a.memory.data()}, 4096}};
+    pair.drop = [&](const Packet&) { return pair.trace.size() == 1; };
+    pair.a.post(remote(write, pair.b, 64));
+    pair.a.post({.operation = fast_register, .remap = &remap});
+    pair.a.post(remote(write, pair.b, 64));
+    pair.run();
+    EXPECT_EQ(statuses(pair.a.send_cq), Statuses(3, IBV_WC_SUCCESS));
+
+    pair.a.post_receive(0, 64);
+    pair.b.post({.invalidates = true, .invalidate_key = region->key, .length = 64});
+    pair.run();
+    EXPECT_EQ(Node::poll(pair.a.receive_cq).at(0).invalidated_rkey, number(region->key));
+    EXPECT_FALSE(region->valid);
+
+    pair.a.post(remote(write, pair.b, 64));
+    pair.a.post(remote(write, pair.b, 64), Node::memory_size);
+    pair.run();
+    EXPECT_EQ(statuses(pair.a.send_cq), (Statuses{IBV_WC_SUCCESS, IBV_WC_LOC_PROT_ERR}));
+}
+
+TEST(States, DrainingFinishesWhatWasBegunAndHoldsTheRest) {
+    Pair pair;
+    pair.a.post(remote(write, pair.b, 100'000));
+    pair.a.post(remote(write, pair.b, 8));
+    pair.run(1us);
+    pair.a.attributes.en_sqd_async_notify = 1;
+    ASSERT_TRUE(pair.a.move_to(IBV_QPS_SQD, IBV_QP_EN_SQD_ASYNC_NOTIFY));
+    EXPECT_EQ(pair.a.events, Events{});
+    pair.run();
+    EXPECT_EQ(pair.a.events, Events{IBV_EVENT_SQ_DRAINED});
+    EXPECT_EQ(statuses(pair.a.send_cq).size(), 1U);
+    ASSERT_TRUE(pair.a.move_to(IBV_QPS_RTS));
+    pair.run();
+    EXPECT_EQ(statuses(pair.a.send_cq).size(), 1U);
+}
+
+TEST(States, EachChangeTakesItsOwnAttributes) {
+    Pair pair;
+    Node& node = pair.a;
+    EXPECT_TRUE(node.move_to(IBV_QPS_RTS, IBV_QP_MIN_RNR_TIMER));
+    node.attributes.min_rnr_timer = 32;
+    EXPECT_FALSE(node.move_to(IBV_QPS_RTS, IBV_QP_MIN_RNR_TIMER));
+    EXPECT_FALSE(node.move_to(IBV_QPS_RTS, IBV_QP_SQ_PSN));
+    EXPECT_FALSE(node.move_to(IBV_QPS_INIT));
+
+    EXPECT_TRUE(node.move_to(IBV_QPS_RESET));
+    const int needed = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
+    EXPECT_FALSE(node.move_to(IBV_QPS_INIT, needed & ~IBV_QP_PORT));
+    EXPECT_FALSE(node.move_to(IBV_QPS_INIT, needed | IBV_QP_QKEY));
+    EXPECT_FALSE(node.move_to(IBV_QPS_ERR));
+    pair.a.connect(pair.b, {});
+    pair.a.post(remote(write, pair.b, 8));
+    pair.run();
+    EXPECT_EQ(statuses(pair.a.send_cq), Statuses{IBV_WC_SUCCESS});
+}
+
+TEST(Uc, AMessageThatLosesAPacketIsDroppedWhole) {
+    for (std::size_t lost = 1; lost <= 3; ++lost) {
+        Pair pair{{.service = Service::uc}};
+        pair.drop = [&](const Packet&) { return pair.trace.size() == lost; };
+        pair.b.post_receive(0, 3000);
+        pair.a.post({.length = 3000});
+        pair.a.post({.length = 2500}, 8000);
+        pair.a.post(remote(write, pair.b, 2000, 50'000), 50'000);
+        pair.run();
+        EXPECT_EQ(statuses(pair.a.send_cq), Statuses(3, IBV_WC_SUCCESS));
+        EXPECT_EQ(Node::poll(pair.b.receive_cq).at(0).byte_len, 2500U);
+        EXPECT_TRUE(same(pair.a, 8000, pair.b, 0, 2500) && same(pair.a, 50'000, pair.b, 50'000, 2000));
+        EXPECT_EQ(pair.count(Kind::acknowledge), 0U);
+    }
+}
+
+TEST(Ud, AReceiveBeginsWithTheIpHeader) {
+    for (const bool ipv6 : {false, true}) {
+        Pair pair{{.service = Service::ud, .ipv6 = ipv6}};
+        pair.b.post_receive(0, 140);
+        pair.a.post({.length = 100});
+        pair.run();
+        const ibv_wc wc = Node::poll(pair.b.receive_cq).at(0);
+        EXPECT_EQ(std::tuple(wc.byte_len, wc.wc_flags, wc.src_qp),
+                  std::tuple(140U, IBV_WC_GRH, pair.a.qp.number()));
+        EXPECT_TRUE(same(pair.a, 0, pair.b, 40, 100));
+        EXPECT_EQ(std::memcmp(&pair.b.memory[ipv6 ? 8 : 32], pair.a.address.ip.data(), ipv6 ? 16 : 4), 0);
+        EXPECT_EQ(load_be<std::uint16_t>(pair.b.memory, ipv6 ? 4 : 30),
+                  ipv6 ? 132 : 0xb651);  // Length, checksum.
+    }
+}
+
+TEST(Ud, MistakesCostOneMessage) {
+    Pair pair{{.service = Service::ud}};
+    pair.b.post_receive(0, 100);
+    pair.b.post_receive(0, 140);
+    for (const std::uint32_t qkey : {Node::qkey + 1, Node::qkey, 0x8000'0000}) {
+        pair.a.destination.qkey = qkey;
+        pair.a.post({.length = 100});
+    }
+    pair.a.post({.length = 1025});
+    pair.a.post({.length = 1});
+    pair.run();
+    EXPECT_EQ(pair.b.counters[Counter::bad_qkey], 1U);
+    EXPECT_EQ(statuses(pair.b.receive_cq), (Statuses{IBV_WC_LOC_LEN_ERR, IBV_WC_SUCCESS}));
+    const auto sent = statuses(pair.a.send_cq);
+    EXPECT_EQ(Statuses(sent.begin() + 3, sent.end()), (Statuses{IBV_WC_LOC_LEN_ERR, IBV_WC_WR_FLUSH_ERR}));
+    EXPECT_EQ(pair.a.qp.state(), IBV_QPS_SQE);
+    EXPECT_TRUE(pair.a.move_to(IBV_QPS_RTS));
+}
+
+}  // namespace
+}  // namespace weft::roce::test
