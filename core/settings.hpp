@@ -13,7 +13,7 @@ namespace weft {
 
 inline constexpr std::uint64_t unlimited = std::numeric_limits<std::uint64_t>::max();
 
-enum class ProtocolKind : std::uint8_t { iwarp };
+enum class ProtocolKind : std::uint8_t { iwarp, roce };
 enum class TransportKind : std::uint8_t { sockets, dpdk };
 enum class Poller : std::uint8_t { automatic, io_uring, epoll };
 enum class MappingCheck : std::uint8_t { automatic, proc_maps };
@@ -61,6 +61,13 @@ struct DpdkSettings {
     std::uint32_t spin_us = 50;
 };
 
+struct RoceSettings {
+    std::uint32_t udp_port = 4791;
+    std::uint32_t max_processes = 64;  // At most 250: one byte of a QP number tells them apart.
+    bool gso = true;
+    std::chrono::milliseconds setup_timeout{20'000};
+};
+
 struct Settings {
     std::string profile;  // Its name, for messages.
     log::Level log = log::Level::warn;
@@ -102,6 +109,7 @@ struct Settings {
     MpaSettings mpa;
     PortMapperSettings port_mapper;
     DpdkSettings dpdk;
+    RoceSettings roce;
 };
 
 // The settings of this process. The error is one line for the user.

@@ -62,7 +62,7 @@ std::uint64_t read_guid() {
         return log::error("libweft-shim.so is not in LD_PRELOAD: start the program with `weft run`");
     }
     Device::create(std::move(*settings), *attach(&for_shim), read_guid());
-    (void)std::atexit([] { Device::get().shard().finish(); });
+    (void)std::atexit([] { Device::get().shard().finish([] { Device::get().protocol().finish(); }); });
     abi::register_driver(driver);
 }
 

@@ -12,6 +12,7 @@
 #include "core/frame_batch.hpp"
 #include "core/interface.hpp"
 #include "core/result.hpp"
+#include "core/settings.hpp"
 #include "core/time.hpp"
 
 namespace weft::transport {
@@ -95,6 +96,9 @@ public:
     virtual Result<> send(const Address& to, ByteView bytes) = 0;
 };
 
+class RoceEvents;
+class RocePort;
+
 class Transport : public Interface {
 public:
     // The local address, with port 0, from which `remote` is reached.
@@ -102,6 +106,8 @@ public:
     // In both, port 0 picks a free one.
     virtual Result<Handle<Port>> bind(const Address& local, const StreamOptions& options) = 0;
     virtual Result<Handle<DatagramPort>> bind_datagram(const Address& local, DatagramEvents& events) = 0;
+    // See roce_port.hpp. May block while it waits for another process. Says in the log why it failed.
+    virtual Result<Handle<RocePort>> bind_roce(const RoceSettings& settings, RoceEvents& events) = 0;
 
     // The background thread's loop. It alone calls these two, in turn, beginning with `dispatch`.
     // `dispatch` delivers what is ready. `wait` is called without the lock, and sleeps until there may be

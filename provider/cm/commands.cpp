@@ -49,6 +49,8 @@ public:
             case RDMA_USER_CM_CMD_INIT_QP_ATTR: return on_id(&Interpreter::qp_attributes);
             case RDMA_USER_CM_CMD_SET_OPTION: return on_id(&Interpreter::set_option);
             case RDMA_USER_CM_CMD_NOTIFY: return on_id(&Interpreter::notify);
+            case RDMA_USER_CM_CMD_JOIN_IP_MCAST: return on_id(&Interpreter::join_group);
+            case RDMA_USER_CM_CMD_LEAVE_MCAST: return leave_group(command_.arguments<rdma_ucm_destroy_id>());
             case RDMA_USER_CM_CMD_MIGRATE_ID: return migrate(command_.arguments<rdma_ucm_migrate_id>());
             // librdmacm tries BIND once, with AF_IB. Refused, it keeps to the IP forms of its commands.
             default: return failure(std::errc::not_supported);
@@ -77,6 +79,19 @@ private:
         return command_.respond(arguments.response, rdma_ucm_destroy_id_resp{Id::destroy(id)});
     }
 
+    Result<> join_group(Id& id, const rdma_ucm_join_ip_mcast& arguments) {
+        return id.join_group(arguments.uid, Address::from_sockaddr(arguments.addr))
+            .and_then([&](std::uint32_t handle) {
+                return command_.respond(arguments.response, rdma_ucm_create_id_resp{handle});
+            });
+    }
+
+    Result<> leave_group(const rdma_ucm_destroy_id& arguments) {
+        return Id::leave_group(arguments.id).and_then([&](std::uint32_t delivered) {
+            return command_.respond(arguments.response, rdma_ucm_destroy_id_resp{delivered});
+        });
+    }
+
     // The command is written to the new channel, and names the old one.
     Result<> migrate(const rdma_ucm_migrate_id& arguments) {
         Id* id = Id::find(arguments.id);
@@ -96,6 +111,7 @@ private:
             response.node_guid = device_.guid();
             response.port_num = 1;
             response.ib_route[0].pkey = 0xffff;
+            id.connector().describe_route(response);
         }
         return command_.respond(arguments.response, response);
     }
@@ -103,7 +119,7 @@ private:
     Result<> qp_attributes(Id& id, const rdma_ucm_init_qp_attr& arguments) {
         if (arguments.qp_state > IBV_QPS_ERR) return failure(std::errc::invalid_argument);
         return id.connector()
-            .qp_attributes(static_cast<ibv_qp_state>(arguments.qp_state))
+            .qp_attributes(static_cast<ibv_qp_state>(arguments.qp_state), id.options())
             .and_then(
                 [&](const ib_uverbs_qp_attr& found) { return command_.respond(arguments.response, found); });
     }

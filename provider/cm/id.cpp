@@ -9,10 +9,19 @@ namespace {
 constexpr std::uint32_t min_backlog = 1024;
 constexpr std::uint32_t max_backlog = 16'384;
 
+struct Membership {
+    Id* id;
+    std::uint64_t user;
+    Address group;
+    std::uint32_t events_delivered = 0;
+};
+
 // Handles are kept small, because librdmacm indexes a table with them.
 struct Table {
     std::vector<std::unique_ptr<Id>> ids;
     std::vector<std::uint32_t> free_handles;
+    std::map<std::uint32_t, Membership> memberships;
+    std::uint32_t last_membership = 0;
 };
 
 Table& table() {
@@ -38,7 +47,8 @@ Id::Id(std::uint32_t handle, std::uint64_t user, std::unique_ptr<Connector> conn
 }
 
 Id& Id::create(std::shared_ptr<CmChannel> channel, std::uint64_t user, std::unique_ptr<Connector> connector) {
-    auto& [ids, free_handles] = table();
+    auto& ids = table().ids;
+    auto& free_handles = table().free_handles;
     if (free_handles.empty()) {
         ids.emplace_back();
         free_handles.push_back(static_cast<std::uint32_t>(ids.size() - 1));
@@ -55,6 +65,7 @@ Id* Id::find(std::uint32_t handle) {
 }
 
 std::uint32_t Id::destroy(Id& id) {
+    while (!id.memberships_.empty()) (void)leave_group(id.memberships_.back());
     id.connector_.reset();
     // Nobody else knows of the connections whose requests were never read.
     for (const Event& event : id.withdraw_events()) {
@@ -179,7 +190,27 @@ Result<> Id::disconnect() {
     return connector_->disconnect();
 }
 
-void Id::report(CmEvent event, int status, const ConnectionParameters& parameters) {
+Result<std::uint32_t> Id::join_group(std::uint64_t user, const Address& group) {
+    const auto parameters = connector_->join(group, options_);
+    if (!parameters) return failure(parameters.error());
+    const std::uint32_t handle = ++table().last_membership;
+    table().memberships[handle] = {this, user, group};
+    memberships_.push_back(handle);
+    channel_->push({this, this, CmEvent::multicast_join, 0, *parameters, handle});
+    return handle;
+}
+
+Result<std::uint32_t> Id::leave_group(std::uint32_t membership) {
+    const auto node = table().memberships.extract(membership);
+    if (!node) return failure(std::errc::no_such_file_or_directory);
+    Id& id = *node.mapped().id;
+    id.connector_->leave(node.mapped().group);
+    id.channel_->withdraw_if([&](const Event& event) { return event.membership == membership; });
+    std::erase(id.memberships_, membership);
+    return node.mapped().events_delivered;
+}
+
+void Id::report(CmEvent event, int status, const EventParameters& parameters) {
     switch (event) {
         case CmEvent::addr_resolved: state_ = State::address_resolved; break;
         case CmEvent::route_resolved: state_ = State::route_resolved; break;
@@ -194,28 +225,30 @@ void Id::report(CmEvent event, int status, const ConnectionParameters& parameter
     if (user_ != 0) channel_->push({this, this, event, status, parameters});
 }
 
-void Id::report_request(std::unique_ptr<Connector> connector, const ConnectionParameters& parameters) {
+bool Id::report_request(std::unique_ptr<Connector> connector, const EventParameters& parameters) {
     if (unread_requests_ >= backlog_) {
-        if (std::exchange(has_warned_of_backlog_, true)) return;
-        return log::warn(
-            "{} requests wait unread at {}, so more are turned away: call rdma_get_cm_event sooner",
-            unread_requests_, connector_->local().to_string());
+        if (std::exchange(has_warned_of_backlog_, true)) return false;
+        log::warn("{} requests wait unread at {}, so more are turned away: call rdma_get_cm_event sooner",
+                  unread_requests_, connector_->local().to_string());
+        return false;
     }
     Id& requested = create(channel_, 0, std::move(connector));
     requested.state_ = State::requested;
     requested.options_ = options_;
     ++unread_requests_;
     channel_->push({this, &requested, CmEvent::connect_request, 0, parameters});
+    return true;
 }
 
 rdma_ucm_event_resp Id::deliver(const Event& event) {
-    ++event.owner->events_delivered_;
+    Membership* membership = event.membership != 0 ? &table().memberships.at(event.membership) : nullptr;
+    ++(membership != nullptr ? membership->events_delivered : event.owner->events_delivered_);
     if (event.type == CmEvent::connect_request) --event.owner->unread_requests_;
-    return {.uid = event.owner->user_,
+    return {.uid = membership != nullptr ? membership->user : event.owner->user_,
             .id = event.subject->handle_,
             .event = static_cast<std::uint32_t>(event.type),
             .status = static_cast<std::uint32_t>(event.status),
-            .param = {.conn = event.parameters}};
+            .param = event.parameters.either};
 }
 
 }  // namespace weft::provider::cm

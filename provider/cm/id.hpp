@@ -14,7 +14,8 @@ struct Event {
     Id* subject;  // For a connection request, the new id.
     CmEvent type;
     int status;
-    ConnectionParameters parameters;
+    EventParameters parameters;
+    std::uint32_t membership = 0;  // For a multicast event, which counts as that and not as the id's.
 };
 
 class CmChannel final : public EventChannel<Event>, public std::enable_shared_from_this<CmChannel> {
@@ -50,15 +51,18 @@ public:
     Result<> establish();
     Result<> reject(ByteView private_data);
     Result<> disconnect();
+    // Returns the handle of the membership.
+    Result<std::uint32_t> join_group(std::uint64_t user, const Address& group);
+    // Returns as `destroy` does.
+    static Result<std::uint32_t> leave_group(std::uint32_t membership);
     // Takes unread events along. Returns as `destroy` does.
     std::uint32_t migrate(const std::shared_ptr<CmChannel>& channel);
 
     // Counts the event as read, and puts it in librdmacm's terms.
     static rdma_ucm_event_resp deliver(const Event& event);
 
-    void report(CmEvent event, int status = 0, const ConnectionParameters& parameters = {}) override;
-    void report_request(std::unique_ptr<Connector> connector,
-                        const ConnectionParameters& parameters) override;
+    void report(CmEvent event, int status = 0, const EventParameters& parameters = {}) override;
+    bool report_request(std::unique_ptr<Connector> connector, const EventParameters& parameters) override;
 
 private:
     enum class State : std::uint8_t {
@@ -84,6 +88,7 @@ private:
     std::unique_ptr<Connector> connector_;
     std::shared_ptr<CmChannel> channel_;
     CmOptions options_;
+    std::vector<std::uint32_t> memberships_;
     State state_ = State::idle;
     std::uint32_t events_delivered_ = 0;
     std::uint32_t backlog_ = 0;

@@ -6,6 +6,7 @@
 
 #include "core/refusal.hpp"
 #include "provider/iwarp/iwarp.hpp"
+#include "provider/roce/roce.hpp"
 
 namespace weft::provider {
 namespace {
@@ -25,7 +26,11 @@ Device::Device(Settings settings, const shim::Shim& shim, std::uint64_t guid)
       shim_(shim),
       guid_(guid),
       memory_(settings_, random_secret(), AddressSpace::fault_in),
-      protocol_(iwarp::make_protocol(settings_, shard_)) {}
+      protocol_(settings_.protocol == ProtocolKind::roce ? rocev2::make_protocol(settings_, shard_, guid)
+                                                         : iwarp::make_protocol(settings_, shard_)),
+      // So that late packets for a process that has gone do not find a QP of its successor.
+      last_qp_number_(settings_.protocol == ProtocolKind::roce ? static_cast<std::uint16_t>(random_secret())
+                                                               : 0) {}
 
 void Device::create(Settings settings, const shim::Shim& shim, std::uint64_t guid) {
     instance = new Device{std::move(settings), shim, guid};

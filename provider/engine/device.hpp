@@ -60,7 +60,7 @@ private:
     std::unordered_map<int, std::shared_ptr<Channel>> channels_;
     std::uint64_t last_identity_ = 0;
     std::vector<bool> qp_numbers_in_use_ = std::vector<bool>(0x10000);
-    std::uint16_t last_qp_number_ = 0;
+    std::uint16_t last_qp_number_;
 };
 
 }  // namespace weft::provider

@@ -9,8 +9,20 @@
 
 #include "core/address.hpp"
 #include "core/queue_pair.hpp"
+#include "core/refusal.hpp"
 
 namespace weft::provider {
+
+inline constexpr std::uint32_t max_address_handles = 1 << 20;
+
+struct AddressHandle : ibv_ah {
+    Path path;
+};
+
+// For what only a protocol with datagrams has.
+inline auto needs_roce(const char* what) {
+    return refuse(std::errc::not_supported, "iWARP has no {}: run with `--protocol roce`", what);
+}
 
 // The protocol's side of one QP.
 class QpDriver : public Interface {
@@ -19,12 +31,17 @@ public:
     virtual Result<ibv_qp_state> check_modify(const ibv_qp_attr& attributes, int mask, ibv_qp_state next) = 0;
     // The attributes have been stored and the QP is in its new state, flushed if that is ERR.
     virtual void on_modified() = 0;
+    // Corrects what ibv_query_qp is about to report.
+    virtual void describe(ibv_qp_attr& /*attributes*/) const {}
     // The device has put the QP in the error state for a reason that is not the protocol's.
     virtual void on_fatal(std::string_view reason) = 0;
 
     // Applies the protocol's own rules to a request that is being posted.
     virtual Result<> admit(const ibv_send_wr& posted, SendRequest& request) = 0;
     virtual void on_posted() = 0;
+
+    virtual Result<> attach_group(const ibv_gid& /*group*/) { return needs_roce("multicast"); }
+    virtual Result<> detach_group(const ibv_gid& /*group*/) { return needs_roce("multicast"); }
 };
 
 // As librdmacm numbers them. Its header cannot be included beside the kernel's.
@@ -40,9 +57,21 @@ enum class CmEvent : std::uint32_t {
     rejected,
     established,
     disconnected,
+    multicast_join = 12,
+    timewait_exit = 15,
 };
 
 using ConnectionParameters = rdma_ucm_conn_param;
+using DatagramParameters = rdma_ucm_ud_param;
+
+// librdmacm reads one or the other, by the id's type of QP.
+struct EventParameters {
+    EventParameters() = default;
+    EventParameters(const ConnectionParameters& connection) { either.conn = connection; }
+    EventParameters(const DatagramParameters& datagram) { either.ud = datagram; }
+
+    decltype(rdma_ucm_event_resp::param) either{.ud = {}};
+};
 
 struct CmOptions {
     std::uint8_t type_of_service = 0;
@@ -56,10 +85,10 @@ class Connector;
 class CmEvents : public Interface {
 public:
     // Read depths are in the view of whoever gets the event.
-    virtual void report(CmEvent event, int status = 0, const ConnectionParameters& parameters = {}) = 0;
-    // From a listener. The new connector gets an id of its own, or is dropped if the backlog is full.
-    virtual void report_request(std::unique_ptr<Connector> connector,
-                                const ConnectionParameters& parameters) = 0;
+    virtual void report(CmEvent event, int status = 0, const EventParameters& parameters = {}) = 0;
+    // From a listener. The new connector gets an id of its own. If the backlog is full, it is dropped
+    // instead, and the result is false.
+    virtual bool report_request(std::unique_ptr<Connector> connector, const EventParameters& parameters) = 0;
 };
 
 // The protocol's side of one rdma_cm id. The id has checked that each call suits its state.
@@ -70,6 +99,7 @@ public:
 
     [[nodiscard]] virtual Address local() const = 0;
     [[nodiscard]] virtual Address remote() const = 0;
+    virtual void describe_route(rdma_ucm_query_route_resp& /*route*/) const {}
     virtual Result<> bind(const Address& local, const CmOptions& options) = 0;
     // Chooses the peer, and a local address if the id has none yet.
     virtual Result<> resolve(const Address& remote, const CmOptions& options) = 0;
@@ -83,7 +113,13 @@ public:
     virtual Result<> disconnect() = 0;
 
     // What ibv_modify_qp needs to bring this connection's QP into `state`.
-    virtual Result<ib_uverbs_qp_attr> qp_attributes(ibv_qp_state state) = 0;
+    virtual Result<ib_uverbs_qp_attr> qp_attributes(ibv_qp_state state, const CmOptions& options) = 0;
+
+    // Returns how to send to the group.
+    virtual Result<DatagramParameters> join(const Address& /*group*/, const CmOptions& /*options*/) {
+        return needs_roce("multicast");
+    }
+    virtual void leave(const Address& /*group*/) {}
 
 protected:
     [[nodiscard]] CmEvents& events() const { return *events_; }
@@ -103,6 +139,8 @@ inline std::uint64_t common_send_operations(const Settings& settings) {
 
 class Protocol : public Interface {
 public:
+    // Adds what depends on the protocol.
+    virtual void describe(ibv_device_attr_ex& /*device*/) const {}
     [[nodiscard]] virtual ibv_port_attr port_attributes() const = 0;
     // A set of `ibv_qp_create_send_ops_flags`.
     [[nodiscard]] virtual std::uint64_t send_operations(ibv_qp_type type) const = 0;
@@ -114,6 +152,11 @@ public:
                                                   ibv_qp_attr& attributes) = 0;
     virtual Result<std::unique_ptr<Connector>> make_connector(rdma_ucm_port_space space,
                                                               ibv_qp_type type) = 0;
+    [[nodiscard]] virtual Result<Path> path_of(const ibv_ah_attr& /*vector*/) const {
+        return needs_roce("address handles");
+    }
+    // The process is exiting.
+    virtual void finish() {}
     virtual void after_fork_in_child() {}
 };
 

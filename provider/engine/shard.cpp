@@ -179,11 +179,13 @@ void Shard::set_polled(bool polled) {
 }
 
 // A signal handler may call exit while its own thread holds the lock, so this cannot wait for ever.
-void Shard::finish() {
+void Shard::finish(void (*last_words)()) {
     const Instant deadline = Clock::now() + patience_at_exit;
     std::unique_lock lock{mutex_, std::defer_lock};
     while (!lock.try_lock() && Clock::now() < deadline) sched_yield();
-    if (lock && transport_) transport_->finish();
+    if (!lock || !transport_) return;
+    last_words();
+    transport_->finish();
 }
 
 // The child has no background thread, and must not touch the parent's connections.

@@ -81,8 +81,8 @@ public:
     void note_arming();
 
     void after_fork_in_child();
-    // The process is exiting. Takes the lock itself.
-    void finish();
+    // The process is exiting. Takes the lock itself, and lets `last_words` use the transport once more.
+    void finish(void (*last_words)());
 
 private:
     friend class Timer;

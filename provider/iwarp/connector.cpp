@@ -193,7 +193,7 @@ Result<> IwarpConnector::disconnect() {
 }
 
 // The connection itself gives the QP all that it needs, so these only walk it through its states.
-Result<ib_uverbs_qp_attr> IwarpConnector::qp_attributes(ibv_qp_state state) {
+Result<ib_uverbs_qp_attr> IwarpConnector::qp_attributes(ibv_qp_state state, const CmOptions& /*options*/) {
     ib_uverbs_qp_attr attributes{};
     attributes.qp_attr_mask = IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PORT;
     attributes.qp_state = state;

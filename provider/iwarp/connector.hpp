@@ -25,7 +25,7 @@ public:
     Result<> accept(const ConnectionParameters& parameters) override;
     Result<> reject(ByteView private_data) override;
     Result<> disconnect() override;
-    Result<ib_uverbs_qp_attr> qp_attributes(ibv_qp_state state) override;
+    Result<ib_uverbs_qp_attr> qp_attributes(ibv_qp_state state, const CmOptions& options) override;
 
 private:
     [[nodiscard]] transport::StreamOptions stream_options(const CmOptions& options) const;

@@ -27,7 +27,8 @@ public:
         if (type == IBV_QPT_RC) return {};
         const char* name = type == IBV_QPT_UD ? "UD" : type == IBV_QPT_UC ? "UC" : "this type of";
         return refuse(std::errc::not_supported,
-                      "iWARP runs over TCP connections, so it has RC QPs and no {} QPs: use RC with rdma_cm",
+                      "iWARP runs over TCP connections, so it has RC QPs and no {} QPs: use RC with rdma_cm, "
+                      "or run with `--protocol roce`",
                       name);
     }
 
@@ -43,7 +44,9 @@ public:
         if (space == RDMA_PS_TCP) return std::make_unique<IwarpConnector>(stack_);
         // librdmacm tries this one at start-up, and does without.
         if (space == RDMA_PS_IB) return failure(std::errc::not_supported);
-        return refuse(std::errc::not_supported, "iWARP has no UD QPs, so its only port space is RDMA_PS_TCP");
+        return refuse(std::errc::not_supported,
+                      "iWARP has no UD QPs, so its only port space is RDMA_PS_TCP: for others, run with "
+                      "`--protocol roce`");
     }
 
 private:

@@ -57,7 +57,7 @@ Result<ibv_qp_state> IwarpQp::check_modify(const ibv_qp_attr& /*attributes*/, in
     if ((mask & (IBV_QP_AV | IBV_QP_DEST_QPN)) != 0) {
         return refuse(std::errc::not_supported,
                       "an iWARP QP runs over a TCP connection, so it cannot be connected by GID or LID: "
-                      "use rdma_cm (perftest's -R)");
+                      "use rdma_cm (perftest's -R), or run with `--protocol roce`");
     }
     if (!may_move(qp_.state(), next)) {
         return refuse(std::errc::invalid_argument, "QP {} cannot go from {} to {}", qp_.number(),

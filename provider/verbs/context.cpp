@@ -25,6 +25,7 @@ Operations all_operations() {
     add_srq_verbs(operations);
     add_qp_verbs(operations);
     add_posting_verbs(operations);
+    add_datagram_verbs(operations);
     return operations;
 }
 

@@ -10,7 +10,7 @@
 namespace weft::provider {
 
 // In the order in which closing a context destroys them: users first.
-enum class Kind : std::uint8_t { qp, window, region, srq, cq, pd, count };
+enum class Kind : std::uint8_t { qp, window, region, srq, cq, address_handle, pd, count };
 
 class Context;
 

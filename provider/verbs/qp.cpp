@@ -157,6 +157,7 @@ int query_qp(ibv_qp* handle, ibv_qp_attr* attributes, int /*mask*/, ibv_qp_init_
         *attributes = qp.attributes;
         attributes->qp_state = attributes->cur_qp_state = qp.core.state();
         attributes->cap = qp.core.capacity();
+        qp.driver->describe(*attributes);
         *init = {.qp_context = handle->qp_context,
                  .send_cq = handle->send_cq,
                  .recv_cq = handle->recv_cq,

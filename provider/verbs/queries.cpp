@@ -74,12 +74,13 @@ int query_device(ibv_context* /*context*/, const ibv_query_device_ex_input* /*in
     const Settings& settings = Device::get().settings();
     ibv_device_attr_ex attributes{};
     attributes.orig_attr = basic_attributes(Device::get());
-    attributes.device_cap_flags_ex = attributes.orig_attr.device_cap_flags;
     attributes.odp_caps = on_demand_capabilities(settings);
     attributes.completion_timestamp_mask = UINT64_MAX;
     attributes.hca_core_clock = clock_khz;
     if (settings.cq_moderation) attributes.cq_mod_caps = {UINT16_MAX, UINT16_MAX};
     attributes.phys_port_cnt_ex = 1;
+    Device::get().protocol().describe(attributes);
+    attributes.device_cap_flags_ex = attributes.orig_attr.device_cap_flags;
     std::memset(out, 0, size);
     std::memcpy(out, &attributes, std::min(size, sizeof attributes));
     return 0;

@@ -17,6 +17,7 @@ void add_cq_verbs(Operations& operations);
 void add_srq_verbs(Operations& operations);
 void add_qp_verbs(Operations& operations);
 void add_posting_verbs(Operations& operations);
+void add_datagram_verbs(Operations& operations);
 
 ssize_t write_verbs_command(const void* command, std::size_t size);
 ssize_t read_event(int fd, void* record, std::size_t size);

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 
+#include "core/gid_table.hpp"
 #include "core/system.hpp"
 
 namespace weft::command {
@@ -54,9 +55,24 @@ SysfsFiles iwarp_files(std::uint64_t mac) {
     };
 }
 
+// A RoCEv2 GID is an IP address. The provider reads its table from these files too.
+SysfsFiles roce_files(const Settings& settings) {
+    SysfsFiles files{{"node_type", "1: CA"}};
+    for (std::size_t index = 0; const auto& [address, interface] : gid_table(settings)) {
+        const auto gid = address.mapped().ip;
+        files[fmt::format("ports/1/gids/{}", index)] =
+            in_groups(load_be<std::uint64_t>(gid, 0)) + ":" + in_groups(load_be<std::uint64_t>(gid, 8));
+        files[fmt::format("ports/1/gid_attrs/types/{}", index)] = "RoCE v2";
+        if (!interface.empty()) files[fmt::format("ports/1/gid_attrs/ndevs/{}", index)] = interface;
+        ++index;
+    }
+    return files;
+}
+
 SysfsFiles protocol_files(const Settings& settings, std::uint64_t mac) {
     switch (settings.protocol) {
         case ProtocolKind::iwarp: return iwarp_files(mac);
+        case ProtocolKind::roce: return roce_files(settings);
     }
     return {};
 }

@@ -2,6 +2,7 @@
 #include "transport/dpdk/dpdk_transport.hpp"
 
 #include "transport/dpdk/datagram_port.hpp"
+#include "transport/dpdk/roce_port.hpp"
 #include "transport/dpdk/tcp_port.hpp"
 #include "transport/tcpip/secrets.hpp"
 
@@ -88,6 +89,14 @@ Result<Handle<DatagramPort>> DpdkTransport::bind_datagram(const Address& local, 
     return make_datagram_port(*this, *bound, events);
 }
 
+Result<Handle<RocePort>> DpdkTransport::bind_roce(const RoceSettings& settings, RoceEvents& events) {
+    const auto is_bound = [&](std::uint16_t port) { return stack_.udp().is_bound(port); };
+    const auto source = choose_port(own_address(), is_bound, is_bound);
+    if (!source) return failure(source.error());
+    return make_roce_port(*this, own_address().with_port(static_cast<std::uint16_t>(settings.udp_port)),
+                          source->port, stack_.config().mtu, events);
+}
+
 bool DpdkTransport::poll() {
     if (stopped_) return false;
     const Instant now = Clock::now();
@@ -99,6 +108,7 @@ bool DpdkTransport::poll() {
     }
     const bool due = active || backlog_.load(std::memory_order_relaxed) || now >= stack_.deadline();
     if (due) active = stack_.advance(now) || active;
+    if (active && on_burst_end_) on_burst_end_();
     delivering_ = false;
     if (due) flush();
     if (!active) return false;

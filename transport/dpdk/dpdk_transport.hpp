@@ -1,6 +1,7 @@
 // Joins a port to the TCP/IP stack, and gives both the time.
 #pragma once
 
+#include <functional>
 #include <set>
 
 #include "transport/dpdk/nic.hpp"
@@ -24,6 +25,7 @@ public:
     Result<Address> source_for(const Address& remote) override;
     Result<Handle<Port>> bind(const Address& local, const StreamOptions& options) override;
     Result<Handle<DatagramPort>> bind_datagram(const Address& local, DatagramEvents& events) override;
+    Result<Handle<RocePort>> bind_roce(const RoceSettings& settings, RoceEvents& events) override;
 
     void dispatch() override;
     void wait(Instant deadline) override;
@@ -47,6 +49,8 @@ public:
     // Refuses what is not IPv4, or has no route.
     Result<tcpip::Endpoint> endpoint_of(const Address& remote) const;
     void release_tcp_port(std::uint16_t port) { tcp_ports_.erase(port); }
+    // Called after each burst that was received, when answers can still join the next transmission.
+    void set_burst_end(std::function<void()> action) { on_burst_end_ = std::move(action); }
 
 private:
     template <typename IsTaken, typename IsInUse>
@@ -60,6 +64,7 @@ private:
     tcpip::Stack stack_;
     Sleeper sleeper_;
     std::set<std::uint16_t> tcp_ports_;
+    std::function<void()> on_burst_end_;
     std::uint32_t ports_drawn_ = 0;
     bool delivering_ = false;
     bool stopped_ = false;

@@ -131,7 +131,10 @@ void Reactor::set_polled(bool polled) {
 void Reactor::abandon() {
     abandoned_ = true;
     hot_ = {};
-    for (auto& [token, socket] : sockets_) socket->descriptor_.close();
+    for (auto& [token, socket] : sockets_) {
+        socket->descriptor_.close();
+        socket->on_abandoned();
+    }
     watcher_->abandon();
 }
 

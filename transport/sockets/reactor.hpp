@@ -35,6 +35,8 @@ private:
     // Tries what `ready` names, which may only be a guess. Returns whether anything came of it.
     virtual bool service(Events ready) = 0;
     virtual void on_deadline() {}
+    // In a forked child: closes any further descriptors.
+    virtual void on_abandoned() {}
 
     Reactor& reactor_;
     sys::Descriptor descriptor_;

@@ -2,6 +2,7 @@
 
 #include "core/refusal.hpp"
 #include "transport/sockets/epoll_watcher.hpp"
+#include "transport/sockets/shared_port.hpp"
 #include "transport/sockets/socket_calls.hpp"
 #include "transport/sockets/tcp_port.hpp"
 #include "transport/sockets/udp_port.hpp"
@@ -28,6 +29,10 @@ public:
 
     Result<Handle<DatagramPort>> bind_datagram(const Address& local, DatagramEvents& events) override {
         return bind_udp(reactor_, local, events);
+    }
+
+    Result<Handle<RocePort>> bind_roce(const RoceSettings& settings, RoceEvents& events) override {
+        return open_shared_port(reactor_, settings, events);
     }
 
     void dispatch() override { reactor_.dispatch(); }

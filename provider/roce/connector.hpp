@@ -1,0 +1,83 @@
+// An rdma_cm id on RoCE: it turns librdmacm's calls into the connection manager's messages, and back.
+#pragma once
+
+#include "provider/engine/protocol.hpp"
+#include "provider/roce/stack.hpp"
+
+namespace weft::provider::rocev2 {
+
+class RoceConnector final : public Connector, public roce::cm::Observer {
+public:
+    // An id takes no place on the port until it is bound.
+    using OpenStack = std::function<Result<Stack*>()>;
+
+    RoceConnector(OpenStack open_stack, std::uint16_t space, ibv_qp_type type)
+        : open_stack_(std::move(open_stack)), space_(space), type_(type) {}
+    ~RoceConnector() override;
+
+    // For a listener.
+    roce::cm::Owner::Admission on_request(roce::cm::Id id, const roce::cm::Message& request,
+                                          const Path& path);
+
+private:
+    [[nodiscard]] Address local() const override { return local_; }
+    [[nodiscard]] Address remote() const override { return remote_; }
+    void describe_route(rdma_ucm_query_route_resp& route) const override;
+    Result<> bind(const Address& local, const CmOptions& options) override;
+    Result<> resolve(const Address& remote, const CmOptions& options) override;
+    Result<> listen(const CmOptions& options) override;
+    Result<> connect(const ConnectionParameters& parameters, const CmOptions& options) override;
+    Result<> establish() override;
+    Result<> accept(const ConnectionParameters& parameters) override;
+    Result<> reject(ByteView private_data) override;
+    Result<> disconnect() override;
+    Result<ib_uverbs_qp_attr> qp_attributes(ibv_qp_state state, const CmOptions& options) override;
+    Result<DatagramParameters> join(const Address& group, const CmOptions& options) override;
+    void leave(const Address& group) override { stack_->groups().leave(group.unmapped()); }
+
+    void on_answer(const roce::cm::Message& message) override;
+    void on_established() override { events().report(CmEvent::established); }
+    void on_no_answer() override;
+    void on_disconnected() override { events().report(CmEvent::disconnected); }
+    void on_quiet() override { events().report(CmEvent::timewait_exit); }
+
+    [[nodiscard]] bool is_datagram() const { return type_ == IBV_QPT_UD; }
+    [[nodiscard]] std::uint64_t service() const { return roce::cm::service_id(space_, local_.port); }
+    [[nodiscard]] Path path() const { return {local_.unmapped(), remote_.unmapped(), traffic_class_}; }
+    Result<roce::cm::Message> offer(roce::cm::Type type, const ConnectionParameters& parameters,
+                                    std::size_t header_size);
+    [[nodiscard]] EventParameters parameters_of(const roce::cm::Message& message,
+                                                std::size_t header_size) const;
+    [[nodiscard]] Result<> check_private_data(roce::cm::Type type, std::size_t header_size,
+                                              std::size_t size) const;
+
+    // What the two sides have settled, in our view.
+    struct Terms {
+        ibv_mtu mtu = IBV_MTU_1024;
+        std::uint32_t receive_psn = 0;
+        std::uint32_t send_psn = 0;
+        std::uint32_t remote_qp = 0;
+        std::uint32_t responder_resources = 0;
+        std::uint32_t initiator_depth = 0;
+        std::uint32_t retry_count = 0;
+        std::uint32_t rnr_retry_count = 0;
+        std::uint32_t ack_timeout = 0;
+        bool waits_for_receives = false;  // The request allows endless RNR retries.
+    };
+    void take_terms(const roce::cm::Message& message);
+
+    OpenStack open_stack_;
+    Stack* stack_ = nullptr;
+    std::uint16_t space_;
+    ibv_qp_type type_;
+    Address local_;
+    Address remote_;
+    std::uint8_t traffic_class_ = 0;
+    bool is_bound_ = false;
+    bool is_passive_ = false;
+    roce::cm::Id exchange_{};  // 0 until there is one.
+    bool has_terms_ = false;
+    Terms terms_;
+};
+
+}  // namespace weft::provider::rocev2

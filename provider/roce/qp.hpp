@@ -1,0 +1,45 @@
+// Joins one QP's endpoint to the stack and to the clock.
+#pragma once
+
+#include "provider/engine/protocol.hpp"
+#include "provider/roce/stack.hpp"
+#include "roce/endpoint.hpp"
+
+namespace weft::provider::rocev2 {
+
+// A set of `ibv_qp_create_send_ops_flags`.
+std::uint64_t send_operations_of(ibv_qp_type type, const Settings& settings);
+
+class RoceQp final : public QpDriver {
+public:
+    RoceQp(Stack& stack, QueuePair& qp, ibv_qp_type type, ibv_qp_attr& attributes);
+    ~RoceQp() override;
+
+    [[nodiscard]] std::uint32_t number() const { return qp_.number(); }
+    void on_packet(const roce::Received& received, Instant now);
+    // Returns whether there is more to send.
+    bool fill(PacketBatch& batch, Instant now);
+
+    bool is_awake = false;  // For the stack.
+
+private:
+    Result<ibv_qp_state> check_modify(const ibv_qp_attr& attributes, int mask, ibv_qp_state next) override;
+    void on_modified() override;
+    void describe(ibv_qp_attr& attributes) const override { endpoint_.describe(attributes); }
+    void on_fatal(std::string_view /*reason*/) override {}  // A peer finds out when its retries run out.
+    Result<> admit(const ibv_send_wr& posted, SendRequest& request) override;
+    void on_posted() override;
+    Result<> attach_group(const ibv_gid& group) override;
+    Result<> detach_group(const ibv_gid& group) override;
+
+    void on_timer();
+
+    Stack& stack_;
+    QueuePair& qp_;
+    const ibv_qp_attr& attributes_;
+    roce::Endpoint endpoint_;
+    Timer timer_;
+    Instant timer_deadline_ = never;
+};
+
+}  // namespace weft::provider::rocev2

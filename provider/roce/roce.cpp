@@ -1,0 +1,110 @@
+#include "provider/roce/roce.hpp"
+
+#include <endian.h>
+
+#include "core/refusal.hpp"
+#include "provider/roce/connector.hpp"
+#include "provider/roce/qp.hpp"
+
+namespace weft::provider::rocev2 {
+namespace {
+
+class Roce final : public Protocol {
+public:
+    Roce(const Settings& settings, Shard& shard, std::uint64_t guid)
+        : settings_(settings), shard_(shard), guid_(be64toh(guid)), gids_(settings) {}
+
+    void describe(ibv_device_attr_ex& device) const override {
+        ibv_device_attr& basic = device.orig_attr;
+        basic.device_cap_flags |=
+            IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_BAD_PKEY_CNTR | IBV_DEVICE_BAD_QKEY_CNTR;
+        basic.max_ah = static_cast<int>(max_address_handles);
+        basic.local_ca_ack_delay = 15;
+        auto& on_demand = device.odp_caps.per_transport_caps;
+        on_demand.ud_odp_caps =
+            on_demand.rc_odp_caps & (IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV);
+        on_demand.uc_odp_caps = on_demand.rc_odp_caps & (on_demand.ud_odp_caps | IBV_ODP_SUPPORT_WRITE);
+        if (settings_.transport == TransportKind::dpdk) return;
+        basic.max_mcast_grp = Groups::max_groups;
+        basic.max_mcast_qp_attach = Groups::max_members;
+        basic.max_total_mcast_qp_attach = Groups::max_groups * Groups::max_members;
+    }
+
+    [[nodiscard]] ibv_port_attr port_attributes() const override {
+        const auto counted = [&](roce::Counter counter) {
+            return stack_ == nullptr ? 0 : static_cast<std::uint32_t>(stack_->counters()[counter]);
+        };
+        return {.max_mtu = IBV_MTU_4096,
+                .active_mtu = gids_.port_mtu(),
+                .gid_tbl_len = gids_.published(),
+                .port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
+                .bad_pkey_cntr = counted(roce::Counter::bad_pkey),
+                .qkey_viol_cntr = counted(roce::Counter::bad_qkey),
+                .flags = IBV_QPF_GRH_REQUIRED};
+    }
+
+    [[nodiscard]] std::uint64_t send_operations(ibv_qp_type type) const override {
+        return send_operations_of(type, settings_);
+    }
+
+    Result<> check_qp_type(ibv_qp_type type) override {
+        if (type == IBV_QPT_RC || type == IBV_QPT_UC || type == IBV_QPT_UD) return {};
+        return refuse(std::errc::not_supported, "weft has RC, UC and UD QPs, and none of type {}", int{type});
+    }
+
+    Result<std::uint8_t> qp_number_prefix() override {
+        return stack().map([](Stack* stack) { return stack->port().member(); });
+    }
+
+    std::unique_ptr<QpDriver> make_driver(QueuePair& qp, ibv_qp_type type, ibv_qp_attr& attributes) override {
+        return std::make_unique<RoceQp>(*stack_, qp, type, attributes);
+    }
+
+    [[nodiscard]] Result<Path> path_of(const ibv_ah_attr& vector) const override {
+        return gids_.path_of(vector);
+    }
+
+    Result<std::unique_ptr<Connector>> make_connector(rdma_ucm_port_space space, ibv_qp_type type) override {
+        if (space == RDMA_PS_TCP) type = IBV_QPT_RC;
+        if (space == RDMA_PS_UDP) type = IBV_QPT_UD;
+        if (space != RDMA_PS_TCP && space != RDMA_PS_UDP && space != RDMA_PS_IB) {
+            return refuse(std::errc::not_supported,
+                          "port space {:#x} is not supported: use RDMA_PS_TCP or RDMA_PS_UDP", int{space});
+        }
+        WEFT_TRY(check_qp_type(type));
+        return std::make_unique<RoceConnector>([this] { return stack(); }, space, type);
+    }
+
+    void finish() override {
+        if (stack_ != nullptr) stack_->finish();
+    }
+
+    // The child's copies of the parent's objects keep the parent's stack. New ones get a new place on the
+    // port.
+    void after_fork_in_child() override {
+        if (stack_ != nullptr) std::exchange(stack_, nullptr)->abandon();
+    }
+
+private:
+    Result<Stack*> stack() {
+        if (stack_ != nullptr) return stack_;
+        auto opened = std::make_unique<Stack>(settings_, shard_, gids_);
+        WEFT_TRY(opened->open(guid_));
+        return stack_ = stacks_.emplace_back(std::move(opened)).get();
+    }
+
+    const Settings& settings_;
+    Shard& shard_;
+    std::uint64_t guid_;
+    Gids gids_;
+    std::vector<std::unique_ptr<Stack>> stacks_;
+    Stack* stack_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Protocol> make_protocol(const Settings& settings, Shard& shard, std::uint64_t guid) {
+    return std::make_unique<Roce>(settings, shard, guid);
+}
+
+}  // namespace weft::provider::rocev2

@@ -1,0 +1,111 @@
+#include "provider/roce/services.hpp"
+
+#include "roce/cm_message.hpp"
+
+namespace weft::provider::rocev2 {
+namespace {
+
+using Name = transport::RocePort::Name;
+
+// Linux's default range.
+constexpr std::uint32_t first_dynamic_port = 32'768;
+constexpr std::uint32_t dynamic_ports = 28'232;
+
+constexpr Duration time_to_listen_again = std::chrono::seconds{1};
+
+// Port spaces have 9 bits. Above them, a claim says what the process is to the service.
+constexpr int service_bits = 25;
+enum class Role : std::uint8_t { owner, listener, former_listener };
+
+Name name_of(Role role, std::uint64_t service) {
+    return Name{static_cast<std::uint32_t>(service) | static_cast<std::uint32_t>(role) << service_bits};
+}
+
+}  // namespace
+
+bool Services::Binding::covers(const Address& local) const {
+    if (!address.is_wildcard()) return address.same_host(local);
+    return address.family == local.family || (address.family == Address::Family::ipv6 && !ipv6_only);
+}
+
+Result<std::uint16_t> Services::bind(std::uint16_t space, const Binding& binding, std::uint32_t random) {
+    if (binding.address.port != 0) {
+        if (try_to_bind(roce::cm::service_id(space, binding.address.port), binding))
+            return binding.address.port;
+        return failure(std::errc::address_in_use);
+    }
+    for (std::uint32_t i = 0; i < dynamic_ports; ++i) {
+        const auto port =
+            static_cast<std::uint16_t>(first_dynamic_port + (random % dynamic_ports + i) % dynamic_ports);
+        const std::uint64_t service = roce::cm::service_id(space, port);
+        if (!services_.contains(service) && try_to_bind(service, binding)) return port;
+    }
+    return failure(std::errc::address_not_available);
+}
+
+bool Services::try_to_bind(std::uint64_t service, const Binding& binding) {
+    if (!port_->claim(name_of(Role::owner, service))) return false;
+    std::vector<Binding>& bindings = services_[service].bindings;
+    const auto overlaps = [&](const Binding& other) {
+        return other.covers(binding.address) || binding.covers(other.address);
+    };
+    if (std::ranges::any_of(bindings, overlaps)) return false;
+    bindings.push_back(binding);
+    return true;
+}
+
+void Services::listen(std::uint64_t service, const RoceConnector& holder) {
+    Service& entry = services_.at(service);
+    std::ranges::find(entry.bindings, &holder, &Binding::holder)->listens = true;
+    entry.missed_since = never;
+    port_->claim(name_of(Role::listener, service));
+}
+
+void Services::unbind(std::uint64_t service, const RoceConnector& holder) {
+    const auto entry = services_.find(service);
+    std::erase_if(entry->second.bindings, [&](const Binding& binding) { return binding.holder == &holder; });
+    if (!entry->second.listens()) port_->unclaim(name_of(Role::listener, service));
+    if (entry->second.bindings.empty()) port_->unclaim(name_of(Role::owner, service));
+    drop_if_unused(entry);
+}
+
+void Services::add_connection(std::uint64_t service) {
+    if (services_.at(service).connections++ == 0) port_->claim(name_of(Role::former_listener, service));
+}
+
+void Services::remove_connection(std::uint64_t service) {
+    const auto entry = services_.find(service);
+    if (--entry->second.connections == 0) port_->unclaim(name_of(Role::former_listener, service));
+    drop_if_unused(entry);
+}
+
+bool Services::may_listen_again(std::uint64_t service, Instant now) {
+    const auto entry = services_.find(service);
+    if (entry == services_.end() || entry->second.connections == 0 || entry->second.listens()) return false;
+    entry->second.missed_since = std::min(entry->second.missed_since, now);
+    return now < entry->second.missed_since + time_to_listen_again;
+}
+
+void Services::drop_if_unused(Table::iterator entry) {
+    if (entry->second.connections == 0 && entry->second.bindings.empty()) services_.erase(entry);
+}
+
+RoceConnector* Services::listener_for(std::uint64_t service, const Address& local) const {
+    const auto entry = services_.find(service);
+    if (entry == services_.end()) return nullptr;
+    for (const Binding& binding : entry->second.bindings) {
+        if (binding.listens && binding.covers(local)) return binding.holder;
+    }
+    return nullptr;
+}
+
+bool Services::pass_on(std::uint64_t service, const Arrival& arrival, ByteView bytes) {
+    const auto entry = services_.find(service);
+    const bool known = entry != services_.end();
+    if (service >> service_bits != 0 || (known && entry->second.listens())) return false;
+    if (port_->pass_on(name_of(Role::listener, service), arrival, bytes)) return true;
+    if (known && entry->second.connections != 0) return false;
+    return port_->pass_on(name_of(Role::former_listener, service), arrival, bytes);
+}
+
+}  // namespace weft::provider::rocev2

@@ -1,0 +1,88 @@
+// This process's place on the RoCE port: it hands each packet to its QP or to the connection manager, and
+// sends what they have to say.
+#pragma once
+
+#include <random>
+#include <unordered_map>
+
+#include "provider/engine/shard.hpp"
+#include "provider/roce/gids.hpp"
+#include "provider/roce/groups.hpp"
+#include "provider/roce/services.hpp"
+#include "roce/cm_manager.hpp"
+#include "roce/wire.hpp"
+
+namespace weft::provider::rocev2 {
+
+class RoceQp;
+
+// Never destroyed once it is open, since the port's number is in every QP number.
+class Stack final : public transport::RoceEvents, public roce::cm::Owner {
+public:
+    Stack(const Settings& settings, Shard& shard, Gids& gids)
+        : settings_(settings), shard_(shard), gids_(gids) {}
+
+    // Before anything else.
+    Result<> open(std::uint64_t guid);
+
+    [[nodiscard]] const Settings& settings() const { return settings_; }
+    Shard& shard() { return shard_; }
+    Gids& gids() { return gids_; }
+    transport::RocePort& port() { return *port_; }
+    Services& services() { return services_; }
+    Groups& groups() { return groups_; }
+    roce::Counters& counters() { return counters_; }
+    std::uint32_t random() { return static_cast<std::uint32_t>(random_()); }
+
+    void add(RoceQp& qp);
+    void remove(RoceQp& qp);
+    // The QP may have something to send, or a new deadline.
+    void wake(RoceQp& qp);
+    void flush();
+
+    // Calls `action(manager, now)`, and sends what comes of it.
+    template <typename Action>
+    auto manage(Action action) {
+        const auto result = action(*manager_, Clock::now());
+        settle_manager();
+        return result;
+    }
+
+    // The process is exiting: tells every peer, as a kernel would.
+    void finish();
+    // In a forked child, whose copies of the parent's connections must stay silent.
+    void abandon() { abandoned_ = true; }
+    [[nodiscard]] bool abandoned() const { return abandoned_; }
+
+private:
+    void on_packet(const Arrival& arrival, ByteView bytes) override;
+    void on_burst_end() override;
+    void on_management(const roce::Received& received, const Arrival& arrival, ByteView bytes);
+    Admission on_request(roce::cm::Id id, const roce::cm::Message& message, const Path& path) override;
+    void transmit(const Path& path, const roce::cm::Mad& mad) override;
+
+    void on_manager_timer();
+    void settle_manager();
+    void send_batch();
+
+    const Settings& settings_;
+    Shard& shard_;
+    Gids& gids_;
+    transport::Handle<transport::RocePort> port_;
+    std::mt19937 random_{std::random_device{}()};
+    roce::Counters counters_;
+    std::unique_ptr<PacketBatch> batch_;
+    Services services_{port_};
+    Groups groups_{port_};
+    std::unique_ptr<roce::cm::Manager> manager_;
+    roce::Psn management_psn_{};
+    Timer manager_timer_{shard_, [this] { on_manager_timer(); }};
+
+    std::unordered_map<std::uint32_t, RoceQp*> qps_;
+    Ring<RoceQp*> awake_;  // They take turns.
+    Timer flush_timer_{shard_, [this] { flush(); }};
+    Instant burst_start_ = never;
+    bool abandoned_ = false;
+};
+
+}  // namespace weft::provider::rocev2

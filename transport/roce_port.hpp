@@ -1,0 +1,44 @@
+// What RoCE asks of a network: one well-known UDP port, which the processes of a host may have to share.
+// The rules at the top of transport.hpp hold here too.
+#pragma once
+
+#include "core/packet_batch.hpp"
+#include "transport/transport.hpp"
+
+namespace weft::transport {
+
+class RoceEvents : public Interface {
+public:
+    // The bytes are lent for the length of the call.
+    virtual void on_packet(const Arrival& arrival, ByteView bytes) = 0;
+    // No more has arrived for now, or enough has that it is time to answer.
+    virtual void on_burst_end() = 0;
+};
+
+// Each process is a member with a number. It gets the packets for QP numbers, and the connection manager's
+// messages for communication IDs, whose top byte is that number. A connection request goes to any member.
+class RocePort : public Resource {
+public:
+    // For claims. Only the low 30 bits are the caller's to use.
+    enum class Name : std::uint32_t {};
+
+    [[nodiscard]] virtual std::uint8_t member() const = 0;  // Never 0 or 255.
+    [[nodiscard]] virtual std::uint16_t source_port() const = 0;
+    [[nodiscard]] virtual bool takes_trains() const = 0;
+    // The largest IP packet that reaches `remote` whole.
+    virtual Result<std::uint32_t> mtu_to(const Address& remote) = 0;
+
+    // Returns how many trains could not be sent. Like any others, they are simply lost.
+    virtual std::size_t send(const PacketBatch& batch) = 0;
+    // Receives what is sent to a multicast group on those interfaces, until the handle is dropped.
+    virtual Result<Handle<Resource>> join(const Address& group,
+                                          std::span<const std::uint32_t> interfaces) = 0;
+
+    // Fails if another member holds the name. A claim ends with its process.
+    virtual bool claim(Name name) = 0;
+    virtual void unclaim(Name name) = 0;
+    // Hands a packet to the other member that holds the name, if there is one.
+    virtual bool pass_on(Name name, const Arrival& arrival, ByteView bytes) = 0;
+};
+
+}  // namespace weft::transport

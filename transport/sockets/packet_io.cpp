@@ -1,0 +1,125 @@
+#include "transport/sockets/packet_io.hpp"
+
+#include <netinet/udp.h>
+
+#include "transport/sockets/socket_calls.hpp"
+
+namespace weft::transport::sockets {
+namespace {
+
+constexpr int send_buffer_size = 4 << 20;  // The kernel grants at most net.core.wmem_max.
+
+template <typename T>
+T value_of(const cmsghdr& header) {
+    T value{};
+    std::memcpy(&value, CMSG_DATA(&header), sizeof value);
+    return value;
+}
+
+void take_control(const cmsghdr& header, PacketReader::Read& read) {
+    const auto is = [&](int level, int type) {
+        return header.cmsg_level == level && header.cmsg_type == type;
+    };
+    Path& path = read.path;
+    if (is(IPPROTO_UDP, UDP_GRO)) {
+        read.packet_size = static_cast<std::size_t>(value_of<int>(header));
+    } else if (is(IPPROTO_IPV6, IPV6_PKTINFO)) {
+        path.destination = Address::from_sockaddr({.sin6_family = AF_INET6,
+                                                   .sin6_addr = value_of<in6_pktinfo>(header).ipi6_addr})
+                               .unmapped();
+        path.destination.scope = path.source.scope;
+    } else if (is(IPPROTO_IP, IP_PKTINFO)) {
+        const in_addr address = value_of<in_pktinfo>(header).ipi_addr;
+        path.destination.family = Address::Family::ipv4;
+        std::memcpy(path.destination.ip.data(), &address, sizeof address);
+    } else if (is(IPPROTO_IP, IP_TOS)) {
+        path.traffic_class = value_of<std::uint8_t>(header);
+    } else if (is(IPPROTO_IPV6, IPV6_TCLASS)) {
+        path.traffic_class = static_cast<std::uint8_t>(value_of<int>(header));
+    } else if (is(IPPROTO_IP, IP_TTL) || is(IPPROTO_IPV6, IPV6_HOPLIMIT)) {
+        path.hop_limit = static_cast<std::uint8_t>(value_of<int>(header));
+    }
+}
+
+template <typename T>
+void add_control(msghdr& message, int level, int type, const T& value) {
+    auto* header =
+        reinterpret_cast<cmsghdr*>(static_cast<std::byte*>(message.msg_control) + message.msg_controllen);
+    *header = {.cmsg_len = CMSG_LEN(sizeof value), .cmsg_level = level, .cmsg_type = type};
+    std::memcpy(CMSG_DATA(header), &value, sizeof value);
+    message.msg_controllen += CMSG_SPACE(sizeof value);
+}
+
+void describe(const PacketBatch::Train& train, MessageParts& parts, msghdr& message) {
+    const Path& path = train.path;
+    parts.peer = path.destination.to_sockaddr();
+    parts.body = {train.bytes.data(), train.bytes.size()};
+    message = {.msg_name = &parts.peer,
+               .msg_namelen = path.destination.sockaddr_size(),
+               .msg_iov = &parts.body,
+               .msg_iovlen = 1,
+               .msg_control = parts.control.data()};
+    // The ICRC covers the source address, so the kernel must not choose it.
+    if (path.destination.family == Address::Family::ipv4) {
+        in_pktinfo source{};
+        std::memcpy(&source.ipi_spec_dst, path.source.ip.data(), sizeof source.ipi_spec_dst);
+        add_control(message, IPPROTO_IP, IP_PKTINFO, source);
+        add_control(message, IPPROTO_IP, IP_TOS, int{path.traffic_class});
+        add_control(message, IPPROTO_IP, IP_TTL, int{path.hop_limit});
+    } else {
+        add_control(message, IPPROTO_IPV6, IPV6_PKTINFO,
+                    in6_pktinfo{path.source.to_sockaddr().sin6_addr, path.destination.scope});
+        add_control(message, IPPROTO_IPV6, IPV6_TCLASS, int{path.traffic_class});
+        add_control(message, IPPROTO_IPV6, IPV6_HOPLIMIT, int{path.hop_limit});
+    }
+    if (train.length > 1) add_control(message, IPPROTO_UDP, UDP_SEGMENT, train.packet_size);
+}
+
+}  // namespace
+
+std::span<const PacketReader::Read> PacketReader::read(int fd, std::uint16_t port) {
+    std::array<mmsghdr, max_reads> messages{};
+    for (std::size_t i = 0; i < max_reads; ++i) {
+        MessageParts& parts = parts_.at(i);
+        parts.body = {buffers_->at(i).data(), buffers_->at(i).size()};
+        messages.at(i).msg_hdr = {.msg_name = &parts.peer,
+                                  .msg_namelen = sizeof parts.peer,
+                                  .msg_iov = &parts.body,
+                                  .msg_iovlen = 1,
+                                  .msg_control = parts.control.data(),
+                                  .msg_controllen = parts.control.size()};
+    }
+    const auto count = static_cast<std::size_t>(
+        sys::call(SYS_recvmmsg, fd, messages.data(), messages.size(), 0, nullptr).value_or(0));
+    for (std::size_t i = 0; i < count; ++i) {
+        msghdr& message = messages.at(i).msg_hdr;
+        const ByteView bytes = std::span{buffers_->at(i)}.first(messages.at(i).msg_len);
+        Read& read =
+            reads_.at(i) = {{Address::from_sockaddr(parts_.at(i).peer).unmapped()}, bytes, bytes.size()};
+        for (cmsghdr* header = CMSG_FIRSTHDR(&message); header != nullptr;
+             header = CMSG_NXTHDR(&message, header)) {
+            take_control(*header, read);
+        }
+        read.path.destination.port = port;
+    }
+    return std::span{reads_}.first(count);
+}
+
+Result<> PacketWriter::prepare(int fd) {
+    // RoCE packets are never fragmented. With this, Linux also numbers the packets of each send from 0.
+    WEFT_TRY(set_option(fd, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO));
+    if (get_option(fd, SOL_SOCKET, SO_DOMAIN) == AF_INET6) {
+        WEFT_TRY(set_option(fd, IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO));
+    }
+    return set_option(fd, SOL_SOCKET, SO_SNDBUF, send_buffer_size);
+}
+
+Result<std::size_t> PacketWriter::write(int fd, std::span<const PacketBatch::Train> trains) {
+    for (std::size_t i = 0; i < trains.size(); ++i)
+        describe(trains[i], parts_.at(i), messages_.at(i).msg_hdr);
+    return sys::call(SYS_sendmmsg, fd, messages_.data(), trains.size(), 0).map([](long count) {
+        return static_cast<std::size_t>(count);
+    });
+}
+
+}  // namespace weft::transport::sockets

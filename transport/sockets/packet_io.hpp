@@ -1,0 +1,52 @@
+// Many datagrams in one system call, each with its own addresses and header fields.
+#pragma once
+
+#include <sys/socket.h>
+
+#include "core/packet_batch.hpp"
+#include "core/result.hpp"
+
+namespace weft::transport::sockets {
+
+struct MessageParts {
+    sockaddr_in6 peer{};
+    iovec body{};
+    alignas(cmsghdr) std::array<std::byte, 160> control{};
+};
+
+class PacketReader {
+public:
+    static constexpr std::size_t max_reads = 8;
+
+    // One read. With GRO it holds several packets of `packet_size` bytes, of which the last may be shorter.
+    struct Read {
+        Path path;
+        ByteView bytes;
+        std::size_t packet_size = 0;
+    };
+
+    // From a socket that is bound to `port`. The result is good until the next call.
+    std::span<const Read> read(int fd, std::uint16_t port);
+
+private:
+    using Buffers = std::array<std::array<std::byte, std::size_t{64} * 1024>, max_reads>;
+
+    std::unique_ptr<Buffers> buffers_ = std::make_unique_for_overwrite<Buffers>();
+    std::array<MessageParts, max_reads> parts_;
+    std::array<Read, max_reads> reads_;
+};
+
+class PacketWriter {
+public:
+    // The socket must stay unconnected: a connected one gives its packets IPv4 IDs that we cannot know.
+    static Result<> prepare(int fd);
+
+    // Sends from the start of `trains`, and returns how many left, or why the first did not.
+    Result<std::size_t> write(int fd, std::span<const PacketBatch::Train> trains);
+
+private:
+    std::array<MessageParts, PacketBatch::max_trains> parts_;
+    std::array<mmsghdr, PacketBatch::max_trains> messages_{};
+};
+
+}  // namespace weft::transport::sockets

@@ -1,0 +1,283 @@
+#include "transport/sockets/port_group.hpp"
+
+#include <linux/filter.h>
+#include <netinet/udp.h>
+#include <poll.h>
+#include <sys/mman.h>
+#include <sys/un.h>
+
+#include "core/refusal.hpp"
+#include "core/time.hpp"
+#include "transport/sockets/socket_calls.hpp"
+
+namespace weft::transport::sockets {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::size_t most_descriptors = 253;  // In one message: Linux's SCM_MAX_FD.
+constexpr unsigned most_members = 250;
+constexpr int receive_buffer_size = 4 << 20;  // The kernel grants at most net.core.rmem_max.
+
+// Where a RoCEv2 packet names its receiver. Those to QP 1 carry a management datagram from byte 20 on.
+constexpr std::uint32_t qp_word = 4;
+constexpr std::uint32_t message_type = 36;
+constexpr std::uint32_t first_id = 44;
+constexpr std::uint32_t second_id = 48;
+constexpr std::uint32_t connect_request = 0x10;
+constexpr std::uint32_t lookup_request = 0x17;
+constexpr std::uint32_t lookup_reply = 0x18;
+
+// A load beyond the packet's end gives 0.
+constexpr auto steering = std::to_array<sock_filter>({
+    BPF_STMT(BPF_LD | BPF_W | BPF_ABS, qp_word),
+    BPF_STMT(BPF_ALU | BPF_AND | BPF_K, 0xff'ffff),
+    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 1, 2, 0),
+    BPF_STMT(BPF_ALU | BPF_RSH | BPF_K, 16),
+    BPF_STMT(BPF_RET | BPF_A, 0),
+    BPF_STMT(BPF_LD | BPF_H | BPF_ABS, message_type),
+    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, connect_request, 6, 0),
+    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, lookup_request, 5, 0),
+    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, lookup_reply, 2, 0),
+    BPF_STMT(BPF_LD | BPF_B | BPF_ABS, second_id),
+    BPF_STMT(BPF_RET | BPF_A, 0),
+    BPF_STMT(BPF_LD | BPF_B | BPF_ABS, first_id),
+    BPF_STMT(BPF_RET | BPF_A, 0),
+    BPF_STMT(BPF_RET | BPF_K, 0),
+});
+
+// Door 0 is no member's. Whoever holds it may found the group.
+struct DoorName {
+    sockaddr_un address{.sun_family = AF_UNIX};
+    socklen_t size = 0;
+
+    DoorName(std::uint16_t port, unsigned member) {
+        const auto written = fmt::format_to_n(&address.sun_path[1], sizeof address.sun_path - 1,
+                                              "weft-roce-{}-{}-{}", geteuid(), port, member);
+        size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + written.size);
+    }
+};
+
+// `call` is SYS_bind or SYS_connect.
+Result<sys::Descriptor> open_door(long call, std::uint16_t port, unsigned member) {
+    auto socket = sys::open_with(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (!socket) return socket;
+    const DoorName name{port, member};
+    WEFT_TRY(sys::call(call, socket->get(), &name.address, name.size));
+    return socket;
+}
+
+// Anyone can bind an abstract name, or connect to one.
+bool is_our_user(int fd) {
+    ucred peer{};
+    socklen_t size = sizeof peer;
+    return sys::call(SYS_getsockopt, fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) && peer.uid == geteuid();
+}
+
+// The secret, with the ledger and the sockets attached.
+struct Handover {
+    std::uint64_t secret = 0;
+    iovec body{&secret, sizeof secret};
+    alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(most_descriptors * sizeof(int))> control{};
+    msghdr message{
+        .msg_iov = &body, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
+};
+
+Result<PortGroup> receive_group(int fd) {
+    Handover handover;
+    WEFT_TRY(sys::call(SYS_recvmsg, fd, &handover.message, MSG_CMSG_CLOEXEC));
+    PortGroup group{.secret = handover.secret};
+    const cmsghdr* header = CMSG_FIRSTHDR(&handover.message);
+    const std::size_t count = header == nullptr ? 0 : (header->cmsg_len - CMSG_LEN(0)) / sizeof(int);
+    for (std::size_t i = 0; i < count; ++i) {
+        int number = 0;
+        std::memcpy(&number, CMSG_DATA(header) + i * sizeof number, sizeof number);
+        (i == 0 ? group.ledger : group.sockets.emplace_back()) = sys::Descriptor{number};
+    }
+    if ((handover.message.msg_flags & MSG_CTRUNC) != 0) return failure(std::errc::too_many_files_open);
+    if (group.sockets.empty()) return failure(std::errc::connection_reset);
+    return group;
+}
+
+void pause(std::span<pollfd> watched, Duration time) {
+    timespec timeout{.tv_nsec = std::chrono::nanoseconds{time}.count()};
+    (void)sys::call(SYS_ppoll, watched.data(), watched.size(), &timeout, nullptr, 0);
+}
+
+// Gives ENOENT if there is no member. One may be stopped in a debugger, so each gets only a head start.
+Result<PortGroup> ask_members(std::uint16_t port, Instant deadline) {
+    std::vector<sys::Descriptor> asked;
+    for (unsigned member = 1; member <= most_members || !asked.empty();) {
+        if (member <= most_members) {
+            auto door = open_door(SYS_connect, port, member++);
+            if (!door && door.error() == std::errc::too_many_files_open) return failure(door.error());
+            if (!door || !is_our_user(door->get())) continue;
+            asked.push_back(std::move(*door));
+        } else if (Clock::now() > deadline) {
+            return failure(std::errc::timed_out);
+        }
+        std::vector<pollfd> watched;
+        watched.reserve(asked.size());
+        for (const sys::Descriptor& door : asked) watched.push_back({.fd = door.get(), .events = POLLIN});
+        pause(watched, 50ms);
+        for (sys::Descriptor& door : asked) {
+            auto group = receive_group(door.get());
+            if (group || group.error() == std::errc::too_many_files_open) return group;
+            if (!would_block(group.error())) door.close();
+        }
+        std::erase_if(asked, [](const sys::Descriptor& door) { return !door; });
+    }
+    return failure(std::errc::no_such_file_or_directory);
+}
+
+Result<PortGroup> found_group(const RoceSettings& settings) {
+    const auto port = static_cast<std::uint16_t>(settings.udp_port);
+    // Binding without SO_REUSEPORT fails while any socket of an earlier group is left, and would shift ours.
+    WEFT_TRY(open_dual_socket(port, false));
+    PortGroup group;
+    for (std::uint32_t i = 0; i <= settings.max_processes; ++i) {
+        auto socket = open_dual_socket(port, true);
+        if (!socket) return failure(socket.error());
+        WEFT_TRY(prepare_to_receive(socket->get()));
+        group.sockets.push_back(std::move(*socket));
+    }
+    auto instructions = steering;
+    const sock_fprog program{instructions.size(), instructions.data()};
+    WEFT_TRY(sys::call(SYS_setsockopt, group.sockets[0].get(), SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &program,
+                       sizeof program));
+    auto ledger = sys::open_with(SYS_memfd_create, "weft-roce", MFD_CLOEXEC);
+    if (!ledger) return failure(ledger.error());
+    group.ledger = std::move(*ledger);
+    WEFT_TRY(sys::call(SYS_getrandom, &group.secret, sizeof group.secret, 0));
+    return group;
+}
+
+Result<PortGroup> take_number(PortGroup group, std::uint16_t port) {
+    for (unsigned member = 1; member < group.sockets.size(); ++member) {
+        auto door = open_door(SYS_bind, port, member);
+        if (!door && door.error() == std::errc::address_in_use) continue;
+        if (!door) return failure(door.error());
+        WEFT_TRY(sys::call(SYS_listen, door->get(), SOMAXCONN));
+        group.member = static_cast<std::uint8_t>(member);
+        group.door = std::move(*door);
+        return group;
+    }
+    log::error(
+        "roce.max_processes is {}, and that many processes use UDP port {} already; raise it for the "
+        "first of them to start, or give unrelated ones another roce.udp_port",
+        group.sockets.size() - 1, port);
+    return failure(std::errc::no_buffer_space);
+}
+
+// Gives EAGAIN while another process is founding the group.
+Result<PortGroup> try_to_enter(const RoceSettings& settings, Instant deadline) {
+    const auto port = static_cast<std::uint16_t>(settings.udp_port);
+    auto group = ask_members(port, deadline);
+    Result<sys::Descriptor> right_to_found;
+    if (!group && group.error() == std::errc::no_such_file_or_directory) {
+        right_to_found = open_door(SYS_bind, port, 0);
+        if (!right_to_found) return failure(std::errc::resource_unavailable_try_again);
+        group = found_group(settings);
+    }
+    return group ? take_number(std::move(*group), port) : std::move(group);
+}
+
+void explain(std::errc error, std::uint32_t port) {
+    if (error == std::errc::address_in_use) {
+        log::error(
+            "UDP port {} is held by the kernel's rxe, by another user or by another program; set "
+            "roce.udp_port to a free port, the same for every peer",
+            port);
+    } else if (error == std::errc::timed_out || would_block(error)) {
+        log::error(
+            "the weft processes that share UDP port {} do not answer; continue one if they are all "
+            "stopped, or set roce.udp_port to another port",
+            port);
+    } else if (error == std::errc::too_many_files_open) {
+        log::error(
+            "sharing UDP port {} takes a descriptor for each of roce.max_processes; lower that, or "
+            "raise `ulimit -n`",
+            port);
+    } else if (error != std::errc::no_buffer_space) {
+        log::error("cannot open UDP port {} (roce.udp_port): {}", port, log::describe(error));
+    }
+}
+
+}  // namespace
+
+Result<PortGroup> PortGroup::enter(const RoceSettings& settings) {
+    const Instant deadline = Clock::now() + 20s;
+    // The port also looks taken for a moment while the last member leaves, or the first one arrives.
+    for (int tries_left = 200;;) {
+        auto group = try_to_enter(settings, deadline);
+        if (group) return group;
+        const bool may_pass =
+            group.error() == std::errc::address_in_use ? --tries_left > 0 : would_block(group.error());
+        if (!may_pass || Clock::now() > deadline) {
+            explain(group.error(), settings.udp_port);
+            return group;
+        }
+        pause({}, 5ms);
+    }
+}
+
+bool PortGroup::admit(int door_fd) const {
+    const auto newcomer =
+        sys::open_with(SYS_accept4, door_fd, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (!newcomer) return false;
+    if (!is_our_user(newcomer->get())) return true;
+
+    std::vector<int> numbers{ledger.get()};
+    for (const sys::Descriptor& socket : sockets) numbers.push_back(socket.get());
+    const std::size_t size = numbers.size() * sizeof(int);
+    Handover handover{.secret = secret};
+    cmsghdr* header = CMSG_FIRSTHDR(&handover.message);
+    *header = {.cmsg_len = CMSG_LEN(size), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    std::memcpy(CMSG_DATA(header), numbers.data(), size);
+    handover.message.msg_controllen = CMSG_SPACE(size);
+    (void)sys::call(SYS_sendmsg, newcomer->get(), &handover.message, MSG_NOSIGNAL);  // If not, it asks again.
+    return true;
+}
+
+std::uint8_t member_for(ByteView packet) {
+    if (packet.size() < qp_word + 4) return 0;
+    const std::uint32_t qp_number = load_be<std::uint32_t>(packet, qp_word) & 0xff'ffff;
+    if (qp_number != 1) return static_cast<std::uint8_t>(qp_number >> 16);
+    if (packet.size() <= second_id) return 0;
+    const auto type = load_be<std::uint16_t>(packet, message_type);
+    if (type == connect_request || type == lookup_request) return 0;
+    return load_be<std::uint8_t>(packet, type == lookup_reply ? first_id : second_id);
+}
+
+Result<sys::Descriptor> open_dual_socket(std::uint16_t port, bool shared) {
+    Address any{.family = Address::Family::ipv6, .port = port};
+    auto socket = open_socket(any, SOCK_DGRAM);
+    if (socket) {
+        WEFT_TRY(set_option(socket->get(), IPPROTO_IPV6, IPV6_V6ONLY, 0));
+    } else if (socket.error() == std::errc::address_family_not_supported) {
+        any.family = Address::Family::ipv4;
+        socket = open_socket(any, SOCK_DGRAM);
+    }
+    if (!socket) return socket;
+    if (shared) WEFT_TRY(set_option(socket->get(), SOL_SOCKET, SO_REUSEPORT, 1));
+    WEFT_TRY(bind_socket(socket->get(), any));
+    return socket;
+}
+
+Result<> prepare_to_receive(int fd) {
+    WEFT_TRY(set_option(fd, SOL_SOCKET, SO_RCVBUF, receive_buffer_size));
+    WEFT_TRY(set_option(fd, IPPROTO_IP, IP_RECVTOS, 1));
+    WEFT_TRY(set_option(fd, IPPROTO_IP, IP_RECVTTL, 1));
+    WEFT_TRY(set_option(fd, IPPROTO_IP, IP_MULTICAST_ALL, 0));  // Only the groups that this socket joins.
+    (void)set_option(fd, IPPROTO_UDP, UDP_GRO, 1);
+    if (get_option(fd, SOL_SOCKET, SO_DOMAIN) == AF_INET) return set_option(fd, IPPROTO_IP, IP_PKTINFO, 1);
+
+    for (const int name : {IPV6_RECVPKTINFO, IPV6_RECVTCLASS, IPV6_RECVHOPLIMIT}) {
+        WEFT_TRY(set_option(fd, IPPROTO_IPV6, name, 1));
+    }
+    WEFT_TRY(set_option(fd, IPPROTO_IPV6, IPV6_MULTICAST_ALL, 0));
+    // Cards and rxe send no UDP checksum, since the ICRC does its work.
+    return set_option(fd, IPPROTO_UDP, UDP_NO_CHECK6_RX, 1);
+}
+
+}  // namespace weft::transport::sockets

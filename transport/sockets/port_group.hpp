@@ -1,0 +1,40 @@
+// Shares one UDP port between the processes of one user, with no daemon.
+//
+// The port is a SO_REUSEPORT group with a fixed number of sockets, and a classic BPF program picks one by its
+// position. Closing a socket would move another into its position, so every member keeps all of them open,
+// and reads only its own. A newcomer gets them from any member, over a Unix socket with an abstract name.
+// That name is also the member's claim to its number, and the kernel frees it however the process ends.
+#pragma once
+
+#include <vector>
+
+#include "core/bytes.hpp"
+#include "core/settings.hpp"
+#include "core/system.hpp"
+
+namespace weft::transport::sockets {
+
+struct PortGroup {
+    // The first is read by every member, and gets the connection requests. Then one for each member.
+    std::vector<sys::Descriptor> sockets;
+    sys::Descriptor ledger;    // An empty file, whose locks are the members' claims.
+    std::uint64_t secret = 0;  // Known only to members.
+
+    std::uint8_t member = 0;
+    sys::Descriptor door;  // Where newcomers ask.
+
+    // Joins the group, or founds it. Says in the log why not.
+    static Result<PortGroup> enter(const RoceSettings& settings);
+    // Serves one newcomer who waits at the door. Returns whether there was one.
+    [[nodiscard]] bool admit(int door_fd) const;
+};
+
+// The socket of the group that a UDP payload belongs to, as the BPF program decides it.
+std::uint8_t member_for(ByteView packet);
+
+// A UDP socket for both IP versions, or for IPv4 alone on a host that has no IPv6.
+Result<sys::Descriptor> open_dual_socket(std::uint16_t port, bool shared);
+// Asks for the addresses and header fields of each datagram, and for room to queue many.
+Result<> prepare_to_receive(int fd);
+
+}  // namespace weft::transport::sockets

@@ -1,0 +1,257 @@
+#include "transport/sockets/shared_port.hpp"
+
+#include <fcntl.h>
+#include <netinet/udp.h>
+
+#include "core/refusal.hpp"
+#include "transport/sockets/packet_io.hpp"
+#include "transport/sockets/port_group.hpp"
+#include "transport/sockets/socket_calls.hpp"
+
+namespace weft::transport::sockets {
+namespace {
+
+constexpr int max_rounds = 4;  // Of reading one socket, before the others get their turn.
+
+RocePort::Name name_of_member(std::uint8_t member) { return RocePort::Name{1U << 30 | member}; }
+
+// A claim is a lock on the ledger: it begins where its name says, and its length is the holder's own UDP
+// port. So asking for a lock finds the holder, and the kernel cleans up after a process that dies.
+flock range_of(RocePort::Name name, short type, std::uint16_t length) {
+    return {.l_type = type, .l_whence = SEEK_SET, .l_start = static_cast<off_t>(name) << 17, .l_len = length};
+}
+
+// Goes before a packet that one member passes to another.
+struct Envelope {
+    std::uint64_t secret;
+    Arrival arrival;
+};
+
+// The socket that it derives from is this member's own: it sends everything, and receives what is passed on.
+class SharedPort final : public RocePort, public Socket {
+public:
+    SharedPort(Reactor& reactor, sys::Descriptor own, std::uint16_t source_port, PortGroup group,
+               const RoceSettings& settings, RoceEvents& events)
+        : Socket(reactor, std::move(own), false),
+          group_(std::move(group)),
+          port_(static_cast<std::uint16_t>(settings.udp_port)),
+          source_port_(source_port),
+          takes_trains_(settings.gso && get_option(fd(), IPPROTO_UDP, UDP_SEGMENT)),
+          events_(events) {}
+
+    Result<> start() {
+        // What was sent to an earlier holder of our number is of no use to us.
+        const int ours = group_.sockets.at(member()).get();
+        for (int round = 0; round < 4096 && !reader_.read(ours, port_).empty(); ++round) {
+        }
+        for (const std::size_t index : {std::size_t{0}, std::size_t{member()}}) {
+            auto copy = sys::open_with(SYS_fcntl, group_.sockets.at(index).get(), F_DUPFD_CLOEXEC, 0);
+            if (!copy) return failure(copy.error());
+            parts_.emplace_back(
+                &reactor().add<Part>(std::move(*copy), *this, index == 0 ? Role::requests : Role::own));
+        }
+        parts_.emplace_back(&reactor().add<Part>(std::move(group_.door), *this, Role::door));
+        claim(name_of_member(member()));
+        return {};
+    }
+
+    [[nodiscard]] std::uint8_t member() const override { return group_.member; }
+    [[nodiscard]] std::uint16_t source_port() const override { return source_port_; }
+    [[nodiscard]] bool takes_trains() const override { return takes_trains_; }
+
+    Result<std::uint32_t> mtu_to(const Address& remote) override {
+        const auto socket = open_socket(remote, SOCK_DGRAM);
+        if (!socket) return failure(socket.error());
+        WEFT_TRY(connect_socket(socket->get(), remote.with_port(port_)));
+        const bool ipv4 = remote.family == Address::Family::ipv4;
+        return get_option(socket->get(), ipv4 ? IPPROTO_IP : IPPROTO_IPV6, ipv4 ? IP_MTU : IPV6_MTU)
+            .map([](int mtu) { return static_cast<std::uint32_t>(mtu); });
+    }
+
+    std::size_t send(const PacketBatch& batch) override {
+        std::size_t lost = 0;
+        for (auto trains = batch.trains(); !trains.empty() && fd() >= 0;) {
+            const auto sent = writer_.write(fd(), trains);
+            if (!sent) {
+                ++lost;
+                on_send_error(sent.error(), trains.front());
+            }
+            trains = trains.subspan(sent.value_or(1));
+        }
+        return lost;
+    }
+
+    Result<Handle<Resource>> join(const Address& group, std::span<const std::uint32_t> interfaces) override {
+        // A socket of its own, so that the membership ends with this process.
+        auto socket = open_socket(group, SOCK_DGRAM);
+        if (!socket) return failure(socket.error());
+        WEFT_TRY(set_option(socket->get(), SOL_SOCKET, SO_REUSEPORT, 1));
+        WEFT_TRY(prepare_to_receive(socket->get()));
+        Address local = group.with_port(port_);
+        local.scope = interfaces.empty() ? 0 : interfaces.front();
+        WEFT_TRY(bind_socket(socket->get(), local));
+
+        Result<long> joined = failure(std::errc::no_such_device);
+        for (const std::uint32_t interface : interfaces) {
+            group_req request{.gr_interface = interface};
+            const sockaddr_in6 address = group.to_sockaddr();
+            std::memcpy(&request.gr_group, &address, sizeof address);
+            const int level = group.family == Address::Family::ipv4 ? IPPROTO_IP : IPPROTO_IPV6;
+            const auto done =
+                sys::call(SYS_setsockopt, socket->get(), level, MCAST_JOIN_GROUP, &request, sizeof request);
+            if (!joined) joined = done;
+        }
+        WEFT_TRY(joined);
+        return Handle<Resource>{&reactor().add<Part>(std::move(*socket), *this, Role::multicast)};
+    }
+
+    bool claim(Name name) override {
+        return lock(F_SETLK, range_of(name, F_WRLCK, source_port_)).has_value();
+    }
+    void unclaim(Name name) override { (void)lock(F_SETLK, range_of(name, F_UNLCK, source_port_)); }
+
+    bool pass_on(Name name, const Arrival& arrival, ByteView bytes) override {
+        const auto holder = lock(F_GETLK, range_of(name, F_WRLCK, 1));
+        if (!holder || holder->l_type == F_UNLCK) return false;
+        const Address to = arrival.path.destination.with_port(static_cast<std::uint16_t>(holder->l_len));
+        sockaddr_in6 storage = to.to_sockaddr();
+        Envelope envelope{group_.secret, arrival};
+        std::array pieces{iovec{&envelope, sizeof envelope},
+                          iovec{const_cast<std::byte*>(bytes.data()), bytes.size()}};
+        const msghdr message{.msg_name = &storage,
+                             .msg_namelen = to.sockaddr_size(),
+                             .msg_iov = pieces.data(),
+                             .msg_iovlen = pieces.size()};
+        (void)sys::call(SYS_sendmsg, fd(), &message, 0);  // A loss is made good like any other.
+        return true;
+    }
+
+    void release() override {
+        parts_.clear();
+        group_ = {};
+        reactor().retire(*this);
+    }
+
+private:
+    enum class Role : std::uint8_t { own, requests, multicast, door };
+
+    // Each of the other sockets that the port watches.
+    class Part final : public Resource, public Socket {
+    public:
+        Part(Reactor& reactor, sys::Descriptor descriptor, SharedPort& port, Role role)
+            : Socket(reactor, std::move(descriptor), true), port_(port), role_(role) {}
+
+        void release() override { reactor().retire(*this); }
+
+    private:
+        [[nodiscard]] Events interest() const override { return readable; }
+
+        bool service(Events /*ready*/) override {
+            if (role_ == Role::door) return port_.group_.admit(fd());
+            std::size_t reads = PacketReader::max_reads;
+            int round = 0;
+            for (; round < max_rounds && reads == PacketReader::max_reads && fd() >= 0; ++round) {
+                reads = port_.receive(fd(), role_);
+            }
+            const bool any = reads != 0 || round > 1;
+            if (any && role_ != Role::requests) reactor().touch(*this);
+            return any;
+        }
+
+        SharedPort& port_;
+        Role role_;
+    };
+
+    Result<flock> lock(int command, flock range) const {
+        WEFT_TRY(sys::call(SYS_fcntl, group_.ledger.get(), command, &range));
+        return range;
+    }
+
+    std::size_t receive(int from, Role role) {
+        const auto reads = reader_.read(from, port_);
+        for (const PacketReader::Read& read : reads) {
+            // GRO keeps a train together, and one of ours has the IDs 0, 1, 2...
+            Arrival arrival{.path = read.path};
+            ByteView rest = read.bytes;
+            do {
+                const ByteView packet = rest.first(std::min(read.packet_size, rest.size()));
+                rest = rest.subspan(packet.size());
+                // It may also join packets that are for different members.
+                const std::uint8_t addressee = role == Role::multicast ? 0 : member_for(packet);
+                if (addressee == 0 || addressee == member() ||
+                    !pass_on(name_of_member(addressee), arrival, packet)) {
+                    events_.on_packet(arrival, packet);
+                }
+                ++arrival.ip_id;
+            } while (!rest.empty());
+        }
+        if (!reads.empty()) events_.on_burst_end();
+        return reads.size();
+    }
+
+    [[nodiscard]] Events interest() const override { return readable; }
+
+    bool service(Events /*ready*/) override {
+        const auto reads = reader_.read(fd(), source_port_);
+        for (const PacketReader::Read& read : reads) {
+            Envelope envelope{};
+            if (read.bytes.size() < sizeof envelope) continue;
+            std::memcpy(&envelope, read.bytes.data(), sizeof envelope);
+            if (envelope.secret == group_.secret)
+                events_.on_packet(envelope.arrival, read.bytes.subspan(sizeof envelope));
+        }
+        if (!reads.empty()) events_.on_burst_end();
+        return !reads.empty();
+    }
+
+    void on_abandoned() override { group_ = {}; }
+
+    void on_send_error(std::errc error, const PacketBatch::Train& train) {
+        if (would_block(error) || error == std::errc::no_buffer_space) return;
+        // Before Linux 6.11, GSO needs an interface that computes checksums.
+        if (error == std::errc::io_error && train.length > 1) {
+            takes_trains_ = false;
+            return log::info("the interface to {} cannot segment UDP, so roce.gso is now off",
+                             train.path.destination.to_string());
+        }
+        if (std::exchange(last_error_, error) == error) return;
+        const bool too_long = error == std::errc::message_size ||
+                              mtu_to(train.path.destination).value_or(~0U) < train.packet_size + 48U;
+        log::warn("cannot send a RoCE packet of {} bytes from {} to {}: {}; {}", train.packet_size,
+                  train.path.source.to_string(), train.path.destination.to_string(), log::describe(error),
+                  too_long ? "lower the QP's path_mtu, or raise the interface's MTU"
+                           : "choose a GID index whose address reaches the peer");
+    }
+
+    PortGroup group_;
+    std::uint16_t port_;
+    std::uint16_t source_port_;
+    bool takes_trains_;
+    RoceEvents& events_;
+    std::vector<Handle<Resource>> parts_;
+    PacketReader reader_;
+    PacketWriter writer_;
+    std::errc last_error_{};
+};
+
+}  // namespace
+
+Result<Handle<RocePort>> open_shared_port(Reactor& reactor, const RoceSettings& settings,
+                                          RoceEvents& events) {
+    auto group = PortGroup::enter(settings);
+    if (!group) return failure(group.error());
+    auto own = open_dual_socket(0, false);
+    if (!own) return failure(own.error());
+    WEFT_TRY(PacketWriter::prepare(own->get()));
+    WEFT_TRY(set_option(own->get(), SOL_SOCKET, SO_RCVBUF, 4 << 20));
+    const auto local = local_address(own->get());
+    if (!local) return failure(local.error());
+
+    SharedPort& port =
+        reactor.add<SharedPort>(std::move(*own), local->port, std::move(*group), settings, events);
+    Handle<RocePort> handle{&port};
+    WEFT_TRY(port.start());
+    return handle;
+}
+
+}  // namespace weft::transport::sockets
