@@ -1,6 +1,7 @@
 """Chooses free ports, and tells whether one is listened on."""
 
 import random
+import re
 import socket
 from pathlib import Path
 
@@ -47,8 +48,16 @@ def free_port() -> int:
     raise OSError(f"no port from {_CANDIDATES.start} to {_CANDIDATES.stop} is free")
 
 
+def _has_roce_listener(port: int, pid: int) -> bool:
+    """A RoCE listener shows as a file lock: see provider/roce/services.cpp and sockets/shared_port.cpp."""
+    locks = re.findall(rf"POSIX +ADVISORY +WRITE +{pid} +\S+ +(\d+)", Path("/proc/locks").read_text())
+    return any(int(start) >> 42 == 1 and int(start) >> 17 & 0xFFFF == port for start in locks)
+
+
 def is_listening(port: int, pid: int) -> bool:
-    """Whether a kernel TCP socket listens on `port`, in the network namespace of `pid`."""
+    """Whether `pid` listens on `port` over RoCE, or a kernel TCP socket does in its network namespace."""
+    if _has_roce_listener(port, pid):
+        return True
     for table in ("tcp", "tcp6"):
         try:
             with open(f"/proc/{pid}/net/{table}") as rows:
