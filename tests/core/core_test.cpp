@@ -231,7 +231,8 @@ TEST(Atomics, MaskedAddMatchesABitByBitAdder) {
     std::mt19937_64 random{1};
     for (int round = 0; round < 2000; ++round) {
         const std::uint64_t value = random();
-        const AtomicOperation add{.operand = random(), .mask = random() & random() & random()};
+        const std::uint64_t bits = random();
+        const AtomicOperation add{.operand = random(), .mask = bits & random()};
         std::uint64_t expected = 0;
         for (std::uint64_t bit = 0, carry = 0; bit < 64; ++bit) {  // RFC 7306 §5.1.1
             const std::uint64_t sum = carry + (value >> bit & 1) + (add.operand >> bit & 1);
