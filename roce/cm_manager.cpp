@@ -1,5 +1,7 @@
 #include "roce/cm_manager.hpp"
 
+#include <algorithm>
+
 #include "roce/attributes.hpp"
 
 namespace weft::roce::cm {
@@ -18,6 +20,7 @@ constexpr Duration first_interval = 200ms;
 constexpr Duration first_lookup_interval = 1s;
 constexpr Duration longest_interval = 2s;
 constexpr Duration disconnect_patience = 3s;  // The peer has often just exited.
+constexpr Duration time_to_listen_again = 1s;
 constexpr Duration quiet_time = 2s;
 // A closed exchange is kept to answer repeats, but a flood of them must not fill our memory.
 constexpr Duration memory_time = 70s;
@@ -63,7 +66,8 @@ Id Manager::connect(const Path& path, Message message, Observer& observer, Insta
                                            .observer = &observer,
                                            .path = path,
                                            .transaction = static_cast<std::uint64_t>(id),
-                                           .service_id = message.service_id};
+                                           .service_id = message.service_id,
+                                           .begun = now};
     constexpr std::uint32_t permissive_lid = 0xffff;  // RoCE has no LIDs.
     message.guid = config_.guid;
     message.pkey = default_pkey;
@@ -259,8 +263,24 @@ void Manager::on_reply(Exchange& exchange, const Message& message) {
     }
 }
 
+// A server that we are still connected to may be between two listeners: perftest's is, when it tells its
+// client to connect again. So the request is repeated for a moment before the reject counts.
+bool Manager::is_premature(const Exchange& exchange, const Message& reject, Instant now) const {
+    if (exchange.state != State::request_sent ||
+        static_cast<Reason>(reject.reason) != Reason::invalid_service_id ||
+        now >= exchange.begun + time_to_listen_again) {
+        return false;
+    }
+    return std::ranges::any_of(exchanges_, [&](const auto& entry) {
+        const Exchange& other = entry.second;
+        return other.state == State::established && !other.is_passive &&
+               other.service_id == exchange.service_id &&
+               other.path.destination.same_host(exchange.path.destination);
+    });
+}
+
 void Manager::on_reject(Exchange& exchange, const Message& message, Instant now) {
-    if (exchange.state > State::disconnect_sent) return;
+    if (exchange.state > State::disconnect_sent || is_premature(exchange, message, now)) return;
     // The peer gave up on a `ready` that never reached it.
     if (exchange.state >= State::established) return finish_disconnect(exchange, now);
     exchange.observer->on_answer(message);

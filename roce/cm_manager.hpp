@@ -105,6 +105,7 @@ private:
         Path path;
         std::uint64_t transaction = 0;
         std::uint64_t service_id = 0;
+        Instant begun;
         std::uint32_t remote_id = 0;
         std::uint32_t remote_qp = 0;
         Type last_type = Type::wait;
@@ -121,6 +122,7 @@ private:
     void on_repeated_request(Exchange& exchange);
     void advance(Exchange& exchange, const Message& message, Instant now);
     void on_reply(Exchange& exchange, const Message& message);
+    [[nodiscard]] bool is_premature(const Exchange& exchange, const Message& reject, Instant now) const;
     void on_reject(Exchange& exchange, const Message& message, Instant now);
     void on_disconnect_request(Exchange& exchange, const Message& message, Instant now);
     void on_stray(const Message& message, const Path& path);

@@ -259,6 +259,24 @@ TEST(ConnectionManager, TellsSilenceFromRefusalAndFromSlowness) {
     EXPECT_EQ(slow.b.story, "request reject:4 ");
 }
 
+TEST(ConnectionManager, AServerThatWeAreConnectedToGetsAMomentToListenAgain) {
+    for (const bool listens_again : {true, false}) {
+        Hosts hosts;
+        hosts.connect();
+        hosts.run(10ms);
+        hosts.b.manager.accept(hosts.b.id, {}, hosts.now);
+        hosts.run(10ms);
+        hosts.a.manager.confirm(hosts.a.id);
+        hosts.b.listening = false;
+        hosts.connect();
+        hosts.run(500ms);
+        hosts.b.listening = listens_again;
+        hosts.run(1s);
+        EXPECT_EQ(hosts.a.story, listens_again ? "reply " : "reply reject:8 ");
+        EXPECT_EQ(hosts.b.story, listens_again ? "request established request " : "request established ");
+    }
+}
+
 TEST(ConnectionManager, ALookupIsAnsweredOnce) {
     Hosts hosts;
     hosts.connect(cm::Type::lookup_request);
