@@ -12,6 +12,7 @@ ibv_wc_opcode completion_opcode(Operation operation) {
         case Operation::read: return IBV_WC_RDMA_READ;
         case Operation::compare_swap: return IBV_WC_COMP_SWAP;
         case Operation::fetch_add: return IBV_WC_FETCH_ADD;
+        case Operation::atomic_write: return IBV_WC_ATOMIC_WRITE;
         case Operation::invalidate: return IBV_WC_LOCAL_INV;
         case Operation::bind_window: return IBV_WC_BIND_MW;
         case Operation::fast_register: return IBV_WC_DRIVER1;  // WEFTDV_WC_FASTREG
@@ -112,7 +113,8 @@ void QueuePair::complete_receive(const Delivery& delivery) {
 }
 
 Result<void, AccessError> QueuePair::check_buffers(const SendRequest& request) {
-    const Access access = request.awaits_response() ? Access{IBV_ACCESS_LOCAL_WRITE} : local_read;
+    const bool is_filled = request.operation == Operation::read || request.is_atomic();
+    const Access access = is_filled ? Access{IBV_ACCESS_LOCAL_WRITE} : local_read;
     for (const Sge& sge : request.sges) {
         WEFT_TRY(memory_.resolve(sge.key, sge.iova, sge.length, access, identity()));
     }

@@ -25,6 +25,7 @@ enum class Operation : std::uint8_t {
     read,
     compare_swap,
     fetch_add,
+    atomic_write,  // RoCE only: eight aligned bytes that arrive as one.
     invalidate,
     bind_window,
     fast_register,
@@ -56,7 +57,7 @@ struct SendRequest {
         return operation == Operation::compare_swap || operation == Operation::fetch_add;
     }
     // It counts against ORD.
-    [[nodiscard]] bool awaits_response() const { return operation == Operation::read || is_atomic(); }
+    [[nodiscard]] bool awaits_response() const { return operation >= Operation::read && !is_local(); }
 };
 
 // Requests are numbered from 0 in the order of posting, and pass three marks:

@@ -37,6 +37,7 @@ constexpr std::array<Layout, 256> layouts = [] {
     rc(atomic_acknowledge) = {.kind = Kind::atomic_acknowledge, .aeth = true, .atomic_ack_eth = true};
     rc(compare_swap) =
         rc(fetch_add) = {.kind = Kind::atomic, .first = true, .last = true, .atomic_eth = true};
+    rc(atomic_write) = {.kind = Kind::atomic_write, .first = true, .last = true, .reth = true};
 
     // UC has RC's Sends and Writes, without invalidation. UD has the Sends of one packet.
     for (std::size_t code = 0; code <= code_of(Service::rc, write_only_immediate); ++code) {

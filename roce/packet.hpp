@@ -42,7 +42,8 @@ enum class Opcode : std::uint8_t {
     fetch_add = 20,
     send_last_invalidate = 22,
     send_only_invalidate = 23,
-    notification = 1,  // Of `Service::congestion`: a CNP.
+    atomic_write = 29,  // Answered like an empty Read.
+    notification = 1,   // Of `Service::congestion`: a CNP.
 };
 
 enum class Kind : std::uint8_t {
@@ -51,6 +52,7 @@ enum class Kind : std::uint8_t {
     write,
     read_request,
     atomic,
+    atomic_write,
     notification,
     read_response,
     acknowledge,
@@ -70,6 +72,8 @@ struct Layout {
     bool immediate = false;
     bool invalidate = false;
 
+    // A request that gets an answer of its own, and not just an acknowledgement.
+    [[nodiscard]] bool is_query() const { return kind >= Kind::read_request && kind <= Kind::atomic_write; }
     [[nodiscard]] bool is_response() const { return kind >= Kind::read_response; }
     [[nodiscard]] std::size_t header_size() const;
 };

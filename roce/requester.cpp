@@ -113,7 +113,11 @@ Result<void, ibv_wc_status> Requester::write_query(PacketBatch& batch, const Sen
     packet.iova = request.remote_iova + offset;
     packet.key = request.remote_key;
     packet.length = std::min(request.length - offset, packets * context_.mtu());
-    if (request.operation == Operation::fetch_add) {
+    Result<Gathered, AccessError> payload;
+    if (request.operation == Operation::atomic_write) {
+        packet.opcode = Opcode::atomic_write;
+        payload = context_.qp.gather(request, 0, request.length);
+    } else if (request.operation == Operation::fetch_add) {
         packet.opcode = Opcode::fetch_add;
         packet.swap_or_add = request.compare_or_add;
     } else if (request.operation == Operation::compare_swap) {
@@ -121,7 +125,8 @@ Result<void, ibv_wc_status> Requester::write_query(PacketBatch& batch, const Sen
         packet.swap_or_add = request.swap;
         packet.compare = request.compare_or_add;
     }
-    write_datagram(batch, context_.path, packet);
+    if (!payload) return failure(IBV_WC_LOC_PROT_ERR);
+    write_datagram(batch, context_.path, packet, *payload);
     next_ += packets;
     ++queries_;
     return {};
@@ -178,8 +183,9 @@ void Requester::on_result(const Packet& packet) {
     const bool is_atomic = packet.layout().kind == Kind::atomic_acknowledge;
     // The application reads an atomic's result as a number, so it is placed in host order.
     const ByteView bytes = is_atomic ? std::as_bytes(std::span{&packet.original, 1}) : packet.payload;
+    const std::uint32_t left = request.operation == Operation::atomic_write ? 0 : request.length - offset;
     if (!request.awaits_response() || request.is_atomic() != is_atomic ||
-        bytes.size() != std::min(context_.mtu(), request.length - offset)) {
+        bytes.size() != std::min(context_.mtu(), left)) {
         context_.counters.count(Counter::bad_response);
         return fail(IBV_WC_BAD_RESP_ERR);
     }

@@ -38,7 +38,7 @@ void Responder::on_request(const Packet& packet) {
 
 Result<void, Fault> Responder::execute(const Packet& packet) {
     const Layout& layout = packet.layout();
-    if (layout.kind == Kind::read_request || layout.kind == Kind::atomic) return accept_query(packet);
+    if (layout.is_query()) return accept_query(packet);
     if (layout.kind == Kind::unknown) return failure(Fault::bad_request);
     WEFT_TRY(placer_.place(packet));
     expected_ = expected_ + 1;
@@ -51,17 +51,24 @@ Result<void, Fault> Responder::accept_query(const Packet& packet) {
     // A requester that keeps to our depth has had the oldest answer by the time that it needs its place.
     const bool has_room = !answers_.full() || (!answers_.empty() && answers_.front().sent_once);
     if (!has_room || placer_.inside_message()) return failure(Fault::bad_request);
-    if (!packet.payload.empty() || packet.length > max_message_size) return failure(Fault::bad_length);
+    const Kind kind = packet.layout().kind;
+    const bool has_payload = kind == Kind::atomic_write;
+    if (packet.payload.size() != (has_payload ? AtomicOperation::size : 0) ||
+        packet.length > max_message_size)
+        return failure(Fault::bad_length);
 
+    const std::uint32_t length = has_payload ? 0 : packet.length;
     Answer answer{.first = packet.psn,
-                  .packets = packets_for(packet.length, context_.mtu()),
+                  .packets = packets_for(length, context_.mtu()),
                   .msn = msn_ + 1,
-                  .is_atomic = packet.layout().kind == Kind::atomic,
+                  .kind = kind,
                   .due = true,
                   .key = packet.key,
                   .iova = packet.iova,
-                  .length = packet.length};
-    if (answer.is_atomic) {
+                  .length = length};
+    if (kind == Kind::atomic_write) {
+        WEFT_TRY(execute_atomic_write(packet));
+    } else if (kind == Kind::atomic) {
         const auto original = execute_atomic(packet);
         if (!original) return failure(original.error());
         answer.original = *original;
@@ -94,12 +101,24 @@ Result<std::uint64_t, Fault> Responder::execute_atomic(const Packet& packet) {
     return *original;
 }
 
+Result<void, Fault> Responder::execute_atomic_write(const Packet& packet) {
+    constexpr std::size_t size = AtomicOperation::size;
+    if (packet.length != size) return failure(Fault::bad_length);
+    if (!context_.settings.atomics || number(packet.iova) % size != 0) return failure(Fault::bad_request);
+    const auto target = context_.qp.resolve_remote(packet.key, packet.iova, size, IBV_ACCESS_REMOTE_WRITE);
+    if (!target) return failure(Fault::bad_key);
+    AtomicOperation swap{.is_swap = true, .mask = AtomicOperation::all_bits, .compare_mask = 0};
+    std::memcpy(&swap.operand, packet.payload.data(), size);
+    if (!swap.execute(*target)) return failure(Fault::bad_request);
+    return {};
+}
+
 // A Send or a Write is only acknowledged again. An atomic gets the result that it had the first time. A Read
 // is carried out again, from the packet that the requester names.
 void Responder::on_duplicate(const Packet& packet) {
     context_.counters.count(Counter::duplicate_request);
     const Kind kind = packet.layout().kind;
-    if (kind != Kind::read_request && kind != Kind::atomic) {
+    if (!packet.layout().is_query()) {
         if (!verdict_) verdict_ = Syndrome{};
         return;
     }
@@ -107,8 +126,8 @@ void Responder::on_duplicate(const Packet& packet) {
         Answer& answer = answers_[i];
         const auto index = static_cast<std::uint32_t>(distance(answer.first, packet.psn));
         if (index >= answer.packets) continue;
-        if (answer.is_atomic != (kind == Kind::atomic) ||
-            packets_for(packet.length, context_.mtu()) > answer.packets - index) {
+        const std::uint32_t length = kind == Kind::read_request ? packet.length : 0;
+        if (answer.kind != kind || packets_for(length, context_.mtu()) > answer.packets - index) {
             return context_.counters.count(Counter::bad_request);
         }
         answer.next_packet = index;
@@ -116,7 +135,7 @@ void Responder::on_duplicate(const Packet& packet) {
         answer.due = true;
         answer.key = packet.key;
         answer.iova = packet.iova;
-        answer.length = packet.length;
+        answer.length = length;
         due_ = std::min(due_, i);
         return;
     }
@@ -167,7 +186,7 @@ void Responder::write_answer(PacketBatch& batch, Answer& answer) {
     Packet packet = context_.packet(Opcode::atomic_acknowledge, answer.first + answer.next_packet);
     packet.msn = answer.msn;
     packet.original = answer.original;
-    if (!answer.is_atomic) {
+    if (answer.kind != Kind::atomic) {
         packet.opcode = answer.begun ? (last ? Opcode::read_response_last : Opcode::read_response_middle)
                                      : (last ? Opcode::read_response_only : Opcode::read_response_first);
     }

@@ -27,7 +27,7 @@ private:
         Psn first;
         std::uint32_t packets;
         std::uint32_t msn;
-        bool is_atomic;
+        Kind kind;
         bool sent_once;
         std::uint64_t original;
         // What is still to send.
@@ -42,6 +42,7 @@ private:
     Result<void, Fault> execute(const Packet& packet);
     Result<void, Fault> accept_query(const Packet& packet);
     Result<std::uint64_t, Fault> execute_atomic(const Packet& packet);
+    Result<void, Fault> execute_atomic_write(const Packet& packet);
     void on_duplicate(const Packet& packet);
     void turn_down(Fault fault, Psn psn);
     void skip_answered();

@@ -47,9 +47,10 @@ Address address_of(const ibv_gid& gid) {
 }
 
 Gids::Gids(const Settings& settings) {
-    for (; entries_.size() < most_entries; ++published_) {
+    while (entries_.size() < most_entries) {
         const auto address = Address::parse(read_port_file("gids", entries_.size()));
-        if (!address) break;
+        if (address) ++published_;
+        if (!address || address->is_wildcard()) break;
         entries_.push_back({address->unmapped(),
                             ask_about(read_port_file("gid_attrs/ndevs", entries_.size()), SIOCGIFINDEX)});
     }
@@ -70,7 +71,7 @@ Result<Path> Gids::path_of(const ibv_ah_attr& vector) const {
     }
     if (vector.grh.sgid_index >= entries_.size()) {
         return refuse(invalid, "sgid_index is {}, but the port has {} GIDs; `ibv_devinfo -v` lists them",
-                      vector.grh.sgid_index, published_);
+                      vector.grh.sgid_index, entries_.size());
     }
     const Entry& source = entries_[vector.grh.sgid_index];
     Path path{source.address, address_of(vector.grh.dgid), vector.grh.traffic_class};

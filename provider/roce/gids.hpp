@@ -18,12 +18,13 @@ public:
     // Reads what `weft run` wrote for libibverbs, so that an index means the same to both.
     explicit Gids(const Settings& settings);
 
+    // The slots that libibverbs sees. The last is a free one.
     [[nodiscard]] int published() const { return published_; }
     [[nodiscard]] ibv_mtu port_mtu() const { return port_mtu_; }
 
     // Says in the log what is wrong with the vector.
     [[nodiscard]] Result<Path> path_of(const ibv_ah_attr& vector) const;
-    // A local address that the table lacks gets an index beyond the published ones.
+    // A local address that the table lacks gets the next index, though libibverbs will not show it.
     Result<ib_uverbs_ah_attr> vector_of(const Path& path);
 
     // The interface that has `local`, or with no address, all that have a GID.

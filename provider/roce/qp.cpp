@@ -14,8 +14,9 @@ Service service_of(ibv_qp_type type) {
 }  // namespace
 
 std::uint64_t send_operations_of(ibv_qp_type type, const Settings& settings) {
-    const std::uint64_t all =
-        common_send_operations(settings) | (settings.immediate_data ? IBV_QP_EX_WITH_SEND_WITH_IMM : 0);
+    const std::uint64_t all = common_send_operations(settings) |
+                              (settings.immediate_data ? IBV_QP_EX_WITH_SEND_WITH_IMM : 0) |
+                              (settings.atomics ? IBV_QP_EX_WITH_ATOMIC_WRITE : 0);
     constexpr std::uint64_t of_ud = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
     constexpr std::uint64_t of_uc = of_ud | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM |
                                     IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_BIND_MW;

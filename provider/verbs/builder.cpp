@@ -41,6 +41,10 @@ void install_operations(ibv_qp_ex& calls) {
     calls.wr_atomic_fetch_add = [](ibv_qp_ex* qp, uint32_t key, uint64_t at, uint64_t add) {
         builder_of(qp).add(IBV_WR_ATOMIC_FETCH_AND_ADD).wr.atomic = {at, add, 0, key};
     };
+    calls.wr_atomic_write = [](ibv_qp_ex* qp, uint32_t key, uint64_t at, const void* word) {
+        add_rdma(qp, IBV_WR_ATOMIC_WRITE, key, at);
+        builder_of(qp).set_inline(std::array{ibv_data_buf{const_cast<void*>(word), sizeof(uint64_t)}});
+    };
     calls.wr_bind_mw = [](ibv_qp_ex* qp, ibv_mw* window, uint32_t key, const ibv_mw_bind_info* info) {
         builder_of(qp).add(IBV_WR_BIND_MW).bind_mw = {window, key, *info};
     };

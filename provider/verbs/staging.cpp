@@ -87,8 +87,8 @@ private:
             case IBV_WR_BIND_MW: return fill_bind(request);
             case IBV_WR_DRIVER1:
                 return fill_fast_register(request, reinterpret_cast<const weftdv_fastreg&>(posted_));
+            case IBV_WR_ATOMIC_WRITE: return fill_atomic_write(aim(request, Operation::atomic_write));
             case IBV_WR_TSO:
-            case IBV_WR_ATOMIC_WRITE:
                 return reject(std::errc::not_supported, log::Level::info, "opcode {} is not supported",
                               int{posted_.opcode});
         }
@@ -183,6 +183,14 @@ private:
         request.compare_or_add = posted_.wr.atomic.compare_add;
         request.swap = posted_.wr.atomic.swap;
         return {};
+    }
+
+    Result<> fill_atomic_write(SendRequest& request) {
+        if (settings_.protocol != ProtocolKind::roce) return needs_roce("atomic Write");
+        if (!settings_.atomics) return turned_off("atomics");
+        WEFT_TRY(take_data(request));
+        if (request.length == AtomicOperation::size) return {};
+        return invalid("an atomic Write has 8 bytes, not {}", request.length);
     }
 
     Remap& begin_remap(SendRequest& request, Operation operation) {

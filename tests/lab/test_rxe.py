@@ -76,3 +76,13 @@ def test_perftest(pairing, port, program):
     server, client = (["-R"], ["-R"]) if pairing.family == "address" else pairing.gid_options("-x")
     output = pairing.run([*command, *server], [*command, *client, pairing.ipv4_address])
     assert [row["iterations"] for row in perftest.results(output)] == [50, 50]
+
+
+def test_a_port_that_rxe_holds_is_explained_and_another_works(rxe, port):
+    guest = on_roce(rxe.guest, **{"roce.udp_port": 4791})
+    rping = ["rping", "-a", guest.address, "-p", port, "-C", 2, "-V"]
+    assert "held by the kernel's rxe" in guest.run(*rping, "-s", status=None).stderr
+    guest.settings.update({"roce.udp_port": 4792, "log": "info"})
+    server = guest.start(*rping, "-s").wait_for_output("listening on")
+    assert "rdma-ping-1" in guest.run(*rping, "-c", "-v").stdout
+    server.wait()

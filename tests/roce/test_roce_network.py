@@ -1,14 +1,18 @@
 """Many processes on one UDP port, lossy links, bad packets, and what others make of our packets."""
 
+import ctypes
+import os
 import re
 import signal
 import socket
+import stat
 import struct
 import time
 from dataclasses import replace
 
 import pytest
 
+from harness import perftest
 from harness.ports import free_port
 from support.capture import capture, dissect
 from support.roce import UDADDY_PORT, counters, gid_index, icrc, ip_packets, on_roce
@@ -106,6 +110,29 @@ def test_a_port_that_another_program_holds_is_explained(roce):
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as holder:
         holder.bind((roce.address, roce.settings["roce.udp_port"]))
         assert "set roce.udp_port" in Peer(roce).process.wait(status=1).stderr
+
+
+def shrink_receive_buffers(process, size):
+    """To what a stock net.core.rmem_max would have granted. That setting is not a namespace's own."""
+    pidfd_getfd = 438
+    handle = os.pidfd_open(process.pid)
+    for name in os.listdir(f"/proc/{process.pid}/fd"):
+        copy = ctypes.CDLL(None).syscall(pidfd_getfd, handle, int(name), 0)
+        if copy >= 0 and stat.S_ISSOCK(os.fstat(copy).st_mode):
+            with socket.socket(fileno=copy) as theirs:
+                theirs.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, size)
+        elif copy >= 0:
+            os.close(copy)
+    os.close(handle)
+
+
+def test_a_large_write_does_not_drown_in_a_small_socket_buffer(roce_network, port):
+    a = roce_network.a
+    server, client = perftest.commands("ib_write_bw", ["-s", "8M", "-n", 8], port)
+    receiver = a.start(*server).wait_for_listener(port)
+    shrink_receive_buffers(receiver, 100_000)
+    sender = a.run(*client, settings={"log": "info"})
+    assert 0 < counters(sender.stderr)["retransmission"] < 8 * 2048
 
 
 def lose(network, percent):

@@ -35,10 +35,12 @@ public:
         : from_(from), to_(to), counter_(start) {
         to.words[counter_ / 8] = 0;
         for (std::uint32_t at = start + 8; at < start + 300'000;) {
-            const auto operation = std::array{send, write, write, read, fetch_add}.at(random() % 5);
+            const auto operation =
+                std::array{send, write, write, read, fetch_add, atomic_write}.at(random() % 6);
             const auto length = std::array{0U, 1U, 255U, 256U, 1025U, 4096U, 8193U, 40'001U}.at(random() % 8);
             SendRequest request = operation == fetch_add ? remote(operation, to, 8, counter_)
                                                          : remote(operation, to, length, at);
+            if (operation == atomic_write) request.length = 8;
             request.id = request.immediate = at;
             request.has_immediate = !request.awaits_response() && random() % 2 == 0;
             request.fenced = random() % 8 == 0;
@@ -185,6 +187,8 @@ TEST(Rc, ARefusedRequestFailsBothSidesAndTouchesNothing) {
              {read, 5000, Node::memory_size - 4999, IBV_WC_REM_ACCESS_ERR, {IBV_EVENT_QP_ACCESS_ERR}},
              {fetch_add, 8, Node::memory_size, IBV_WC_REM_ACCESS_ERR, {IBV_EVENT_QP_ACCESS_ERR}},
              {compare_swap, 8, 4, IBV_WC_REM_INV_REQ_ERR, {IBV_EVENT_QP_REQ_ERR}},
+             {atomic_write, 8, 4, IBV_WC_REM_INV_REQ_ERR, {IBV_EVENT_QP_REQ_ERR}},
+             {atomic_write, 8, Node::memory_size, IBV_WC_REM_ACCESS_ERR, {IBV_EVENT_QP_ACCESS_ERR}},
              {send, 101, 0, IBV_WC_REM_INV_REQ_ERR, {}}}) {
         Pair pair;
         const auto before = pair.b.words;

@@ -58,7 +58,9 @@ SysfsFiles iwarp_files(std::uint64_t mac) {
 // A RoCEv2 GID is an IP address. The provider reads its table from these files too.
 SysfsFiles roce_files(const Settings& settings) {
     SysfsFiles files{{"node_type", "1: CA"}};
-    for (std::size_t index = 0; const auto& [address, interface] : gid_table(settings)) {
+    std::vector<Gid> table = gid_table(settings);
+    table.emplace_back();  // A card's table has free slots, and programs must cope with them.
+    for (std::size_t index = 0; const auto& [address, interface] : table) {
         const auto gid = address.mapped().ip;
         files[fmt::format("ports/1/gids/{}", index)] =
             in_groups(load_be<std::uint64_t>(gid, 0)) + ":" + in_groups(load_be<std::uint64_t>(gid, 8));

@@ -82,6 +82,7 @@ public:
     }
 
     Result<Handle<Resource>> join(const Address& group, std::span<const std::uint32_t> interfaces) override {
+        if (fd() < 0) return failure(std::errc::network_down);
         // A socket of its own, so that the membership ends with this process.
         auto socket = open_socket(group, SOCK_DGRAM);
         if (!socket) return failure(socket.error());
