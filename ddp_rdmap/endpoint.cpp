@@ -60,6 +60,10 @@ void Endpoint::on_sent() {
     if (!ending_) exchanges_.mark_sent(sender_.cursor());
 }
 
+void Endpoint::nudge() {
+    if (!exchanges_.outbound.empty() && !exchanges_.outbound.front().position) sender_.queue_empty_write();
+}
+
 bool Endpoint::in_mid_transfer() const {
     return deframer_.inside_fpdu() || receiver_.inside_message() || !exchanges_.qp.sends().idle();
 }

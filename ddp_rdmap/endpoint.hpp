@@ -20,6 +20,9 @@ public:
     // Appends FPDUs of at most `max_fpdu` bytes each. Call `on_sent` when all of them have left.
     void fill(FrameBatch& batch, std::size_t max_fpdu);
     void on_sent();
+    // If our ready-to-receive Read is still unanswered, follows it with an empty Write, which means nothing.
+    // Linux siw overlooks what arrives right after it has sent its reply, until something more arrives.
+    void nudge();
 
     // Set once the stream has failed. By then the QP is in the error state, and all that is left to do is to
     // send what `fill` gives, which is our Terminate, and close.

@@ -70,6 +70,8 @@ struct Terminate {
 
     // Keeps what it can of a Terminate that is cut short: there is nobody left to complain to.
     static Terminate parse(ByteView body);
+    // Also reads Linux siw's, where its mirrored flags give it away.
+    static Terminate parse_any_dialect(ByteView body);
     [[nodiscard]] std::vector<std::byte> emit() const;
     // The fault, and the message that caused it.
     [[nodiscard]] std::string describe() const;

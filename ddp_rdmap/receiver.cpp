@@ -248,7 +248,7 @@ Step<> Receiver::on_atomic_response(const Segment& segment, ByteView body) {
 
 // Sends and Writes complete when they leave, so only a Read or atomic can still be told what it did wrong.
 Step<> Receiver::on_terminate(ByteView body) {
-    const Terminate terminate = Terminate::parse(body);
+    const Terminate terminate = Terminate::parse_any_dialect(body);
     const std::optional<Header>& quoted = terminate.header;
     for (std::size_t i = 0; i < exchanges_.outbound.size(); ++i) {
         const Outbound& pending = exchanges_.outbound[i];

@@ -13,6 +13,10 @@ public:
     // Appends FPDUs until the batch is full or nothing more may be sent.
     Step<> fill(FrameBatch& batch, std::size_t mulpdu);
     void write_terminate(FrameBatch& batch, const Terminate& terminate);
+    // Makes an empty Write the next message, unless another is half sent.
+    void queue_empty_write() {
+        if (!inside_message_ && !immediate_due_) rtr_due_ = mpa::Rtr::write;
+    }
 
     // Every request before this one is in a batch.
     [[nodiscard]] SendQueue::Position cursor() const { return cursor_; }

@@ -8,6 +8,7 @@ namespace {
 // After this many batches, other connections and threads get their turn.
 constexpr int batches_at_a_time = 4;
 constexpr std::chrono::seconds patience_for_terminate{5};
+constexpr std::chrono::seconds patience_for_rtr_response{2};
 
 }  // namespace
 
@@ -18,6 +19,11 @@ Connection::Connection(Stack& stack, IwarpQp& qp, const mpa::Agreement& agreemen
       on_ended_(std::move(on_ended)),
       explain_held_requests_(agreement.rtr == mpa::Rtr::none),
       resume_(stack.shard, [this] { transmit(); }),
+      nudge_(stack.shard,
+             [this] {
+                 endpoint_->nudge();
+                 transmit();
+             }),
       give_up_(stack.shard, [this] {
           link_->stream().abort();
           link_.reset();
@@ -25,6 +31,9 @@ Connection::Connection(Stack& stack, IwarpQp& qp, const mpa::Agreement& agreemen
     qp.attach(*this, agreement.depths);
     endpoint_.emplace(qp.core(), agreement,
                       rdmap::Extensions{stack.settings.atomics, stack.settings.immediate_data});
+    if (agreement.role == mpa::Role::initiator && agreement.rtr == mpa::Rtr::read) {
+        nudge_.start(patience_for_rtr_response);
+    }
 }
 
 Connection::~Connection() {
@@ -136,6 +145,7 @@ void Connection::log_break(std::string_view reason) const {
 
 void Connection::finish() {
     resume_.stop();
+    nudge_.stop();
     endpoint_.reset();
     IwarpQp& qp = *std::exchange(qp_, nullptr);
     qp.detach();

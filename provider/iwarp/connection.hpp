@@ -40,6 +40,7 @@ private:
     Address peer_;
     bool explain_held_requests_;
     Timer resume_;
+    Timer nudge_;
     std::vector<std::byte> unsent_terminate_;
     Timer give_up_;
 };

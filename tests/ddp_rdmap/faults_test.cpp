@@ -265,5 +265,31 @@ TEST(Faults, DamagedTrafficTouchesOnlyWhatWasGrantedAndCompletesEachRequestOnce)
     }
 }
 
+TEST(Faults, SiwsMirroredTerminateBlamesTheRightRead) {
+    Pair pair;
+    pair.a.post(aimed(Operation::read, pair.b.add(Bytes(4))), {pair.a.add(Bytes(8)).whole()});
+    pair.run_until_idle();
+    Bytes body = pair.b.sent.at(0).payload;
+    store_be<std::uint32_t>(body, 0, 0x1001'0700);  // 0/1/0x01 with M, D and R, as siw lays them out.
+
+    Pair again;
+    again.a.post(aimed(Operation::read, again.b.add(Bytes(4))), {again.a.add(Bytes(8)).whole()});
+    again.a.transmit();
+    again.a.inject(Header::for_untagged(Opcode::terminate, Msn::first), body);
+    EXPECT_THAT(again.a.statuses(), ElementsAre(IBV_WC_REM_ACCESS_ERR));
+    EXPECT_THAT(
+        describe(again.a.endpoint.ending().value_or(Ending{})),
+        HasSubstr("base or bounds violation (0/1/0x01, RFC 5040 §4.8), in a Read Request for 8 bytes"));
+}
+
+TEST(Faults, APeerCannotInvalidateARegionThatOtherStreamsShare) {
+    Pair pair;
+    const Buffer& shared = pair.b.add(Bytes(8));
+    pair.b.post_receive({});
+    pair.a.post({.invalidates = true, .invalidate_key = shared.key()});
+    pair.run_until_idle();
+    EXPECT_EQ(pair.b.fault(), Fault::protection_cannot_invalidate);
+}
+
 }  // namespace
 }  // namespace weft::test

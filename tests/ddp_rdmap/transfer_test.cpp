@@ -1,4 +1,6 @@
 // Two well-behaved endpoints: what arrives, in which order, and what completes.
+#include <thread>
+
 #include "tests/ddp_rdmap/pair.hpp"
 
 namespace weft::test {
@@ -229,6 +231,46 @@ TEST(Transfers, SegmentsMayComeInAnyOrderAndEvenAReadRequestMayBeCut) {
                 std::span{request}.subspan(11));
     side.transmit();
     EXPECT_EQ(side.sent.at(0).emit(), hex("c142 00000005 0000000000000009 aabbcc"));
+}
+
+TEST(Transfers, OnlyAnUnansweredRtrIsFollowedByAnEmptyWrite) {
+    Pair pair{{.rtr = mpa::Rtr::read}};
+    pair.b.endpoint.on_bytes(pair.a.transmit());
+    pair.a.endpoint.nudge();
+    pair.run_until_idle();
+    pair.a.endpoint.nudge();
+    pair.run_until_idle();
+    EXPECT_THAT(pair.a.opcodes(), ElementsAre(Opcode::read_request, Opcode::write));
+    EXPECT_EQ(pair.b.fault(), std::nullopt);
+}
+
+TEST(Transfers, TheMsnWrapsToZero) { EXPECT_EQ(next(Msn{0xffff'ffff}), Msn{0}); }
+
+TEST(Transfers, AtomicsOfTwoStreamsOnOneWordLoseNoUpdate) {
+    constexpr std::uint64_t count = 2000;
+    std::uint64_t word = 0;
+    const auto add_on_a_stream = [&] {
+        Side side{PairOptions{}.agreement(mpa::Role::responder)};
+        const Region* region =
+            side.memory
+                .add_region({Node::pd, reinterpret_cast<std::byte*>(&word), sizeof word, Iova{0}, all_rights})
+                .value();
+        const AtomicRequest request{.stag = region->key, .operation = AtomicOperation::fetch_add(1)};
+        FrameBatch batch;
+        mpa::Framer framer{{}};
+        for (std::uint32_t msn = 1; msn <= count; ++msn) {
+            batch.clear();
+            framer.write(batch, Segment{Header::for_untagged(Opcode::atomic_request, Msn{msn}),
+                                        to_bytes(request.emit())}
+                                    .emit());
+            side.endpoint.on_bytes(flatten(batch));
+            side.endpoint.fill(batch, side.mss);
+        }
+    };
+    std::thread other{add_on_a_stream};
+    add_on_a_stream();
+    other.join();
+    EXPECT_EQ(word, 2 * count);
 }
 
 }  // namespace
