@@ -3,6 +3,7 @@ mpa_lib = static_library('mpa',
   'deframer.cpp',
   'framer.cpp',
   'negotiation.cpp',
+  'port_mapper.cpp',
   'setup_frame.cpp',
   dependencies: [core, isal])
 

@@ -82,7 +82,11 @@ Result<> IwarpConnector::resolve(const Address& remote, const CmOptions& options
 
 Result<> IwarpConnector::listen(const CmOptions& options) {
     listener_ = std::make_unique<Listener>(stack_, std::bind_front(&IwarpConnector::on_request, this));
-    return port_->listen(Listener::max_half_open, stream_options(options), *listener_);
+    WEFT_TRY(port_->listen(Listener::max_half_open, stream_options(options), *listener_));
+    if (stack_.settings.port_mapper.answer && !local_.unmapped().is_loopback()) {
+        mapper_ = std::make_unique<MapperServer>(stack_, local_);
+    }
+    return {};
 }
 
 void IwarpConnector::on_request(std::unique_ptr<Link> link, mpa::SetupFrame request) {
@@ -110,7 +114,7 @@ Result<> IwarpConnector::connect(const ConnectionParameters& parameters, const C
     WEFT_TRY(IwarpQp::find_free(stack_, parameters.qp_num));
     qp_number_ = parameters.qp_num;
     dialer_ =
-        std::make_unique<Dialer>(stack_, *port_, remote_, stream_options(options), offer->wanted,
+        std::make_unique<Dialer>(stack_, *port_, local_, remote_, stream_options(options), offer->wanted,
                                  offer->private_data, std::bind_front(&IwarpConnector::on_dialed, this));
     return {};
 }

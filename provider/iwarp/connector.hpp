@@ -39,6 +39,7 @@ private:
     Address remote_;
     std::unique_ptr<Listener> listener_;
     transport::Handle<transport::Port> port_;
+    std::unique_ptr<MapperServer> mapper_;
     std::unique_ptr<Dialer> dialer_;
     std::uint32_t qp_number_ = 0;
 

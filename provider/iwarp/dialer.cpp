@@ -4,17 +4,35 @@
 
 namespace weft::provider::iwarp {
 
-Dialer::Dialer(Stack& stack, transport::Port& port, const Address& remote,
+Dialer::Dialer(Stack& stack, transport::Port& port, const Address& local, const Address& remote,
                const transport::StreamOptions& options, mpa::ReadDepths wanted, ByteView private_data,
                Done done)
     : stack_(stack),
       port_(port),
+      local_(local),
       remote_(remote),
       options_(options),
       private_data_(private_data.begin(), private_data.end()),
       offer_{stack.settings.mpa, stack.depth_limits(), wanted, private_data_},
       done_(std::move(done)),
       timer_(stack.shard, [this] { on_timer(); }) {
+    stack.settings.port_mapper.query == PortMapperQuery::first ? ask_mapper() : dial();
+}
+
+void Dialer::ask_mapper() {
+    timer_.stop();
+    link_.reset();
+    mapper_.emplace(stack_, local_, remote_, std::bind_front(&Dialer::on_mapped, this));
+}
+
+void Dialer::on_mapped(const Address& listener) {
+    if (listener != remote_) {
+        log::info("the port mapper of {} says that it listens on port {}", remote_.to_string(),
+                  listener.port);
+        remote_ = listener;
+    } else if (stack_.settings.port_mapper.query == PortMapperQuery::when_refused) {
+        return on_closed(std::errc::connection_refused);
+    }
     dial();
 }
 
@@ -32,6 +50,7 @@ void Dialer::dial() {
 }
 
 void Dialer::on_timer() {
+    if (replied_) return finish(std::move(*replied_));
     if (!link_) return on_closed(refusal_);
     fail(std::errc::timed_out, fmt::format("{} within mpa.setup_timeout ({} ms)",
                                            phase_ == Phase::connecting ? "no TCP connection" : "no MPA reply",
@@ -50,12 +69,16 @@ void Dialer::on_received(ByteView bytes) {
     const auto usable =
         reply.and_then([&](const auto& frame) { return mpa::check_revision(offer_.settings, *frame); });
     if (!usable) return fail(std::errc::protocol_error, mpa::describe(usable.error()));
-    finish(Replied{std::make_unique<ParkedLink>(std::move(link_), bytes), **reply,
-                   mpa::conclude(offer_, **reply)});
+    replied_ = Replied{std::make_unique<ParkedLink>(std::move(link_), bytes), **reply,
+                       mpa::conclude(offer_, **reply)};
+    const Duration settle = offer_.settings.settle;
+    settle == Duration{} ? on_timer() : timer_.start(settle);
 }
 
 void Dialer::on_closed(std::errc reason) {
     if (phase_ == Phase::connecting) {
+        const bool may_ask = !mapper_ && stack_.settings.port_mapper.query != PortMapperQuery::never;
+        if (reason == std::errc::connection_refused && may_ask) return ask_mapper();
         return fail(reason, reason == std::errc::connection_refused ? "nobody is listening there"
                                                                     : log::describe(reason));
     }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "provider/iwarp/link.hpp"
-#include "provider/iwarp/stack.hpp"
+#include "provider/iwarp/port_mapper.hpp"
 
 namespace weft::provider::iwarp {
 
@@ -17,7 +17,7 @@ public:
     // Called once, and never from the constructor. It may destroy the dialer.
     using Done = std::function<void(Result<Replied>)>;
 
-    Dialer(Stack& stack, transport::Port& port, const Address& remote,
+    Dialer(Stack& stack, transport::Port& port, const Address& local, const Address& remote,
            const transport::StreamOptions& options, mpa::ReadDepths wanted, ByteView private_data, Done done);
 
     void on_connected() override;
@@ -26,6 +26,8 @@ public:
     void on_closed(std::errc reason) override;
 
 private:
+    void ask_mapper();
+    void on_mapped(const Address& listener);
     void dial();
     void on_timer();
     void fail(std::errc reason, std::string_view explanation);
@@ -33,16 +35,19 @@ private:
 
     Stack& stack_;
     transport::Port& port_;
+    Address local_;
     Address remote_;
     transport::StreamOptions options_;
     std::vector<std::byte> private_data_;
     mpa::Offer offer_;
     Done done_;
 
+    std::optional<MapperClient> mapper_;  // Stays once it has answered: it is asked only once.
     std::unique_ptr<Link> link_;
     mpa::SetupReader reader_{mpa::SetupFrame::Kind::reply};
     enum class Phase : std::uint8_t { connecting, awaiting_reply, reading_reply } phase_ = Phase::connecting;
-    std::errc refusal_{};  // From the transport, before any packet left.
+    std::errc refusal_{};             // From the transport, before any packet left.
+    std::optional<Replied> replied_;  // While mpa.settle runs.
     Timer timer_;
 };
 

@@ -1,6 +1,7 @@
 // What the iWARP listeners, connections and QPs of one shard share.
 #pragma once
 
+#include <list>
 #include <unordered_map>
 
 #include "mpa/negotiation.hpp"
@@ -14,6 +15,7 @@ struct Stack {
     const Settings& settings;
     Shard& shard;
     std::unordered_map<std::uint32_t, IwarpQp*> qps;  // By number, which is how rdma_cm names them.
+    std::list<Address> listeners;                     // Those that the port mapper answers for.
 
     [[nodiscard]] mpa::ReadDepths depth_limits() const {
         return {static_cast<std::uint16_t>(settings.max_ird), static_cast<std::uint16_t>(settings.max_ord)};

@@ -1,6 +1,7 @@
 // MPA: framing, markers, the set-up frames and what they settle.
 #include "mpa/crc32c.hpp"
 #include "mpa/negotiation.hpp"
+#include "mpa/port_mapper.hpp"
 #include "tests/mpa/frames.hpp"
 
 namespace weft::test {
@@ -228,6 +229,41 @@ TEST(Negotiation, UnknownRevisionsAreRefused) {
     EXPECT_FALSE(check_revision({}, {.revision = 0}));
     EXPECT_FALSE(check_revision({}, {.revision = 3}));
     EXPECT_FALSE(check_revision({.revision = 1}, {.revision = 2}));
+}
+
+const Address asker = Address::parse("192.0.2.1", 5000).value();
+const Address asked = Address::parse("192.0.2.2", 7000).value();
+
+TEST(PortMapper, ASilentMapperIsAskedThreeTimesInUnderHalfASecond) {
+    MapperQuery query{asker, asked, 1};
+    int requests = 0;
+    Instant now{};
+    for (; !query.done(); now += std::chrono::milliseconds{1}) requests += query.on_time(now) ? 1 : 0;
+    EXPECT_EQ(requests, 3);
+    EXPECT_LT(now - Instant{}, std::chrono::milliseconds{500});
+    EXPECT_EQ(query.listener(), asked);
+}
+
+TEST(PortMapper, AnAcceptChangesThePortAndNeverTheHost) {
+    MapperQuery query{asker, asked, 1};
+    MapperMessage accept = answer_to(query.on_time({}).value_or(MapperMessage{}), true);
+    accept.listener = Address::parse("192.0.2.3", 7001).value();
+    EXPECT_EQ(query.on_datagram(asked, accept.emit()), std::nullopt) << "it came from another port";
+    EXPECT_NE(query.on_datagram(query.mapper(), accept.emit()), std::nullopt);
+    EXPECT_EQ(query.listener(), asked.with_port(7001));
+}
+
+TEST(PortMapper, WhateverParsesSurvivesARoundTrip) {
+    int parsed = 0;
+    for (unsigned seed = 1; seed <= 3000; ++seed) {
+        Bytes datagram = random_bytes(seed % 3 == 0 ? seed % 100 : 64, seed);
+        if (!datagram.empty()) datagram[0] = static_cast<std::byte>(seed);
+        const auto message = MapperMessage::parse(datagram);
+        if (!message || datagram.size() != 64) continue;
+        EXPECT_EQ(MapperMessage::parse(message->emit()), message);
+        ++parsed;
+    }
+    EXPECT_GT(parsed, 20);
 }
 
 }  // namespace
