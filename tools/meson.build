@@ -23,6 +23,8 @@ command_lib = static_library('command',
   dependencies: [core, toml])
 command = declare_dependency(link_with: command_lib, dependencies: core)
 
+subdir('probe')
+
 # Each subcommand registers itself, so its file is listed here, not in a library that the linker could skip.
 weft_command = executable('weft',
   'command/main.cpp',
@@ -32,7 +34,7 @@ weft_command = executable('weft',
   'command/profiles_command.cpp',
   'command/run_command.cpp',
   'command/settings_command.cpp',
-  dependencies: [command, transport, dependency('CLI11')],
+  dependencies: [command, probe, transport, dependency('CLI11')],
   install: true)
 
 subdir('bench')
