@@ -8,6 +8,8 @@ subdir('ddp_rdmap')
 subdir('roce')
 subdir('transport')
 subdir('tools')
+subdir('interop')
+subdir('captures')
 if have_dpdk
   subdir('dpdk')
 endif

@@ -1,0 +1,1 @@
+executable('parse_iwarp', 'parse_iwarp.cpp', dependencies: ddp_rdmap)

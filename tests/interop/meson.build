@@ -1,0 +1,1 @@
+executable('compare', 'compare.c', dependencies: [ibverbs, rdmacm])
