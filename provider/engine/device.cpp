@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <bit>
 #include <random>
 
 #include "core/refusal.hpp"
@@ -12,7 +13,7 @@ namespace weft::provider {
 namespace {
 
 // 0 and 1 are InfiniBand's management QPs.
-constexpr std::uint16_t first_qp_number = 2;
+constexpr std::uint32_t first_qp_number = 2;
 
 std::uint64_t random_secret() {
     std::random_device source;
@@ -30,7 +31,12 @@ Device::Device(Settings settings, const shim::Shim& shim, std::uint64_t guid)
                                                          : iwarp::make_protocol(settings_, shard_)),
       // So that late packets for a process that has gone do not find a QP of its successor.
       last_qp_number_(settings_.protocol == ProtocolKind::roce ? static_cast<std::uint16_t>(random_secret())
-                                                               : 0) {}
+                                                               : 0) {
+    // The device advertises only as many QPs as it can number.
+    const std::uint32_t numbers = protocol_->qp_number_count();
+    settings_.max_qp = std::min(settings_.max_qp, numbers - first_qp_number);
+    qp_numbers_in_use_.resize(std::clamp(std::bit_ceil(2 * settings_.max_qp), 1U << 16, numbers));
+}
 
 void Device::create(Settings settings, const shim::Shim& shim, std::uint64_t guid) {
     instance = new Device{std::move(settings), shim, guid};
@@ -53,7 +59,8 @@ Result<std::uint32_t> Device::take_qp_number() {
     const auto prefix = protocol_->qp_number_prefix();
     if (!prefix) return failure(prefix.error());
     for (std::size_t tries = 0; tries < qp_numbers_in_use_.size(); ++tries) {
-        if (++last_qp_number_ < first_qp_number || qp_numbers_in_use_[last_qp_number_]) continue;
+        last_qp_number_ = (last_qp_number_ + 1) % qp_numbers_in_use_.size();
+        if (last_qp_number_ < first_qp_number || qp_numbers_in_use_[last_qp_number_]) continue;
         qp_numbers_in_use_[last_qp_number_] = true;
         return std::uint32_t{*prefix} << 16 | last_qp_number_;
     }

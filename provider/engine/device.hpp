@@ -29,7 +29,9 @@ public:
     // For PDs and QPs.
     std::uint64_t new_identity() { return ++last_identity_; }
     Result<std::uint32_t> take_qp_number();
-    void release_qp_number(std::uint32_t number) { qp_numbers_in_use_[number & 0xffff] = false; }
+    void release_qp_number(std::uint32_t number) {
+        qp_numbers_in_use_[number % qp_numbers_in_use_.size()] = false;
+    }
 
     // Gives the channel a descriptor, and keeps it until the application closes that.
     Result<> open_channel(const std::shared_ptr<Channel>& channel, shim::Claim claim,
@@ -59,8 +61,8 @@ private:
     std::unique_ptr<Protocol> protocol_;
     std::unordered_map<int, std::shared_ptr<Channel>> channels_;
     std::uint64_t last_identity_ = 0;
-    std::vector<bool> qp_numbers_in_use_ = std::vector<bool>(0x10000);
-    std::uint16_t last_qp_number_;
+    std::vector<bool> qp_numbers_in_use_;
+    std::uint32_t last_qp_number_;
 };
 
 }  // namespace weft::provider

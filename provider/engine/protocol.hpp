@@ -147,6 +147,8 @@ public:
     virtual Result<> check_qp_type(ibv_qp_type type) = 0;
     // The top byte of this process's QP numbers.
     virtual Result<std::uint8_t> qp_number_prefix() = 0;
+    // How many numbers a process has to itself: what that byte leaves, unless it is always 0.
+    [[nodiscard]] virtual std::uint32_t qp_number_count() const { return 1U << 16; }
     // `attributes` is what ibv_query_qp reports. It and the QP outlive the driver.
     virtual std::unique_ptr<QpDriver> make_driver(QueuePair& qp, ibv_qp_type type,
                                                   ibv_qp_attr& attributes) = 0;

@@ -33,6 +33,7 @@ public:
     }
 
     Result<std::uint8_t> qp_number_prefix() override { return 0; }
+    [[nodiscard]] std::uint32_t qp_number_count() const override { return 1U << 24; }
 
     std::unique_ptr<QpDriver> make_driver(QueuePair& qp, ibv_qp_type /*type*/,
                                           ibv_qp_attr& attributes) override {
