@@ -10,6 +10,7 @@ subdir('transport')
 subdir('tools')
 subdir('interop')
 subdir('captures')
+subdir('verbs')
 if have_dpdk
   subdir('dpdk')
 endif

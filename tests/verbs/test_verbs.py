@@ -1,0 +1,71 @@
+"""Runs each suite of verbs_test under `weft run`, with the settings that it needs."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from support.stage import SOURCE
+
+PROTOCOLS = ["iwarp"]
+PROFILES = sorted(path.stem for path in (SOURCE / "tools/profiles").glob("*.toml"))
+SOURCES = "".join(path.read_text() for path in Path(__file__).parent.glob("*_test.cpp"))
+LIMIT_SUITES = ["Counts", "Sizes", "Limits"]
+SUITES = sorted(set(re.findall(r"^TEST_F\((\w+),", SOURCES, re.MULTILINE)) - set(LIMIT_SUITES))
+
+SETTINGS = {
+    "Budget": {"profile": "chelsio-t6-windows"},
+    "RoundedQueues": {"queue_rounding": "power_of_two_minus_one"},
+    "SilentPeer": {"mpa.setup_timeout": "100ms"},
+}
+IWARP_ONLY = {"SilentPeer"}
+
+COUNTS = ["max_pd", "max_cq", "max_qp", "max_srq", "max_mr", "max_mw"]
+UNITS = {"": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40}
+
+
+def run_suites(host, suites, **how):
+    selection = ":".join(f"{suite}.*" for suite in suites)
+    output = host.run(
+        host.build / "tests/verbs/verbs_test", f"--gtest_filter={selection}", "--gtest_brief=1",
+        timeout=280, **how).stdout
+    count = sum(SOURCES.count(f"\nTEST_F({suite},") for suite in suites)
+    assert f"[  PASSED  ] {count} test" in output
+
+
+@pytest.mark.parametrize(
+    "protocol, suite",
+    [(name, suite) for name in PROTOCOLS for suite in SUITES if name == "iwarp" or suite not in IWARP_ONLY])
+def test_suite(host, protocol, suite):
+    run_suites(host, [suite], settings={"protocol": protocol, **SETTINGS.get(suite, {})})
+
+
+@pytest.mark.parametrize("setting, value, suites", [
+    ("mapping_check", "proc_maps", ["MappingCheck", "FastRegistration"]),
+    ("poller", "epoll", ["Transfer", "Connecting", "Breaking", "Fork"]),
+], ids=["proc_maps", "epoll"])
+def test_fallback(host, setting, value, suites):
+    run_suites(host, suites, settings={setting: value})
+
+
+def as_number(value):
+    if size := re.fullmatch(r"(\d+)(|[KMGT]iB)", value):
+        return str(int(size[1]) * UNITS[size[2]])
+    return str(2**64 - 1) if value == "unlimited" else value
+
+
+def values_under(host, settings):
+    listing = host.command("settings", *(f"--set={key}={value}" for key, value in settings.items())).stdout
+    return {key: as_number(value) for key, value in re.findall(r"^(\S+) = (\S+)", listing, re.MULTILINE)}
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+def test_limits_are_reached_and_one_more_is_refused(host, profile):
+    settings = {"profile": profile}
+    values = values_under(host, settings)
+    if profile != "default":
+        # Millions of objects take seconds to make, so that is done once.
+        defaults = values_under(host, {})
+        settings |= {key: 1000 for key in COUNTS if values[key] == defaults[key] or int(values[key]) > 2**17}
+    expected = {f"EXPECTED_{key}": str(value) for key, value in (values | settings).items()}
+    run_suites(host, LIMIT_SUITES, settings=settings, env=expected)
