@@ -78,3 +78,11 @@ install_headers('include/infiniband/weftdv.h', subdir: 'infiniband')
 import('pkgconfig').generate(weftdv_lib,
   description: 'Fast registration and other extensions of the weft RDMA device',
   requires: 'libibverbs')
+install_man(
+  'weftdv/man/weftdv.7',
+  'weftdv/man/weftdv_alloc_mr.3',
+  'weftdv/man/weftdv_fastreg_init_dma.3',
+  'weftdv/man/weftdv_fastreg_init_va.3',
+  'weftdv/man/weftdv_is_supported.3',
+  'weftdv/man/weftdv_max_transfer.3',
+  'weftdv/man/weftdv_query_device.3')
