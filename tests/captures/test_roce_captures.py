@@ -10,4 +10,5 @@ def test_every_icrc_of_the_cards_is_reproduced(host):
     copy = host.scratch / "capture.pcap"
     copy.write_bytes(found[0].read_bytes())
     copy.chmod(0o644)
-    assert host.spawn(host.build / "tests/roce/check_icrc", copy).wait().stdout == "105 packets, 105 reproduced\n"
+    checker = host.spawn(host.build / "tests/roce/check_icrc", copy)
+    assert checker.wait().stdout == "105 packets, 105 reproduced\n"

@@ -27,7 +27,8 @@ class Pairing:
 
     def gid_options(self, flag):
         """The server's and the client's."""
-        theirs = gids(self.guest.spawn("ibv_devinfo", "-v").wait().stdout).index(getattr(self.guest, self.family))
+        table = gids(self.guest.spawn("ibv_devinfo", "-v").wait().stdout)
+        theirs = table.index(getattr(self.guest, self.family))
         both = [[flag, gid_index(self.weft, getattr(self.weft, self.family))], [flag, theirs]]
         return both if self.weft_serves else both[::-1]
 

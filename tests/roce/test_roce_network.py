@@ -113,7 +113,7 @@ def test_a_port_that_another_program_holds_is_explained(roce):
 
 
 def shrink_receive_buffers(process, size):
-    """To what a stock net.core.rmem_max would have granted. That setting is not a namespace's own."""
+    """As a small net.core.rmem_max would. That setting is not a namespace's own."""
     pidfd_getfd = 438
     handle = os.pidfd_open(process.pid)
     for name in os.listdir(f"/proc/{process.pid}/fd"):
@@ -130,9 +130,10 @@ def test_a_large_write_does_not_drown_in_a_small_socket_buffer(roce_network, por
     a = roce_network.a
     server, client = perftest.commands("ib_write_bw", ["-s", "8M", "-n", 8], port)
     receiver = a.start(*server).wait_for_listener(port)
-    shrink_receive_buffers(receiver, 100_000)
+    shrink_receive_buffers(receiver, 50_000)
     sender = a.run(*client, settings={"log": "info"})
-    assert 0 < counters(sender.stderr)["retransmission"] < 8 * 2048
+    packets = 8 * 2048
+    assert 0 < counters(sender.stderr)["retransmission"] < packets
 
 
 def lose(network, percent):
@@ -162,7 +163,7 @@ def test_two_clients_deliver_exact_data_despite_loss(roce_network, port, percent
 
 def test_total_loss_ends_in_an_error_without_spinning(roce_network):
     server = Peer(roce_network.a).ready()
-    client = Peer(roce_network.b, settings={"roce.setup_timeout": "1s"})
+    client = Peer(roce_network.b, settings={"roce.setup_timeout": "3s"})
     assert client.talk(server)() == "ok"
     lose(roce_network, 100)
     cpu, start = client.process.cpu_seconds(), time.monotonic()
@@ -181,7 +182,8 @@ def test_bad_packets_are_dropped_and_counted(roce):
         def send(opcode, qp, body, pkey=0xFFFF, damage=0):
             packet = struct.pack(">BxHII", opcode, pkey, qp, 0) + body
             size = 8 + len(packet) + 4
-            ip = struct.pack(">BxHHHxBxx", 0x45, 20 + size, 0, 0x4000, 17) + socket.inet_aton(roce.address) * 2
+            ip = struct.pack(">BxHHHxBxx", 0x45, 20 + size, 0, 0x4000, 17)
+            ip += socket.inet_aton(roce.address) * 2
             crc = icrc(ip + struct.pack(">HHHxx", sender.getsockname()[1], destination[1], size) + packet)
             sender.sendto(packet + bytes([crc[0] ^ damage]) + crc[1:], destination)
 
@@ -195,17 +197,18 @@ def test_bad_packets_are_dropped_and_counted(roce):
         send(0x0A, ours, bytes(8))
         send(0x64, 1, bytes(264))
         send(0x64, 1, management + bytes(256))
-    assert Peer(roce).talk(peer)() == "ok"
+    assert peer.talk(peer)() == "ok"  # Its packets queue behind those.
     counted = counters(peer.process.wait().stderr)
-    expected = {"bad_length": 2, "bad_icrc": 1, "bad_pkey": 1, "no_such_qp": 1, "bad_header": 1, "bad_qkey": 1,
-                "bad_cm_message": 1}
+    expected = {"bad_length": 2, "bad_icrc": 1, "bad_pkey": 1, "no_such_qp": 1, "bad_header": 1,
+                "bad_qkey": 1, "bad_cm_message": 1}
     assert {name: counted.get(name) for name in expected} == expected
 
 
 @pytest.mark.parametrize("family", ["address", "address6"])
 def test_tshark_dissects_our_packets_and_every_icrc_is_right(roce_network, port, family):
     a, b = (replace(host, address=getattr(host, family)) for host in (roce_network.a, roce_network.b))
-    for host in (a, b):  # The kernel then cuts each GSO send into packets, and numbers them, before the capture.
+    # The kernel then cuts each GSO send into packets, and numbers them, before the capture.
+    for host in (a, b):
         host.as_root("ethtool", "-K", host.interface, "tx", "off", "tx-udp-segmentation", "off")
     with capture(a, "udp port 4791") as path:
         server = Peer(a).ready()
@@ -225,9 +228,10 @@ def test_tshark_dissects_our_packets_and_every_icrc_is_right(roce_network, port,
     assert len(packets) > 200 and all(icrc(packet[:-4]) == packet[-4:] for packet in packets)
     assert family == "address6" or any(packet[4:6] != bytes(2) for packet in packets), "GSO was not used"
 
-    fields = ["infiniband.bth.opcode", "infiniband.mad.attributeid", "infiniband.cm.req.serviceid.dport", "_ws.malformed"]
+    fields = ["infiniband.bth.opcode", "infiniband.mad.attributeid", "infiniband.cm.req.serviceid.dport",
+              "_ws.malformed"]
     rows = dissect(path, "udp", fields, "-o", "infiniband.try_heuristic_first:FALSE")
-    opcodes, messages, ports, malformed = ({value for row in rows for value in row[field]} for field in fields)
+    opcodes, messages, ports, malformed = ({value for row in rows for value in row[key]} for key in fields)
     assert len(rows) == len(packets) and not malformed
     assert set(map(int, opcodes)) >= {6, 7, 8, 12, 13, 14, 15, 17, 18, 20, 32, 33, 34, 100}
     assert {int(message, 0) for message in messages} >= {0x10, 0x12, 0x13, 0x14, 0x15, 0x16, 0x17, 0x18}

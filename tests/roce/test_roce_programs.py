@@ -11,14 +11,16 @@ GROUP = "239.77.0.1"
 @pytest.mark.parametrize("kind", ["rc", "uc", "ud", "srq"])
 def test_pingpong(roce, port, kind):
     size = 1000 if kind == "ud" else 5000
-    server = [f"ibv_{kind}_pingpong", "-p", port, "-g", gid_index(roce, roce.address), "-s", size, "-n", 200, "-c", "-e"]
+    gid = gid_index(roce, roce.address)
+    server = [f"ibv_{kind}_pingpong", "-p", port, "-g", gid, "-s", size, "-n", 200, "-c", "-e"]
     for side in roce.run_pair(server, [*server, roce.address], port):
         assert "200 iters in" in side.stdout and "invalid data" not in side.stdout
 
 
 @pytest.mark.parametrize("options", [["-m", 256], ["-m", 4096, "-N"]])
 def test_pingpong_by_polling_at_other_mtus(roce, port, options):
-    server = ["ibv_rc_pingpong", "-p", port, "-g", gid_index(roce, roce.address), "-s", 70_001, "-n", 20, *options]
+    gid = gid_index(roce, roce.address)
+    server = ["ibv_rc_pingpong", "-p", port, "-g", gid, "-s", 70_001, "-n", 20, *options]
     assert "20 iters in" in roce.run_pair(server, [*server, roce.address], port)[1].stdout
 
 
@@ -61,7 +63,8 @@ def test_mckey_between_hosts_on_ipv6(roce_network):
 
 
 @pytest.mark.parametrize("by_cm", [True, False], ids=["rdma_cm", "by-hand"])
-@pytest.mark.parametrize("program", ["ib_send_bw", "ib_write_bw", "ib_read_bw", "ib_atomic_bw", "ib_write_lat"])
+@pytest.mark.parametrize(
+    "program", ["ib_send_bw", "ib_write_bw", "ib_read_bw", "ib_atomic_bw", "ib_write_lat"])
 def test_perftest(roce, port, program, by_cm):
     how = ["-R"] if by_cm else ["-x", gid_index(roce, roce.address)]
     server = [program, "-F", "-p", port, "-n", 50 if program.endswith("lat") else 500, *how]
@@ -71,7 +74,8 @@ def test_perftest(roce, port, program, by_cm):
 
 @pytest.mark.parametrize("service", ["UC", "UD"])
 def test_perftest_on_the_unreliable_services(roce, port, service):
-    server = ["ib_send_lat", "-F", "-e", "-p", port, "-n", 50, "-c", service, "-x", gid_index(roce, roce.address)]
+    gid = gid_index(roce, roce.address)
+    server = ["ib_send_lat", "-F", "-e", "-p", port, "-n", 50, "-c", service, "-x", gid]
     assert perftest.results(roce.run_pair(server, [*server, roce.address], port)[1].stdout)
 
 

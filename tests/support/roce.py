@@ -19,7 +19,7 @@ def on_roce(host: Host, **settings: object) -> Host:
 
 def gids(devinfo_output: str) -> list[str]:
     """The addresses in what `ibv_devinfo -v` prints."""
-    return [gid.removeprefix("::ffff:") for gid in re.findall(r"GID\[ *\d+\]:\s+(\S+), RoCE v2", devinfo_output)]
+    return re.findall(r"GID\[ *\d+\]:\s+(?:::ffff:)?(\S+), RoCE v2", devinfo_output)
 
 
 def gid_index(host: Host, address: str) -> int:
