@@ -197,12 +197,15 @@ Result<> IwarpConnector::disconnect() {
 }
 
 // The connection itself gives the QP all that it needs, so these only walk it through its states.
-Result<ib_uverbs_qp_attr> IwarpConnector::qp_attributes(ibv_qp_state state, const CmOptions& /*options*/) {
+Result<ib_uverbs_qp_attr> IwarpConnector::qp_attributes(ibv_qp_state state, const CmOptions& options) {
     ib_uverbs_qp_attr attributes{};
     attributes.qp_attr_mask = IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PORT;
     attributes.qp_state = state;
     attributes.qp_access_flags = remote_access;
     attributes.port_num = 1;
+    // TCP keeps its own timers. Programs that set this one expect to read it back.
+    if (options.ack_timeout) attributes.qp_attr_mask |= IBV_QP_TIMEOUT;
+    attributes.timeout = options.ack_timeout.value_or(0);
     attributes.max_dest_rd_atomic = static_cast<std::uint8_t>(agreement_.depths.ird);
     attributes.max_rd_atomic = static_cast<std::uint8_t>(agreement_.depths.ord);
     return attributes;

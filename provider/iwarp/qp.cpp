@@ -22,6 +22,8 @@ bool may_move(ibv_qp_state from, ibv_qp_state to) {
 IwarpQp::IwarpQp(Stack& stack, QueuePair& qp, ibv_qp_attr& attributes)
     : stack_(stack), qp_(qp), attributes_(attributes) {
     stack_.qps[qp_.number()] = this;
+    // As on Linux's iWARP devices, a new QP is Idle at once.
+    qp_.set_state(IBV_QPS_INIT);
 }
 
 IwarpQp::~IwarpQp() {

@@ -220,7 +220,8 @@ TEST_F(SilentPeer, TimesOut) {
 
 TEST_F(States, ReceivesNeedInitAndSendsNeedRts) {
     const Link link = make_qp();
-    EXPECT_EQ(link.state(), IBV_QPS_RESET);
+    EXPECT_EQ(link.state(), iwarp ? IBV_QPS_INIT : IBV_QPS_RESET);
+    must(link.try_move(IBV_QPS_RESET));
     EXPECT_EQ(link.try_receive({}), EINVAL);
     EXPECT_EQ(link.try_post(Request{}), EINVAL);
     ASSERT_EQ(link.try_move(IBV_QPS_INIT), 0);
@@ -230,6 +231,7 @@ TEST_F(States, ReceivesNeedInitAndSendsNeedRts) {
 
 TEST_F(States, ARefusedTransitionChangesNothing) {
     const Link link = make_qp();
+    must(link.try_move(IBV_QPS_RESET));
     for (const ibv_qp_state state : {IBV_QPS_RTR, IBV_QPS_RTS, IBV_QPS_SQE, IBV_QPS_UNKNOWN}) {
         EXPECT_EQ(link.try_move(state), EINVAL) << state;
     }

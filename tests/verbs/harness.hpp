@@ -162,7 +162,7 @@ public:
     ibv_cq* make_cq(int depth, ibv_comp_channel* channel = nullptr);
     ibv_srq* make_srq(std::uint32_t depth, std::uint32_t max_sge = 1);
     ibv_comp_channel* make_channel();
-    // Without an id, it is the application's own, in RESET.
+    // Without an id, it is the application's own.
     Link make_qp(const Options& options = {}, rdma_cm_id* id = nullptr);
     // In ERR, where each posted request completes at once.
     Link make_failed_qp(const Options& options = {});
