@@ -1,0 +1,37 @@
+"""rdma-core's own tests pass, except those that common.toml and the protocol's list explain."""
+
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from support.stage import copy_for_everyone
+
+HERE = Path(__file__).parent
+PROTOCOLS = ["iwarp"]
+
+
+def exceptions_for(protocol):
+    lists = [tomllib.loads((HERE / f"{name}.toml").read_text()) for name in ("common", protocol)]
+    return {test: group for listed in lists for group in listed["group"] for test in group["tests"]}
+
+
+def is_expected(verdict, detail, group):
+    if verdict == "pass":
+        return not group or group.get("may_pass", False)
+    return bool(group and verdict in ("fail", "skip") and re.search(group.get("says", ""), detail))
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_rdma_core_suite(network, protocol):
+    host = network.a  # The rdma_cm tests have a fixed port.
+    runner = copy_for_everyone(HERE / "suite_runner.py", host.scratch / "suite_runner.py")
+    output = host.run("/usr/bin/python3", runner, settings={"protocol": protocol}, timeout=280).stdout
+    results = re.findall(r"^(\w+) (\S+) ?(.*)", output, re.MULTILINE)
+    exceptions = exceptions_for(protocol)
+
+    assert not exceptions.keys() - {name for _, name, _ in results}, "these are listed, but did not run"
+    surprises = [f"{verdict} {name} {detail}" for verdict, name, detail in results
+                 if not is_expected(verdict, detail, exceptions.get(name))]
+    assert not surprises, "\n".join(surprises)
