@@ -71,7 +71,7 @@ constexpr auto rules = std::to_array<Rule>({
 });
 
 std::optional<Rule> rule_for(ibv_qp_state from, ibv_qp_state to) {
-    if (to == IBV_QPS_RESET || (to == IBV_QPS_ERR && from != IBV_QPS_RESET)) return Rule{from, to, 0, 0};
+    if (to == IBV_QPS_RESET || to == IBV_QPS_ERR) return Rule{from, to, 0, 0};
     for (const Rule& rule : rules) {
         if (rule.from == from && rule.to == to) return rule;
     }

@@ -6,13 +6,17 @@
 
 namespace weft::roce {
 
+// What a request that ends with this status did wrong, or met with.
+std::string_view explain(ibv_wc_status status);
+
 struct Context {
     QueuePair& qp;
     const Settings& settings;
     Counters& counters;
     Service service;
     ibv_qp_attr& attributes;
-    Path path;  // To the peer of a connected QP.
+    Path path;                   // To the peer of a connected QP.
+    std::string_view breakdown;  // Why the QP has just stopped, for the log.
 
     [[nodiscard]] std::uint32_t mtu() const { return bytes_of(attributes.path_mtu); }
 

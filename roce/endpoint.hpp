@@ -29,6 +29,10 @@ public:
     [[nodiscard]] Instant deadline() const;
     void on_timer(Instant now);
 
+    // Says once why the QP has entered ERR or SQE by itself. Otherwise empty.
+    std::string_view take_breakdown() { return std::exchange(context_.breakdown, {}); }
+    [[nodiscard]] const Address& peer() const { return context_.path.destination; }
+
 private:
     void reset();
     void on_connected_packet(const Received& received, Instant now);

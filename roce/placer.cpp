@@ -13,6 +13,17 @@ Counter counter_for(Fault fault) {
     }
 }
 
+std::string_view explain(Fault fault) {
+    switch (fault) {
+        case Fault::receive_too_small: return "the posted receive is too small for the peer's message";
+        case Fault::receive_unusable: return "the posted receive's lkey, range or rights are wrong";
+        case Fault::bad_key: return "the peer used an rkey, a range or rights that it was not granted";
+        case Fault::bad_length: return "the peer's packet has a wrong length; is path_mtu the same there?";
+        default:
+            return "the peer's request is out of place, misaligned, turned off, or beyond max_dest_rd_atomic";
+    }
+}
+
 Result<void, Fault> Placer::place(const Packet& packet) {
     const Layout& layout = packet.layout();
     if (layout.first ? inside_message() : kind_ != layout.kind) return failure(Fault::bad_request);

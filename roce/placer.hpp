@@ -16,6 +16,7 @@ enum class Fault : std::uint8_t {
 };
 
 Counter counter_for(Fault fault);
+std::string_view explain(Fault fault);
 
 class Placer {
 public:

@@ -261,6 +261,7 @@ void Requester::on_timer(Instant now) {
 }
 
 void Requester::fail(ibv_wc_status status) {
+    context_.breakdown = explain(status);
     context_.qp.complete_send(status);
     context_.qp.set_state(IBV_QPS_ERR);
 }

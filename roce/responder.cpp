@@ -149,6 +149,7 @@ void Responder::turn_down(Fault fault, Psn psn) {
         return;
     }
     failed_at_ = psn;
+    context_.breakdown = explain(fault);
     verdict_ = Syndrome::of(fault == Fault::bad_key            ? Nak::access
                             : fault == Fault::receive_unusable ? Nak::operation
                                                                : Nak::invalid_request);

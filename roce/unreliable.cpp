@@ -16,7 +16,9 @@ void UnreliableSender::fill(PacketBatch& batch) {
         index_ = 0;
         qp.complete_send(last ? IBV_WC_SUCCESS : last.error());
         // Only the send queue stops, until the application moves the QP back to RTS.
-        if (!last) qp.set_state(IBV_QPS_SQE);
+        if (last || qp.state() == IBV_QPS_SQE) continue;
+        context_.breakdown = explain(last.error());
+        qp.set_state(IBV_QPS_SQE);
     }
 }
 
@@ -57,6 +59,7 @@ void UcReceiver::on_request(const Packet& packet) {
     context_.counters.count(counter_for(placed.error()));
     placer_.abandon_message();
     if (placed.error() == Fault::receive_too_small || placed.error() == Fault::receive_unusable) {
+        context_.breakdown = explain(placed.error());
         context_.qp.set_state(IBV_QPS_ERR);
     }
 }
@@ -77,6 +80,7 @@ void receive_datagram(Context& context, const Received& received) {
     }
     if (!qp.scatter_to_receive(0, header) || !qp.scatter_to_receive(header.size(), packet.payload)) {
         qp.complete_receive({.status = IBV_WC_LOC_PROT_ERR});
+        context.breakdown = explain(Fault::receive_unusable);
         return qp.set_state(IBV_QPS_ERR);
     }
     // RoCE has no service levels. Cards put the header's kind there instead, and UCX relies on it.

@@ -104,6 +104,13 @@ void RoceQp::on_packet(const roce::Received& received, Instant now) {
 
 bool RoceQp::fill(PacketBatch& batch, Instant now) {
     endpoint_.fill(batch, now);
+    if (const std::string_view reason = endpoint_.take_breakdown(); !reason.empty()) {
+        const std::string peer =
+            endpoint_.service() == Service::ud
+                ? ""
+                : fmt::format(" to QP {} at {}", attributes_.dest_qp_num, endpoint_.peer().host());
+        log::warn("QP {}{} is now in {}: {}", number(), peer, name_of(qp_.state()), reason);
+    }
     // Every acknowledgement puts the deadline off. Letting the timer fire in vain costs less than following.
     if (endpoint_.deadline() < timer_deadline_) timer_.start_at(timer_deadline_ = endpoint_.deadline());
     return endpoint_.has_output();

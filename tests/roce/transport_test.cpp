@@ -317,7 +317,7 @@ TEST(States, EachChangeTakesItsOwnAttributes) {
     const int needed = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
     EXPECT_FALSE(node.move_to(IBV_QPS_INIT, needed & ~IBV_QP_PORT));
     EXPECT_FALSE(node.move_to(IBV_QPS_INIT, needed | IBV_QP_QKEY));
-    EXPECT_FALSE(node.move_to(IBV_QPS_ERR));
+    EXPECT_FALSE(node.move_to(IBV_QPS_RTS));
     pair.a.connect(pair.b, {});
     pair.a.post(remote(write, pair.b, 8));
     pair.run();
