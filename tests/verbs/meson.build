@@ -5,6 +5,7 @@ executable('verbs_test',
   'limits_test.cpp',
   'memory_test.cpp',
   'queue_test.cpp',
+  'roce_test.cpp',
   'transfer_test.cpp',
   include_directories: root_include,
   dependencies: [gtest, rdmacm, threads, weftdv])

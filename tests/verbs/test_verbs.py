@@ -5,20 +5,21 @@ from pathlib import Path
 
 import pytest
 
+from support.roce import on_roce
 from support.stage import SOURCE
 
-PROTOCOLS = ["iwarp"]
+PROTOCOLS = ["iwarp", "roce"]
 PROFILES = sorted(path.stem for path in (SOURCE / "tools/profiles").glob("*.toml"))
 SOURCES = "".join(path.read_text() for path in Path(__file__).parent.glob("*_test.cpp"))
 LIMIT_SUITES = ["Counts", "Sizes", "Limits"]
-SUITES = sorted(set(re.findall(r"^TEST_F\((\w+),", SOURCES, re.MULTILINE)) - set(LIMIT_SUITES))
+SUITES = sorted(set(re.findall(r"^TEST_F\((\w+),", SOURCES, re.MULTILINE)) - {*LIMIT_SUITES, "RoceMulticast"})
 
 SETTINGS = {
     "Budget": {"profile": "chelsio-t6-windows"},
     "RoundedQueues": {"queue_rounding": "power_of_two_minus_one"},
     "SilentPeer": {"mpa.setup_timeout": "100ms"},
 }
-IWARP_ONLY = {"SilentPeer"}
+ONLY_ON = {"SilentPeer": "iwarp", "RoceByHand": "roce", "RoceConnecting": "roce"}
 
 COUNTS = ["max_pd", "max_cq", "max_qp", "max_srq", "max_mr", "max_mw"]
 UNITS = {"": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40}
@@ -35,9 +36,17 @@ def run_suites(host, suites, **how):
 
 @pytest.mark.parametrize(
     "protocol, suite",
-    [(name, suite) for name in PROTOCOLS for suite in SUITES if name == "iwarp" or suite not in IWARP_ONLY])
+    [(name, suite) for name in PROTOCOLS for suite in SUITES if ONLY_ON.get(suite, name) == name])
 def test_suite(host, protocol, suite):
-    run_suites(host, [suite], settings={"protocol": protocol, **SETTINGS.get(suite, {})})
+    run_suites(on_roce(host) if protocol == "roce" else host, [suite], settings=SETTINGS.get(suite))
+
+
+def test_multicast(network):
+    run_suites(on_roce(network.a), ["RoceMulticast"])
+
+
+def test_roce_on_epoll(host):
+    run_suites(on_roce(host, poller="epoll"), ["Transfer", "Connecting", "Fork"])
 
 
 @pytest.mark.parametrize("setting, value, suites", [
@@ -59,8 +68,9 @@ def values_under(host, settings):
     return {key: as_number(value) for key, value in re.findall(r"^(\S+) = (\S+)", listing, re.MULTILINE)}
 
 
-@pytest.mark.parametrize("profile", PROFILES)
-def test_limits_are_reached_and_one_more_is_refused(host, profile):
+@pytest.mark.parametrize("protocol, profile", [*(("iwarp", name) for name in PROFILES), ("roce", "rxe")])
+def test_limits_are_reached_and_one_more_is_refused(host, protocol, profile):
+    host = on_roce(host) if protocol == "roce" else host
     settings = {"profile": profile}
     values = values_under(host, settings)
     if profile != "default":
