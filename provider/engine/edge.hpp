@@ -19,9 +19,18 @@ auto without_exceptions(Work work) -> decltype(work(Device::get())) {
 }
 
 template <typename Work>
-auto locked(Work work) {
+auto locked_for_posting(Work work) {
     const std::lock_guard lock{Device::get().shard().mutex()};
     return without_exceptions(work);
+}
+
+// Requests that were held back to leave together go first: this call may deregister, disconnect or sleep.
+template <typename Work>
+auto locked(Work work) {
+    return locked_for_posting([&](Device& device) {
+        device.shard().run_due_work();
+        return work(device);
+    });
 }
 
 // Most verbs return the error number, and some callers read errno instead.
@@ -39,6 +48,11 @@ T value_or(const Result<T>& result, std::type_identity_t<T> on_failure) {
 template <typename Work>
 int verb(Work work) {
     return error_number(locked(work));
+}
+
+template <typename Work>
+int posting_verb(Work work) {
+    return error_number(locked_for_posting(work));
 }
 
 template <typename Work>

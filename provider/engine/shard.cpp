@@ -47,7 +47,7 @@ std::unique_lock<ShardMutex> ShardMutex::lock_after_others() {
     return std::unique_lock{*this};
 }
 
-void Timer::start_at(Instant deadline) {
+void Timer::enqueue(Instant deadline) {
     stop();
     if (spare_entry_) {
         spare_entry_.key() = deadline;
@@ -56,7 +56,17 @@ void Timer::start_at(Instant deadline) {
         entry_ = shard_.timers_.emplace(deadline, this);
     }
     running_ = true;
+}
+
+void Timer::start_at(Instant deadline) {
+    enqueue(deadline);
     shard_.on_timer_started(deadline);
+}
+
+void Timer::defer() {
+    if (running_) return;
+    enqueue(Instant{});
+    shard_.on_deferred();
 }
 
 void Timer::stop() {
@@ -68,6 +78,17 @@ void Shard::on_timer_started(Instant deadline) {
     if (!transport_ || deadline >= sleeps_until_ || poller_will_run_it) return;
     sleeps_until_ = Instant{};
     transport_->wake();
+}
+
+void Shard::on_deferred() {
+    deferred_lately_ = true;
+    if (!deferral_bound_.running()) deferral_bound_.start(longest_deferral);
+}
+
+bool Shard::run_due_work() {
+    if (timers_.empty() || timers_.begin()->first != Instant{}) return false;
+    run_timers(Instant{});
+    return true;
 }
 
 void Shard::run_timers(Instant now) {
@@ -132,9 +153,8 @@ void Shard::run() {
 bool Shard::poll() {
     if (!transport_) return false;
     count_look();
-    const bool has_due_work = !timers_.empty() && timers_.begin()->first == Instant{};
-    if (has_due_work) run_timers(Instant{});
-    if (transport_->poll() || has_due_work) {
+    const bool had_due_work = run_due_work();
+    if (transport_->poll() || had_due_work) {
         fruitless_looks_ = 0;
         return false;
     }
@@ -184,6 +204,7 @@ void Shard::finish(void (*last_words)()) {
     std::unique_lock lock{mutex_, std::defer_lock};
     while (!lock.try_lock() && Clock::now() < deadline) sched_yield();
     if (!lock || !transport_) return;
+    run_due_work();
     last_words();
     transport_->finish();
 }

@@ -48,12 +48,17 @@ public:
     void start_at(Instant deadline);
     // As soon as any thread makes progress, but never from inside this call.
     void start_soon() { start_at(Instant{}); }
+    // The same, but without waking anyone: when the application next polls in vain or makes a call that is
+    // not a post, and at the latest after `Shard::longest_deferral`.
+    void defer();
     void stop();
     [[nodiscard]] bool running() const { return running_; }
 
 private:
     friend class Shard;
     using Queue = std::multimap<Instant, Timer*>;
+
+    void enqueue(Instant deadline);
 
     Shard& shard_;
     std::function<void()> action_;
@@ -65,6 +70,8 @@ private:
 // All but `mutex()` need the lock.
 class Shard : Pinned {
 public:
+    static constexpr std::chrono::microseconds longest_deferral{100};
+
     explicit Shard(const Settings& settings) : settings_(settings) {}
 
     ShardMutex& mutex() { return mutex_; }
@@ -76,6 +83,8 @@ public:
     // An application thread has found its CQ empty. Returns whether it should yield the processor, once it
     // has released the lock, in case what it is waiting for needs the same one.
     bool poll();
+    // Runs what is waiting for the next thread that comes. Returns whether there was anything.
+    bool run_due_work();
     void note_post() { looks_in_a_row_ = 0; }
     // The application has asked for an event, so it is about to sleep.
     void note_arming();
@@ -91,6 +100,7 @@ private:
     [[noreturn]] void run();
     void run_timers(Instant now);
     void on_timer_started(Instant deadline);
+    void on_deferred();
     void count_look();
     void review_polling();
     void set_polled(bool polled);
@@ -101,6 +111,13 @@ private:
     FrameBatch batch_;
     Timer::Queue timers_;
     Instant sleeps_until_{};  // The background thread. In the past while it is awake.
+
+    // It keeps running while work keeps being deferred, so that only the first deferral has to wake a thread.
+    bool deferred_lately_ = false;
+    Timer deferral_bound_{*this, [this] {
+                              if (std::exchange(deferred_lately_, false))
+                                  deferral_bound_.start(longest_deferral);
+                          }};
 
     static constexpr unsigned min_looks_to_take_over = 16;
     bool polled_ = false;

@@ -59,11 +59,13 @@ void Connection::on_posted() {
             "a server that speaks first needs the client in peer-to-peer mode (see mpa.rtr)",
             qp_->core().number(), peer_.to_string());
     }
+    if (burst_.should_hold(qp_->core().sends())) return resume_.defer();
     transmit();
 }
 
 void Connection::on_received(ByteView bytes) {
     if (qp_ == nullptr) return;
+    burst_.note_received();
     endpoint_->on_bytes(bytes);
     transmit();
 }
@@ -94,6 +96,7 @@ void Connection::transmit() {
         if (!batch.empty()) stream.send(batch);
         if (!stream.busy()) endpoint_->on_sent();
     }
+    burst_.note_sent();
     if (endpoint_->ending()) terminate();
 }
 

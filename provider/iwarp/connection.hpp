@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ddp_rdmap/endpoint.hpp"
+#include "provider/engine/burst.hpp"
 #include "provider/iwarp/link.hpp"
 #include "provider/iwarp/qp.hpp"
 
@@ -39,6 +40,7 @@ private:
     std::unique_ptr<Link> link_;
     Address peer_;
     bool explain_held_requests_;
+    BurstDetector burst_;
     Timer resume_;
     Timer nudge_;
     std::vector<std::byte> unsent_terminate_;

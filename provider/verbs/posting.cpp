@@ -27,7 +27,7 @@ int post_send(ibv_qp* qp, ibv_send_wr* list, ibv_send_wr** refused) {
 }
 
 int post_receive(ibv_qp* handle, ibv_recv_wr* list, ibv_recv_wr** refused) {
-    return verb([&](Device&) {
+    return posting_verb([&](Device&) {
         Qp& qp = Qp::of(handle);
         return post_each(list, refused, [&](const ibv_recv_wr& request) -> Result<> {
             if (qp.srq.get() != nullptr) {
@@ -43,7 +43,7 @@ int post_receive(ibv_qp* handle, ibv_recv_wr* list, ibv_recv_wr** refused) {
 }
 
 int post_shared_receive(ibv_srq* srq, ibv_recv_wr* list, ibv_recv_wr** refused) {
-    return verb([&](Device&) {
+    return posting_verb([&](Device&) {
         return post_each(list, refused,
                          [&](const ibv_recv_wr& request) { return Srq::of(srq).queue.post(request); });
     });
@@ -62,7 +62,7 @@ int bind_window(ibv_qp* qp, ibv_mw* window, ibv_mw_bind* bind) {
 
 // The whole list is queued before any of it is sent, so that it leaves in one system call.
 int post_requests(Qp& qp, ibv_send_wr* list, ibv_send_wr** refused, bool all_or_none) {
-    return verb([&](Device& device) {
+    return posting_verb([&](Device& device) {
         const Result<> staged = post_each(list, refused, [&](const ibv_send_wr& request) {
             return qp.core.state() < IBV_QPS_RTS ? wrong_state(qp, "sends", "RTS")
                                                  : stage(device, qp, request);
