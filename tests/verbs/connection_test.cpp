@@ -1,4 +1,4 @@
-// Making and losing connections: rdma_cm, the QP's states, refused posts, broken connections and fork.
+// Making and losing connections: rdma_cm, refused posts, broken connections and fork.
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -13,7 +13,6 @@ namespace {
 using Connecting = Pair;
 using ConnectingAlone = Alone;
 using SilentPeer = Alone;
-using States = Alone;
 using Posting = Pair;
 using Breaking = Pair;
 using Fork = Pair;
@@ -216,93 +215,6 @@ TEST_F(SilentPeer, TimesOut) {
     EXPECT_EQ(expect_cm_event(id->channel, RDMA_CM_EVENT_UNREACHABLE).status, -ETIMEDOUT);
     EXPECT_EQ(logged("mpa.setup_timeout"), 1);
     close(listener);
-}
-
-TEST_F(States, ReceivesNeedInitAndSendsNeedRts) {
-    const Link link = make_qp();
-    EXPECT_EQ(link.state(), iwarp ? IBV_QPS_INIT : IBV_QPS_RESET);
-    must(link.try_move(IBV_QPS_RESET));
-    EXPECT_EQ(link.try_receive({}), EINVAL);
-    EXPECT_EQ(link.try_post(Request{}), EINVAL);
-    ASSERT_EQ(link.try_move(IBV_QPS_INIT), 0);
-    EXPECT_EQ(link.try_receive({}), 0);
-    EXPECT_EQ(link.try_post(Request{}), EINVAL);
-}
-
-TEST_F(States, ARefusedTransitionChangesNothing) {
-    const Link link = make_qp();
-    must(link.try_move(IBV_QPS_RESET));
-    for (const ibv_qp_state state : {IBV_QPS_RTR, IBV_QPS_RTS, IBV_QPS_SQE, IBV_QPS_UNKNOWN}) {
-        EXPECT_EQ(link.try_move(state), EINVAL) << state;
-    }
-    ibv_qp_attr wrong_port{.qp_state = IBV_QPS_INIT, .port_num = 2};
-    const int mask = IBV_QP_STATE | IBV_QP_PORT | IBV_QP_PKEY_INDEX | IBV_QP_ACCESS_FLAGS;
-    EXPECT_EQ(ibv_modify_qp(link.qp, &wrong_port, mask), EINVAL);
-    EXPECT_EQ(link.state(), IBV_QPS_RESET);
-    EXPECT_EQ(make_failed_qp().try_move(IBV_QPS_INIT), EINVAL);
-}
-
-TEST_F(States, ErrFlushesWhatIsPostedBeforeOrAfter) {
-    const Link link = make_qp();
-    must(link.try_move(IBV_QPS_INIT));
-    link.receive({}, 1);
-    must(link.try_move(IBV_QPS_ERR));
-    link.receive({}, 2);
-    link.post({.flags = unsignaled, .id = 3});
-    std::vector<ibv_wc> flushed = drain(link.qp->recv_cq);
-    flushed.push_back(next_completion(link.qp->send_cq));
-    ASSERT_EQ(flushed.size(), 3U);
-    for (std::size_t i = 0; i < flushed.size(); ++i) {
-        EXPECT_EQ(flushed[i].wr_id, i + 1);
-        EXPECT_EQ(flushed[i].status, IBV_WC_WR_FLUSH_ERR);
-        EXPECT_EQ(flushed[i].qp_num, link.qp->qp_num);
-    }
-}
-
-TEST_F(States, ResetDiscardsRequestsAndCompletionsAndFreesTheirSlots) {
-    const Link link = make_failed_qp({.cap = {1, 1, 1, 1, 0}});
-    for (int round = 0; round < 2; ++round) {
-        link.post({});
-        must(link.try_move(IBV_QPS_RESET));
-        must(link.try_move(IBV_QPS_INIT));
-        link.receive({});
-        must(link.try_move(IBV_QPS_RESET));
-        must(link.try_move(IBV_QPS_ERR));
-        EXPECT_TRUE(drain(link.qp->send_cq).empty());
-        EXPECT_TRUE(drain(link.qp->recv_cq).empty());
-    }
-}
-
-TEST_F(States, OnlyIwarpLacksDatagramsAndConnectionsByGid) {
-    ibv_cq* cq = make_cq(1);
-    ibv_qp_init_attr init{.send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_UD};
-    if (!iwarp) return must(ibv_destroy_qp(must(ibv_create_qp(pd, &init))));
-    EXPECT_EQ(error_of(ibv_create_qp(pd, &init)), EOPNOTSUPP);
-    init.qp_type = IBV_QPT_UC;
-    EXPECT_EQ(error_of(ibv_create_qp(pd, &init)), EOPNOTSUPP);
-    const Link link = make_qp();
-    must(link.try_move(IBV_QPS_INIT));
-    ibv_qp_attr by_lid{.qp_state = IBV_QPS_RTR, .dest_qp_num = 2, .ah_attr = {.dlid = 1, .port_num = 1}};
-    EXPECT_EQ(ibv_modify_qp(link.qp, &by_lid, IBV_QP_STATE | IBV_QP_AV | IBV_QP_DEST_QPN), EOPNOTSUPP);
-    for (const char* reason : {"no UD QPs", "no UC QPs", "by GID or LID"}) EXPECT_EQ(logged(reason), 1);
-    EXPECT_EQ(logged(), 3);
-}
-
-TEST_F(States, ObjectsInUseAreBusy) {
-    ibv_comp_channel* channel = make_channel();
-    ibv_cq* cq = make_cq(1, channel);
-    ibv_srq* srq = make_srq(1);
-    const Link link = make_qp({.send_cq = cq, .recv_cq = cq, .srq = srq});
-    EXPECT_EQ(destroy(channel), EBUSY);
-    EXPECT_EQ(destroy(cq), EBUSY);
-    EXPECT_EQ(destroy(srq), EBUSY);
-    EXPECT_EQ(destroy(link.qp), 0);
-    EXPECT_EQ(destroy(pd), EBUSY);
-    EXPECT_EQ(destroy(srq), 0);
-    const Buffer buffer = make_buffer(1);
-    EXPECT_EQ(destroy(pd), EBUSY);
-    EXPECT_EQ(destroy(buffer.mr), 0);
-    EXPECT_EQ(destroy(pd), 0);
 }
 
 TEST_F(Posting, AListStopsAtTheRefusedRequest) {

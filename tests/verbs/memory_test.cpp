@@ -48,6 +48,9 @@ void expect_unreachable(Pair& test, const Link& link, Remote advertised, std::si
 TEST_F(LargeRegions, OneTebibyteWorksFromStartToEnd) {
     const Link link = connect();
     const Buffer all = make_buffer(1024 * gib);
+    std::vector<unsigned char> resident(gib / page);
+    must(mincore(all.data, gib, resident.data()));
+    EXPECT_TRUE(resident == std::vector<unsigned char>(gib / page)) << "registering touched a page";
     const std::size_t size = 100'000;
     for (const std::size_t offset : {std::size_t{0}, 4 * gib - size / 2, 128 * gib + 1, all.size - size}) {
         expect_reachable(*this, link, all.remote() + offset, all.data + offset, size);
@@ -59,13 +62,6 @@ TEST_F(LargeRegions, OneTebibyteWorksFromStartToEnd) {
         EXPECT_TRUE(all.get(offset, wc.byte_len) == pattern(offset, size));
     }
     expect_unreachable(*this, link, all.remote() + all.size);
-}
-
-TEST_F(LargeRegions, RegisteringTouchesNoPage) {
-    const Buffer buffer = make_buffer(gib);
-    std::vector<unsigned char> resident(gib / page);
-    must(mincore(buffer.data, buffer.size, resident.data()));
-    EXPECT_TRUE(resident == std::vector<unsigned char>(gib / page));
 }
 
 TEST_F(LargeRegions, TwoHundredAndSixtyHugeBuffersWork) {
@@ -92,6 +88,12 @@ TEST_F(LargeRegions, AMillionSmallOnesWork) {
     for (ibv_mr* mr : regions) must(ibv_dereg_mr(mr));
 }
 
+// Otherwise the next mapping could land there, and be unmapped with the memory around it.
+void fill_hole(char* hole) {
+    must(mmap(hole, page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) == hole ? 0
+                                                                                                       : -1);
+}
+
 TEST_F(MappingCheck, HolesAndMissingRightsAreRefused) {
     // Writable, read-only, writable, inaccessible, writable, a hole, writable.
     char* memory = map(7 * page);
@@ -104,6 +106,7 @@ TEST_F(MappingCheck, HolesAndMissingRightsAreRefused) {
     EXPECT_EQ(error_of(ibv_reg_mr(pd, memory, page + 1, local_write)), EFAULT);
     EXPECT_EQ(error_of(ibv_reg_mr(pd, nullptr, 1, 0)), EFAULT);
     EXPECT_EQ(logged("not all of them are mapped"), 5);
+    fill_hole(memory + 5 * page);
     register_at(memory, 3 * page, 0, IBV_ACCESS_REMOTE_READ);
 
     // What was true at the last check need not be true now.
@@ -469,6 +472,7 @@ TEST_F(OnDemand, AHoleFailsTheRequestAndWorksOnceItIsMapped) {
     must(munmap(memory + page, page));
     second.post({.sges = {buffer.sge()}});
     EXPECT_EQ(next_completion(second.qp->send_cq).status, IBV_WC_LOC_PROT_ERR);
+    fill_hole(memory + page);
 }
 
 TEST_F(OnDemand, AdviceBringsPagesInAndChecksItsRange) {

@@ -2,6 +2,7 @@
 executable('verbs_test',
   'connection_test.cpp',
   'harness.cpp',
+  'lifetime_test.cpp',
   'limits_test.cpp',
   'memory_test.cpp',
   'queue_test.cpp',
