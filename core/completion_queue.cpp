@@ -29,6 +29,12 @@ Completion CompletionQueue::pop() {
     return completion;
 }
 
+// Some programs (perftest -e) arm, poll one batch and sleep. Completions come in bursts here, so the rest
+// could wait for an event that never comes. ibv_get_cq_event(3) allows an extra one.
+void CompletionQueue::remind_of_leftovers() {
+    if (armed_ == Armed::for_any && !entries_.empty() && moderation_.period.count() == 0) notify();
+}
+
 void CompletionQueue::purge(std::uint32_t qp_number) {
     entries_.erase_if([&](const Completion& completion) { return completion.wc.qp_num == qp_number; });
 }

@@ -43,6 +43,8 @@ public:
     // A completion that finds the queue full is lost, and so is every later one.
     void push(Completion completion, bool solicited);
     Completion pop();
+    // Called after a poll that took completions.
+    void remind_of_leftovers();
     // Forgets the completions of a QP that is being reset or destroyed.
     void purge(std::uint32_t qp_number);
     Result<> resize(std::uint32_t depth);

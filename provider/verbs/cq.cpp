@@ -23,6 +23,7 @@ Result<int> poll(Cq& cq, int limit, Take take) {
         without_exceptions([&](Device&) -> Result<bool> { return cq.queue.empty() && shard.poll(); });
     int count = 0;
     for (; count < limit && !cq.queue.empty(); ++count) take(count, cq.queue.pop());
+    if (count > 0) cq.queue.remind_of_leftovers();
     if (count == 0 && cq.queue.overrun()) return failure(std::errc::value_too_large);
     lock.unlock();
     if (should_yield.value_or(false)) sched_yield();
