@@ -67,9 +67,9 @@ rdma_cm_id* await_event(rdma_event_channel* channel, rdma_cm_event_type expected
     return id;
 }
 
-rdma_cm_id* create_id() {
+rdma_cm_id* create_id(rdma_event_channel* channel) {
     rdma_cm_id* id = nullptr;
-    STOCK(rdma_create_id, STOCK(rdma_create_event_channel), &id, nullptr, RDMA_PS_TCP);
+    STOCK(rdma_create_id, channel, &id, nullptr, RDMA_PS_TCP);
     return id;
 }
 
@@ -88,7 +88,7 @@ struct Connection {
 
 rdma_cm_id* create_bound_id(const Address& own) {
     sockaddr_in6 address = own.to_sockaddr();
-    rdma_cm_id* id = create_id();
+    rdma_cm_id* id = create_id(STOCK(rdma_create_event_channel));
     STOCK(rdma_bind_addr, id, reinterpret_cast<sockaddr*>(&address));
     return id;
 }
@@ -96,22 +96,24 @@ rdma_cm_id* create_bound_id(const Address& own) {
 Connection connect_over_loopback(const Address& own) {
     constexpr int timeout_ms = 5000;
     rdma_cm_id* listener = create_bound_id(own);
+    // One channel for both ends, so that a failure of either ends the wait.
+    rdma_event_channel* channel = listener->channel;
     STOCK(rdma_listen, listener, 1);
 
-    rdma_cm_id* client = create_id();
+    rdma_cm_id* client = create_id(channel);
     STOCK(rdma_resolve_addr, client, nullptr, rdma_get_local_addr(listener), timeout_ms);
-    await_event(client->channel, RDMA_CM_EVENT_ADDR_RESOLVED);
+    await_event(channel, RDMA_CM_EVENT_ADDR_RESOLVED);
     STOCK(rdma_resolve_route, client, timeout_ms);
-    await_event(client->channel, RDMA_CM_EVENT_ROUTE_RESOLVED);
+    await_event(channel, RDMA_CM_EVENT_ROUTE_RESOLVED);
     create_queue_pair(client);
     rdma_conn_param parameters{.responder_resources = 1, .initiator_depth = 1, .retry_count = 7};
     STOCK(rdma_connect, client, &parameters);
 
-    rdma_cm_id* server = await_event(listener->channel, RDMA_CM_EVENT_CONNECT_REQUEST);
+    rdma_cm_id* server = await_event(channel, RDMA_CM_EVENT_CONNECT_REQUEST);
     create_queue_pair(server);
     STOCK(rdma_accept, server, &parameters);
-    await_event(client->channel, RDMA_CM_EVENT_ESTABLISHED);
-    await_event(server->channel, RDMA_CM_EVENT_ESTABLISHED);
+    await_event(channel, RDMA_CM_EVENT_ESTABLISHED);
+    await_event(channel, RDMA_CM_EVENT_ESTABLISHED);
     return {client, server};
 }
 
