@@ -115,6 +115,9 @@ std::vector<Setting> make_table() {
         ROW(mpa.align, Choice{{"best_effort", Alignment::best_effort}, {"strict", Alignment::strict}},
             "strict ends a TCP record after each FPDU, so that each starts a segment."),
         ROW(mpa.setup_timeout, Time{1ms, 1h}, "How long connection set-up waits for the peer."),
+        ROW(mpa.redial, Time{0ms, 1h},
+            "How long to try a refused connection again before reporting REJECTED. perftest connects just "
+            "before its server listens."),
         ROW(mpa.settle, Time{0ms, 10s},
             "How long an initiator waits before its first FPDU. Linux siw can overlook one that comes at "
             "once."),

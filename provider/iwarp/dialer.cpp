@@ -1,5 +1,7 @@
 #include "provider/iwarp/dialer.hpp"
 
+#include <algorithm>
+
 #include "core/log.hpp"
 
 namespace weft::provider::iwarp {
@@ -31,7 +33,7 @@ void Dialer::on_mapped(const Address& listener) {
                   listener.port);
         remote_ = listener;
     } else if (stack_.settings.port_mapper.query == PortMapperQuery::when_refused) {
-        return on_closed(std::errc::connection_refused);
+        return on_refused();
     }
     dial();
 }
@@ -49,7 +51,22 @@ void Dialer::dial() {
     timer_.start(stack_.settings.mpa.setup_timeout);  // RFC 5044 §7.1.2, rule 10
 }
 
+// Some programs race their server's rdma_listen, and cannot recover if they win: perftest -R does. weft gets
+// to its SYN within microseconds, so it tries again for a while.
+void Dialer::on_refused() {
+    using namespace std::chrono_literals;
+    if (!mapper_ && stack_.settings.port_mapper.query != PortMapperQuery::never) return ask_mapper();
+    const Duration left = offer_.settings.redial - paused_;
+    if (left <= 0ms) return fail(std::errc::connection_refused, "nobody is listening there");
+    const Duration pause = std::min(left, std::clamp<Duration>(paused_, 1ms, 100ms));
+    paused_ += pause;
+    phase_ = Phase::pausing;
+    link_.reset();
+    timer_.start(pause);
+}
+
 void Dialer::on_timer() {
+    if (phase_ == Phase::pausing) return dial();
     if (replied_) return finish(std::move(*replied_));
     if (!link_) return on_closed(refusal_);
     fail(std::errc::timed_out, fmt::format("{} within mpa.setup_timeout ({} ms)",
@@ -77,10 +94,7 @@ void Dialer::on_received(ByteView bytes) {
 
 void Dialer::on_closed(std::errc reason) {
     if (phase_ == Phase::connecting) {
-        const bool may_ask = !mapper_ && stack_.settings.port_mapper.query != PortMapperQuery::never;
-        if (reason == std::errc::connection_refused && may_ask) return ask_mapper();
-        return fail(reason, reason == std::errc::connection_refused ? "nobody is listening there"
-                                                                    : log::describe(reason));
+        return reason == std::errc::connection_refused ? on_refused() : fail(reason, log::describe(reason));
     }
     // RFC 6581 §10: this is how a responder that knows only revision 1 answers revision 2.
     if (phase_ == Phase::awaiting_reply && offer_.settings.revision > 1) {

@@ -29,6 +29,7 @@ private:
     void ask_mapper();
     void on_mapped(const Address& listener);
     void dial();
+    void on_refused();
     void on_timer();
     void fail(std::errc reason, std::string_view explanation);
     void finish(Result<Replied> result);
@@ -45,9 +46,15 @@ private:
     std::optional<MapperClient> mapper_;  // Stays once it has answered: it is asked only once.
     std::unique_ptr<Link> link_;
     mpa::SetupReader reader_{mpa::SetupFrame::Kind::reply};
-    enum class Phase : std::uint8_t { connecting, awaiting_reply, reading_reply } phase_ = Phase::connecting;
+    enum class Phase : std::uint8_t {
+        pausing,
+        connecting,
+        awaiting_reply,
+        reading_reply
+    } phase_ = Phase::connecting;
     std::errc refusal_{};             // From the transport, before any packet left.
     std::optional<Replied> replied_;  // While mpa.settle runs.
+    Duration paused_{};               // In all, between attempts that were refused.
     Timer timer_;
 };
 
