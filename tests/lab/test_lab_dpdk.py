@@ -22,6 +22,13 @@ def check(program, output):
         assert perftest.results(output)[0]["iterations"] == 50
 
 
+def output_on_siw(process):
+    """siw fails perftest's very last Send if our FIN arrives while it is still inside that call."""
+    process.wait(None)
+    assert process.status == 0 or "Failed to close connection" in process.stderr, process.describe()
+    return process.stdout
+
+
 @pytest.fixture
 def dpdk(siw):
     host = siw.add_host(addressed=False)
@@ -34,15 +41,16 @@ def dpdk(siw):
 def test_dpdk_connects_to_siw(siw, dpdk, port, program):
     server, client = commands(program, siw.guest.address, port)
     serving = siw.guest.serve(*server, port=port)
-    check(program, dpdk.run(*client, user=0).stdout)
-    serving.wait()
+    # Emulation widens the window in which siw overlooks a first FPDU.
+    check(program, dpdk.run(*client, settings={"mpa.settle": "100ms"}, user=0).stdout)
+    output_on_siw(serving)
 
 
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_siw_connects_to_dpdk(siw, dpdk, port, program):
     server, client = commands(program, dpdk.address, port)
     serving = dpdk.start(*server, user=0).wait_for_output("dpdk: listening")
-    check(program, siw.guest.spawn(*client).wait().stdout)
+    check(program, output_on_siw(siw.guest.spawn(*client)))
     serving.wait()
 
 
