@@ -22,6 +22,8 @@ constexpr Duration first_review = 1ms;
 constexpr unsigned max_review_doublings = 2;
 constexpr unsigned max_looks_to_take_over = 4096;
 constexpr unsigned looks_between_yields = 128;
+// A look at a DPDK port makes no system call, so it takes many more of them to outlast a round trip.
+constexpr unsigned dpdk_looks_between_yields = 4096;
 constexpr Duration patience_at_exit = 200ms;
 
 // Since Linux 6.12, a waking thread preempts a spinning one at once only if its time slice is shorter.
@@ -158,7 +160,8 @@ bool Shard::poll() {
         fruitless_looks_ = 0;
         return false;
     }
-    return ++fruitless_looks_ % looks_between_yields == 0;
+    const bool dpdk = settings_.transport == TransportKind::dpdk;
+    return ++fruitless_looks_ % (dpdk ? dpdk_looks_between_yields : looks_between_yields) == 0;
 }
 
 // A program that posts, polls once and then spins on memory must not be mistaken for one that keeps polling.

@@ -54,7 +54,10 @@ def test_siw_connects_to_dpdk(siw, dpdk, port, program):
     serving.wait()
 
 
-def test_a_virtio_card_bound_to_vfio(siw, kernel_peer, port):
+def test_a_virtio_card_bound_to_vfio(kernel_peer, port, monkeypatch, request, host):
+    kernel_peer.down()
+    monkeypatch.setenv("KERNEL_PEER_VFIO", "1")
+    siw = request.getfixturevalue("siw")
     guest, host = siw.guest, siw.host
     function = guest.shell("basename $(realpath /sys/class/net/eth0/device/..)").stdout.strip()
     guest.settings.update({**DPDK, "dpdk.device": function, "dpdk.address": f"{guest.address}/24"})
@@ -65,8 +68,7 @@ def test_a_virtio_card_bound_to_vfio(siw, kernel_peer, port):
 
     assert "is bound to the kernel's virtio-pci" in refusal()
     guest.shell(f"""
-        modprobe vfio enable_unsafe_noiommu_mode=1
-        modprobe vfio-pci
+        modprobe -a vfio_iommu_type1 vfio-pci
         cd /sys/bus/pci
         echo {function} >devices/{function}/driver/unbind
         echo vfio-pci >devices/{function}/driver_override
@@ -76,6 +78,7 @@ def test_a_virtio_card_bound_to_vfio(siw, kernel_peer, port):
 
     server, client = commands("rping", guest.address, port)
     serving = guest.start(*server).wait_for_output("dpdk: listening")
+    assert "checksums in the port, segmentation in the port" in serving.stderr
     assert "in use by another process" in refusal()
     check("rping", host.run(*client).stdout)
     serving.wait()
