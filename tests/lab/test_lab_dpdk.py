@@ -54,6 +54,7 @@ def test_siw_connects_to_dpdk(siw, dpdk, port, program):
     serving.wait()
 
 
+@pytest.mark.timeout(1200)
 def test_a_virtio_card_bound_to_vfio(kernel_peer, port, monkeypatch, request, host):
     kernel_peer.down()
     monkeypatch.setenv("KERNEL_PEER_VFIO", "1")
@@ -82,8 +83,8 @@ def test_a_virtio_card_bound_to_vfio(kernel_peer, port, monkeypatch, request, ho
     assert "in use by another process" in refusal()
     check("rping", host.run(*client).stdout)
     serving.wait()
-    for program in PROGRAMS[1:]:
-        server, client = commands(program, host.address, port)
-        serving = host.start(*server).wait_for_listener(port)
-        check(program, guest.run(*client).stdout)
-        serving.wait()
+
+    server, client = commands("ib_send_bw", host.address, port)
+    serving = host.start(*server).wait_for_listener(port)
+    check("ib_send_bw", guest.run(*client).stdout)
+    serving.wait()

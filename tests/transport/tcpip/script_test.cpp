@@ -10,7 +10,7 @@
 namespace weft::tcpip::test {
 namespace {
 
-using Network = Script;
+using BelowTcp = Script;
 using Opening = Script;
 using Sending = Script;
 using Receiving = Script;
@@ -36,7 +36,7 @@ TEST(InternetChecksum, AgreesWithItsDefinitionHoweverTheBytesAreCut) {
     }
 }
 
-TEST_F(Network, ArpAnswersForOurAddressAlone) {
+TEST_F(BelowTcp, ArpAnswersForOurAddressAlone) {
     arrive_arp(ArpMessage::request, 3, 9);
     EXPECT_TRUE(frames.empty());
     arrive_arp(ArpMessage::request, 3);
@@ -46,7 +46,7 @@ TEST_F(Network, ArpAnswersForOurAddressAlone) {
     EXPECT_EQ(reply.target, host_ip(3));
 }
 
-TEST_F(Network, ASynWaitsForArpAndASilentNeighbourIsUnreachable) {
+TEST_F(BelowTcp, ASynWaitsForArpAndASilentNeighbourIsUnreachable) {
     connect(host_ip(3));
     EXPECT_TRUE(segments().empty());
     arrive_arp(ArpMessage::reply, 3);
@@ -58,7 +58,7 @@ TEST_F(Network, ASynWaitsForArpAndASilentNeighbourIsUnreachable) {
               std::errc::network_unreachable);
 }
 
-TEST_F(Network, EchoComesBack) {
+TEST_F(BelowTcp, EchoComesBack) {
     const Bytes request = bytes_of({"\x08\0\0\0idsqhello", 13});
     arrive_frame(ip_frame(Ipv4Header::icmp, request));
     const ByteView reply = ByteView{frames.at(0)}.subspan(upper_offset);
@@ -67,7 +67,7 @@ TEST_F(Network, EchoComesBack) {
     EXPECT_TRUE(std::ranges::equal(reply.subspan(4), bytes_of("idsqhello")));
 }
 
-TEST_F(Network, UdpShowsTheIpHeaderBothWays) {
+TEST_F(BelowTcp, UdpShowsTheIpHeaderBothWays) {
     struct Events : UdpEvents {
         std::vector<std::pair<std::uint16_t, Bytes>> seen;
         int unreachable = 0;

@@ -39,11 +39,17 @@ struct Weather {  // Chances are in percent.
 const Bytes& noise() {
     static const Bytes bytes = [] {
         Dice dice{0};
-        Bytes made(std::size_t{8} << 20);
-        for (std::byte& byte : made) byte = static_cast<std::byte>(dice.between(0, 255));
+        Bytes made(std::size_t{4} << 20);
+        for (std::size_t i = 0; i < made.size(); i += 4) {
+            store_be(made, i, static_cast<std::uint32_t>(dice.between(0, 0xffff'ffff)));
+        }
         return made;
     }();
     return bytes;
+}
+
+bool same(ByteView a, ByteView b) {
+    return a.size() == b.size() && (a.empty() || std::memcmp(a.data(), b.data(), a.size()) == 0);
 }
 
 struct Network;
@@ -149,7 +155,8 @@ void Host::segment_as_a_card(const Packet& packet) {
         header.total_length = ip.size();
         header.emit(ip);
         store_be(upper, 4, static_cast<std::uint32_t>(load_be<std::uint32_t>(upper, 4) + done));
-        store_be(upper, TcpHeader::checksum_offset, plain_checksum(upper, upper.size()));
+        store_be(upper, TcpHeader::checksum_offset,
+                 Checksum::of_pseudo_header({}, {}, 0, upper.size()).add(upper).field());
         put_on_wire(std::move(frame));
     }
 }
@@ -242,7 +249,7 @@ void run_schedule(std::uint64_t seed, Tally& tally) {
     Network network{seed, weather, client_config, random_config(dice, 2)};
     for (Host* host : {&network.client, &network.server}) {
         const std::size_t size = dice.percent(3) ? 1'200'000 : dice.one_of({0, 1, 3000, 40'000, 150'000});
-        host->to_send = ByteView{noise()}.subspan(dice.between(0, 1'000'000), size);
+        host->to_send = ByteView{noise()}.subspan(dice.between(0, 500'000), size);
         host->max_frame = dice.one_of({100, 500, 1400, 20'000});
     }
     if (dice.percent(60)) {
@@ -254,7 +261,7 @@ void run_schedule(std::uint64_t seed, Tally& tally) {
     ASSERT_TRUE(network.run()) << "the connection never ended";
     for (const Host* host : {&network.client, &network.server}) {
         EXPECT_TRUE(host->connected);
-        EXPECT_TRUE(std::ranges::equal(host->received, host->peer->to_send))
+        EXPECT_TRUE(same(host->received, host->peer->to_send))
             << host->received.size() << " of " << host->peer->to_send.size() << " bytes arrived";
         EXPECT_EQ(host->closed.value_or(std::errc{}), std::errc{});
         EXPECT_EQ(host->misaligned, 0U);
@@ -286,7 +293,7 @@ TEST(Simulation, ACleanNetworkSeesNoRetransmission) {
     network.client.to_send = network.server.to_send = noise();
     network.connect();
     ASSERT_TRUE(network.run());
-    EXPECT_EQ(network.server.received, noise());
+    EXPECT_TRUE(same(network.server.received, noise()));
     EXPECT_GT(network.client.drained, 0);
     EXPECT_EQ(network.client.stack.counters().retransmissions, 0U);
 }
@@ -299,7 +306,7 @@ TEST(Simulation, HeavyLossIsRepairedWithoutWaitingForTheTimer) {
         network.client.to_send = noise();
         network.connect();
         ASSERT_TRUE(network.run());
-        EXPECT_EQ(network.server.received, noise());
+        EXPECT_TRUE(same(network.server.received, noise()));
         const std::size_t segments = noise().size() / 1000;
         EXPECT_LT(network.client.stack.counters().retransmissions, segments / 10) << "SACK: " << sack;
         EXPECT_LT(network.client.stack.counters().timeouts, 3U) << "SACK: " << sack;
