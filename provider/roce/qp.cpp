@@ -34,6 +34,7 @@ RoceQp::RoceQp(Stack& stack, QueuePair& qp, ibv_qp_type type, ibv_qp_attr& attri
 }
 
 RoceQp::~RoceQp() {
+    if (is_awake) stack_.flush();  // The peer may be owed an acknowledgement.
     stack_.groups().detach_everywhere(*this);
     stack_.remove(*this);
 }

@@ -9,7 +9,7 @@ import pytest
 from support.stage import copy_for_everyone
 
 HERE = Path(__file__).parent
-PROTOCOLS = ["iwarp"]
+PROTOCOLS = ["iwarp", "roce"]
 
 
 def exceptions_for(protocol):
@@ -35,3 +35,6 @@ def test_rdma_core_suite(network, protocol):
     surprises = [f"{verdict} {name} {detail}" for verdict, name, detail in results
                  if not is_expected(verdict, detail, exceptions.get(name))]
     assert not surprises, "\n".join(surprises)
+    if protocol == "roce":
+        passed = {name for verdict, name, _ in results if verdict == "pass"}
+        assert passed > set((HERE / "rxe-passes.txt").read_text().splitlines()[1:])

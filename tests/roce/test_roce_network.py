@@ -161,6 +161,28 @@ def test_two_clients_deliver_exact_data_despite_loss(roce_network, port, percent
     assert "rdma-ping-29" in b.run(*rping, "-c", "-v").stdout
 
 
+@pytest.mark.parametrize("family, rule", [
+    ("address", "ip ecn ect0 ip ecn set ce"),
+    ("address6", "ip6 ecn ect0 @nh,0,16 set 0x6030"),  # nft 1.0.6's `ip6 ecn set` changes nothing.
+], ids=["ipv4", "ipv6"])
+def test_a_congestion_mark_comes_back_as_a_notification(roce_network, family, rule):
+    a, b = (replace(host, address=getattr(host, family)) for host in (roce_network.a, roce_network.b))
+    a.as_root("nft", f"""add table inet mark_them
+        add chain inet mark_them in {{ type filter hook prerouting priority 0; }}
+        add rule inet mark_them in udp dport 4791 {rule}""")
+    client = Peer(b, settings={"log": "info"})
+    assert client.talk(Peer(a).ready(), 3)() == "ok"
+    assert counters(client.process.wait().stderr)["cnp_received"] > 0
+
+
+def test_link_local_addresses_connect(roce_network):
+    a, b = roce_network.a, roce_network.b
+    for number, host in enumerate((a, b), 1):
+        host.as_root("ip", "address", "add", f"fe80::{number}/64", "dev", host.interface, "nodad")
+    server = Peer(replace(a, address=f"fe80::1%{a.interface}")).ready()
+    assert Peer(replace(b, address="::")).talk(server)() == "ok"
+
+
 def test_total_loss_ends_in_an_error_without_spinning(roce_network):
     server = Peer(roce_network.a).ready()
     client = Peer(roce_network.b, settings={"roce.setup_timeout": "3s"})

@@ -102,6 +102,11 @@ def test_a_pingpong_without_a_gid_is_told_to_take_one(roce, port):
     assert "`-g 0`" in server.wait(status=1).stderr
 
 
+def test_the_doctor_moves_data(roce):
+    flags = [f"--set={key}={value}" for key, value in roce.settings.items()]
+    assert "arrived intact" in roce.command("doctor", *flags).stdout
+
+
 def test_iwarp_points_to_roce(host, port):
     assert "--protocol roce" in host.run("ibv_ud_pingpong", "-g", 0, "-p", port, status=1).stderr
     server = host.start("ibv_rc_pingpong", "-g", 0, "-p", port).wait_for_listener(port)
