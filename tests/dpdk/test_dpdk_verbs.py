@@ -9,6 +9,7 @@ import pytest
 from harness import perftest
 
 PORT = 7174  # A DPDK port has all of TCP's to itself.
+PATIENT = {"mpa.redial": "1min"}  # perftest hangs if its server is slow to listen a second time.
 BANDWIDTH = ["-s", 65536, "-n", 200]
 
 
@@ -32,6 +33,7 @@ def run_rping(server, client, **how):
 
 
 def run_perftest(server, client, program, options, **how):
+    client.settings.update(PATIENT)
     commands = perftest.commands(program, options, PORT, server.address)
     serving = serve(server, commands[0], **how)
     [row] = perftest.results(client.run(*commands[1], **how).stdout)
@@ -73,6 +75,7 @@ def test_af_xdp_in_both_roles_leaves_no_program_behind(wire):
 
 def test_messages_over_memif_make_no_system_call(memif):
     server, client = memif
+    client.settings.update(PATIENT)
     messages = 200_000  # Starting DPDK takes about 6,000 calls.
     commands = perftest.commands("ib_send_bw", ["-s", 64, "-n", messages, "-N"], PORT, server.address)
     traces = [host.scratch / f"calls-{host.address}" for host in memif]
