@@ -108,9 +108,10 @@ int main(int count, char** arguments) {
         compare_write_and_read(size);
         compare_send((struct ibv_send_wr){.opcode = IBV_WR_SEND}, size);
         compare_send((struct ibv_send_wr){.opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SOLICITED}, size);
+        // siw's library takes the key from the wrong member, so both have it.
+        const uint32_t key = be32toh(target.regions[INVALIDATABLE_REGION].key);
         compare_send(
-            (struct ibv_send_wr){.opcode = IBV_WR_SEND_WITH_INV,
-                                 .invalidate_rkey = be32toh(target.regions[INVALIDATABLE_REGION].key)},
+            (struct ibv_send_wr){.opcode = IBV_WR_SEND_WITH_INV, .invalidate_rkey = key, .wr.rdma.rkey = key},
             size);
         hang_up();
         printf("%d bytes agree\n", size);

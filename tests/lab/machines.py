@@ -28,8 +28,8 @@ class KernelPeer:
         return Process([KERNEL_PEER, *arguments], env={**os.environ, "KERNEL_PEER_LAB": self.name})
 
     def boot(self, driver: str) -> None:
-        """Keeps a guest that already has this driver."""
-        if driver != self.driver:
+        """Keeps a guest that already has this driver, unless its kernel has crashed."""
+        if driver != self.driver or self.start("cancel").wait(None).status != 0:
             self.down()
             self.start("up", driver).wait(timeout=BOOT_LIMIT)
             self.driver = driver
