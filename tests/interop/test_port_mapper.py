@@ -121,8 +121,9 @@ def test_on_loopback_with_no_mapper_one_datagram_settles_it(network):
 
 
 def ask(asker, own_address, address, port):
+    handle = 0x1122_3344_5566_7788
     request = Fields(
-        magic(REQUEST, address), 0, 5001, port, 5000, 0x1122334455667788, packed(own_address), packed(address))
+        magic(REQUEST, address), 0, 5001, port, 5000, handle, packed(own_address), packed(address))
     asker.sendto(LAYOUT.pack(*request) + packed(own_address), (address, MAPPER_PORT))
     answer = asker.recv(100)
     kind = answer[0] >> 4
