@@ -205,6 +205,9 @@ std::optional<Segment> Session::hear_segment(Instant until) {
 
 std::optional<Message> Session::hear(Instant until) {
     while (auto segment = hear_segment(until)) {
+        // weft follows its RTR Read with an empty Write if the response is slow.
+        const bool empty_write = segment->header.opcode == Opcode::write && segment->payload().empty();
+        if (empty_write && !initiates() && agreed_rtr() == mpa::Rtr::read) continue;
         // A Terminate may cut another message short.
         if (segment->header.opcode == Opcode::terminate && segment->offset() == 0) segments_so_far_.clear();
         segments_so_far_.push_back(std::move(*segment));
