@@ -5,6 +5,9 @@ from dataclasses import replace
 
 import pytest
 
+# perftest's client races its server's second listen, and may be far ahead on a loaded machine.
+PATIENT = {"mpa.redial": "10s"}
+
 
 @pytest.fixture(autouse=True)
 def needs_the_module(build):
@@ -18,6 +21,7 @@ def memif(host):
     socket = f"/tmp/weft-test-{secrets.token_hex(4)}"
     return tuple(
         replace(host, address=f"192.0.2.{number}", settings={
+            **PATIENT,
             "transport": "dpdk",
             "log": "info",
             "dpdk.device": f"net_memif0,role={role},socket={socket}",
@@ -30,7 +34,9 @@ def wire(network):
     """Host `a` runs DPDK on its end of the veth pair, and host `b` uses Linux's TCP."""
     network.a.as_root("ip", "address", "flush", "dev", "veth0")
     network.b.as_root("ethtool", "-K", "veth0", "tx", "off")
+    network.b.settings.update(PATIENT)
     network.a.settings.update({
+        **PATIENT,
         "transport": "dpdk",
         "log": "info",
         "dpdk.device": "net_af_packet0,iface=veth0",

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness import perftest
+from harness.process import TIME_LIMIT
 
 PORT = 7174  # A DPDK port has all of TCP's to itself.
 PATIENT = {"mpa.redial": "1min"}  # perftest hangs if its server is slow to listen a second time.
@@ -103,6 +104,34 @@ def test_eal_leaves_the_program_its_cpus_signals_and_output(memif):
     assert int(eal["SigBlk"], 16) & 0x4003 == 0x4003  # HUP, INT and TERM
     assert serving.stdout == "" and "EAL" not in serving.stderr
     assert "librte" not in Path(f"/proc/{serving.pid}/maps").read_text()
+
+
+FORKING_PROGRAM = """
+import ctypes, os, socket, struct, sys
+cm = ctypes.CDLL("librdmacm.so.1")
+
+def bind():
+    identifier = ctypes.c_void_p()
+    assert cm.rdma_create_id(None, ctypes.byref(identifier), None, 0x106) == 0
+    return cm.rdma_bind_addr(identifier, struct.pack("H14x", socket.AF_INET)) == 0
+
+assert bind()
+reader, writer = os.pipe()
+if os.fork() == 0:
+    print("child binds:", bind(), flush=True)
+    os.write(writer, b".")
+    sys.stdin.readline()
+os.read(reader, 1)
+os._exit(0)
+"""
+
+
+def test_a_forked_child_neither_uses_nor_holds_the_port(memif):
+    server, _ = memif
+    parent = server.start("/usr/bin/python3", "-c", FORKING_PROGRAM)
+    assert parent.has_exited(within=TIME_LIMIT)
+    assert "child binds: False" in parent.stdout
+    serve(server, rping(server.address)[0])  # While the child lives.
 
 
 def test_sockets_do_not_load_dpdk(host, port):

@@ -4,7 +4,7 @@ import pytest
 
 from harness import perftest
 
-DPDK = {"transport": "dpdk", "log": "info"}
+DPDK = {"transport": "dpdk", "log": "info", "mpa.redial": "10s"}
 PROGRAMS = ["rping", "ib_send_bw", "ib_write_bw", "ib_read_bw"]
 
 
