@@ -382,7 +382,7 @@ TEST_F(Fork, AChildThatUsesAndDestroysItsCopiesDoesNotDisturbItsParent) {
         (void)link.try_post(Request{});
         drain(cq);
         rdma_disconnect(link.id);
-        Alone::TearDown();
+        destroy_all();
     });
     EXPECT_TRUE(is_readable(channel->fd));
     expect_working(*this, link);

@@ -241,8 +241,12 @@ void Alone::SetUp() {
     pd = own(ibv_alloc_pd(context), ibv_dealloc_pd);
 }
 
-void Alone::TearDown() {
+void Alone::destroy_all() {
     for (; !owned_.empty(); owned_.pop_back()) EXPECT_EQ(owned_.back().destroy(), 0);
+}
+
+void Alone::TearDown() {
+    destroy_all();
     dup2(real_stderr_, STDERR_FILENO);
     if (HasFailure()) std::cerr << text_of(log_);
     close(real_stderr_);

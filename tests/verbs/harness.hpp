@@ -155,6 +155,7 @@ public:
     }
     // Returns the errno. If there is one, the object is still owned.
     int destroy(const void* object);
+    void destroy_all();
 
     char* map(std::size_t size);
     Buffer make_buffer(std::size_t size, unsigned access = all_rights);
