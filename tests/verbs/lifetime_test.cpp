@@ -148,8 +148,10 @@ TEST_F(Destroying, ARegionInMidTransferIsNeverTouchedAgain) {
                 must(destroy(buffer.mr));
                 must(mprotect(buffer.data, buffer.size, PROT_NONE));
             }
-            link.await_error_state();
+            // RoCE does not tell a responder of the requester's own failure.
+            if (client || loses_memory || iwarp) link.await_error_state();
             EXPECT_EQ(drain(link.qp->send_cq).size(), client ? 64U : 0U);
+            meet();
         }
     }
 }
