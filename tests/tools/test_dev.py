@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from bench.rows import ROWS
+from bench.rows import rows_for
 from harness.process import Process
 from support.stage import SOURCE, copy_for_everyone
 
@@ -27,9 +27,9 @@ def test_demo(run_module):
     assert re.search(r"Send latency: \S+ us", output) and re.search(r"Write bandwidth: \S+ MiB/s", output)
 
 
-def test_bench_runs_every_row(run_module):
+def test_bench_runs_every_row(run_module, build):
     rows = {row["name"]: row for row in json.loads(run_module("bench", "--quick", "--json").stdout)["rows"]}
-    assert list(rows) == [row.name for row in ROWS]
+    assert list(rows) == [row.name for row in rows_for(build)]
     assert all(row["baseline"]["median"] > 0 for row in rows.values() if row["baseline"])
     assert rows["Registering 1 TiB, added memory"]["met"]
 

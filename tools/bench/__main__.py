@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Optional
 
 from bench.jobs import Bench, Figures, Job
-from bench.rows import DPDK_ROWS, ROWS, Figure, Row
+from bench.rows import Figure, Row, rows_for
 from harness.process import ProcessError
 
 Samples = dict[Job, list[Figures]]
@@ -107,7 +107,7 @@ def main(build: Path, arguments: list[str]) -> None:
     rounds = options.rounds if options.rounds is not None else 1 if options.quick else 5
     if rounds < 1:
         parser.error(f"--rounds cannot be {rounds}: it takes 1 or more")
-    offered = ROWS + (DPDK_ROWS if (build / "transport/dpdk/libweft-dpdk.so").exists() else [])
+    offered = rows_for(build)
     rows = [row for row in offered if any(text.lower() in row.name.lower() for text in options.only or [""])]
     if not rows:
         parser.error("--only matches none of: " + "; ".join(row.name for row in offered))

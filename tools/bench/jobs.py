@@ -12,6 +12,7 @@ from harness.ports import free_port
 from harness.process import Process
 
 Figures = dict[str, float]
+PATIENT = "mpa.redial=1min"  # perftest's client races its server's second listen.
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Bench:
     settings: tuple[str, ...] = ()  # KEY=VALUE, for every run under weft.
 
     def start(self, *command: object, settings: tuple[str, ...] = ()) -> Process:
-        flags = [f"--set={setting}" for setting in self.settings + settings]
+        flags = [f"--set={setting}" for setting in (PATIENT, *self.settings, *settings)]
         return Process([self.build / "tools/weft", "run", *flags, "--", *command])
 
     def scaled(self, count: int) -> int:

@@ -1,6 +1,7 @@
 """The benchmark's table. To measure something more, add a row."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Optional
 
 from bench.jobs import BareTcp, IdleConnection, Job, Perftest, PerftestOverMemif, Registration
@@ -81,3 +82,7 @@ ROWS = [
     Row("Registering 1 TiB, added memory", "KiB", Figure(Registration(), "1 TiB added KiB"), at_most=1024),
     Row("Registering and deregistering 4 KiB", "us", Figure(Registration(), "4 KiB us")),
 ]
+
+
+def rows_for(build: Path) -> list[Row]:
+    return ROWS + (DPDK_ROWS if (build / "transport/dpdk/libweft-dpdk.so").exists() else [])
