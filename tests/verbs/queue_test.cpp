@@ -105,12 +105,14 @@ TEST_F(CompletionQueues, ResizingKeepsCompletionsAndRefusesToDropAny) {
 TEST_F(CompletionQueues, AnOverrunIsAnnouncedAndFailsItsQps) {
     ibv_cq* cq = make_cq(2);
     const Link link = connect({.recv_cq = cq});
+    const Link bystander = connect({});
     for (int i = 0; server && i < 3; ++i) link.receive({}, i);
     meet();
     if (client) return link.post_list({{}, {}, {}});
     await_async_event(IBV_EVENT_CQ_ERR, cq);
     await_async_event(IBV_EVENT_QP_FATAL, link.qp);
     EXPECT_EQ(link.state(), IBV_QPS_ERR);
+    EXPECT_EQ(bystander.state(), IBV_QPS_RTS);  // RFC 5040 §8.1.1
     EXPECT_EQ(logged("a CQ of 2 entries overran"), 1);
     EXPECT_EQ(drain(cq).size(), 2U);
     ibv_wc wc{};
