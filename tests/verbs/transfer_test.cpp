@@ -167,6 +167,24 @@ TEST_F(Transfer, AReadIsServedWhileTheApplicationSleeps) {
     meet();
 }
 
+TEST_F(Transfer, ABurstOfSmallWritesArrivesThoughTheSenderMakesNoFurtherCall) {
+    const Link link = connect();
+    const std::size_t count = 60;
+    const Buffer buffer = make_buffer(count);
+    const Remote target = exchange(buffer.remote());
+    if (client) {
+        buffer.put(0, pattern(7, count));
+        std::vector<Request> requests;
+        for (std::size_t i = 0; i < count; ++i) {
+            requests.push_back({IBV_WR_RDMA_WRITE, {buffer.sge(i, 1)}, target + i, unsignaled});
+        }
+        for (const Request& request : requests) link.post(request);
+    } else {
+        await([&] { return buffer.get(0, count) == pattern(7, count); }, "the last Write");
+    }
+    meet();
+}
+
 TEST_F(Transfer, LargeTransfersInBothDirectionsDoNotDeadlock) {
     const Link link = connect();
     const std::size_t size = 16 * mib;

@@ -1,0 +1,1 @@
+shared_module('count_allocations', 'count_allocations.c')
