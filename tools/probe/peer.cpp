@@ -35,9 +35,8 @@ constexpr std::size_t target_data_size = regions_at + 7 * advert_size;
 }  // namespace
 
 Bytes target::private_data_for(Script script) {
-    Bytes bytes;
-    append(bytes, std::as_bytes(std::span{target_name}));
-    bytes.push_back(static_cast<std::byte>(script));
+    Bytes bytes(target_name.size() + 1, static_cast<std::byte>(script));
+    copy_bytes(bytes, std::as_bytes(std::span{target_name}));
     return bytes;
 }
 
