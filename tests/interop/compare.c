@@ -74,7 +74,7 @@ static void transfer(enum ibv_wr_opcode opcode, char* bytes, int offset, int siz
 }
 
 // Each is judged against transfers of another size, with guard bytes on both sides.
-static void compare_write_and_read(int size) {
+static void compare_write_and_read(uint16_t size) {
     const int whole = size + 2 * GUARD;
     randomise(memory.expected, whole);
     transfer(IBV_WR_RDMA_WRITE, memory.expected, 0, whole);
@@ -105,7 +105,7 @@ int main(int count, char** arguments) {
         must(size >= 0 && size <= LARGEST, "the choice of size", size);
         // The target has one key for each connection to invalidate.
         connect_to(arguments[1], arguments[2]);
-        compare_write_and_read(size);
+        compare_write_and_read((uint16_t)size);
         compare_send((struct ibv_send_wr){.opcode = IBV_WR_SEND}, size);
         compare_send((struct ibv_send_wr){.opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SOLICITED}, size);
         // siw's library takes the key from the wrong member, so both have it.
