@@ -5,6 +5,12 @@
 #include "core/log.hpp"
 
 namespace weft::provider::iwarp {
+namespace {
+
+// A server may answer no request until it has several.
+constexpr std::chrono::seconds longest_wait_for_turn{1};
+
+}  // namespace
 
 Dialer::Dialer(Stack& stack, transport::Port& port, const Address& local, const Address& remote,
                const transport::StreamOptions& options, mpa::ReadDepths wanted, ByteView private_data,
@@ -17,7 +23,9 @@ Dialer::Dialer(Stack& stack, transport::Port& port, const Address& local, const 
       private_data_(private_data.begin(), private_data.end()),
       offer_{stack.settings.mpa, stack.depth_limits(), wanted, private_data_},
       done_(std::move(done)),
-      timer_(stack.shard, [this] { on_timer(); }) {
+      timer_(stack.shard, [this] { on_timer(); }),
+      line_(stack.lines.try_emplace(remote.to_string()).first),
+      place_in_line_(line_->second.insert(line_->second.end(), this)) {
     stack.settings.port_mapper.query == PortMapperQuery::first ? ask_mapper() : dial();
 }
 
@@ -67,6 +75,7 @@ void Dialer::on_refused() {
 
 void Dialer::on_timer() {
     if (phase_ == Phase::pausing) return dial();
+    if (phase_ == Phase::awaiting_turn) return send_request();
     if (replied_) return finish(std::move(*replied_));
     if (!link_) return on_closed(refusal_);
     fail(std::errc::timed_out, fmt::format("{} within mpa.setup_timeout ({} ms)",
@@ -74,9 +83,31 @@ void Dialer::on_timer() {
                                            stack_.settings.mpa.setup_timeout.count()));
 }
 
+// Programs match their connections to one server by the order of the requests, as a card keeps it.
 void Dialer::on_connected() {
+    if (!place_in_line_ || line_->second.front() == this) return send_request();
+    phase_ = Phase::awaiting_turn;
+    timer_.start(longest_wait_for_turn);
+}
+
+void Dialer::send_request() {
+    if (phase_ == Phase::awaiting_turn) timer_.start(stack_.settings.mpa.setup_timeout);
     phase_ = Phase::awaiting_reply;
     link_->send(stack_.shard.batch(), mpa::make_request(offer_));
+    // After a refusal, the server may have accepted later connections first, and would read theirs first.
+    if (!mapper_ && paused_ == Duration{}) leave_line();
+}
+
+void Dialer::leave_line() {
+    if (!place_in_line_) return;
+    std::list<Dialer*>& line = line_->second;
+    line.erase(*place_in_line_);
+    place_in_line_.reset();
+    if (line.empty()) {
+        stack_.lines.erase(line_);
+    } else if (line.front()->phase_ == Phase::awaiting_turn) {
+        line.front()->timer_.start_soon();
+    }
 }
 
 void Dialer::on_received(ByteView bytes) {

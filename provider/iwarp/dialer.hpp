@@ -19,6 +19,7 @@ public:
 
     Dialer(Stack& stack, transport::Port& port, const Address& local, const Address& remote,
            const transport::StreamOptions& options, mpa::ReadDepths wanted, ByteView private_data, Done done);
+    ~Dialer() override { leave_line(); }
 
     void on_connected() override;
     void on_received(ByteView bytes) override;
@@ -30,6 +31,8 @@ private:
     void on_mapped(const Address& listener);
     void dial();
     void on_refused();
+    void send_request();
+    void leave_line();
     void on_timer();
     void fail(std::errc reason, std::string_view explanation);
     void finish(Result<Replied> result);
@@ -49,6 +52,7 @@ private:
     enum class Phase : std::uint8_t {
         pausing,
         connecting,
+        awaiting_turn,
         awaiting_reply,
         reading_reply
     } phase_ = Phase::connecting;
@@ -56,6 +60,9 @@ private:
     std::optional<Replied> replied_;  // While mpa.settle runs.
     Duration paused_{};               // In all, between attempts that were refused.
     Timer timer_;
+
+    Stack::Lines::iterator line_;
+    std::optional<std::list<Dialer*>::iterator> place_in_line_;
 };
 
 }  // namespace weft::provider::iwarp

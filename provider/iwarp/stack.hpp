@@ -2,6 +2,7 @@
 #pragma once
 
 #include <list>
+#include <map>
 #include <unordered_map>
 
 #include "mpa/negotiation.hpp"
@@ -9,6 +10,7 @@
 
 namespace weft::provider::iwarp {
 
+class Dialer;
 class IwarpQp;
 
 struct Stack {
@@ -16,6 +18,10 @@ struct Stack {
     Shard& shard;
     std::unordered_map<std::uint32_t, IwarpQp*> qps;  // By number, which is how rdma_cm names them.
     std::list<Address> listeners;                     // Those that the port mapper answers for.
+
+    // For each peer's address, the dialers that have yet to get their request there, oldest first.
+    using Lines = std::map<std::string, std::list<Dialer*>>;
+    Lines lines;
 
     [[nodiscard]] mpa::ReadDepths depth_limits() const {
         return {static_cast<std::uint16_t>(settings.max_ird), static_cast<std::uint16_t>(settings.max_ord)};

@@ -77,6 +77,8 @@ bool Reactor::serve(Socket& socket, Events ready) {
 void Reactor::dispatch() {
     reports_.clear();
     watcher_->collect(reports_);
+    // Oldest socket first, so that connection requests are read in the order in which they were made.
+    std::ranges::sort(reports_, {}, &Report::token);
     for (const Report& report : reports_) {
         const auto entry = sockets_.find(report.token);
         if (entry == sockets_.end()) continue;
