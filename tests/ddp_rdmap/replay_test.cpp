@@ -29,7 +29,7 @@ struct Recording {
 std::vector<std::pair<Role, Bytes>> tcp_payloads(const std::string& name) {
     std::array<char, PCAP_ERRBUF_SIZE> error{};
     const std::unique_ptr<pcap_t, decltype(&pcap_close)> file{
-        pcap_open_offline(("captures/siw-" + name + ".pcap").c_str(), error.data()), pcap_close};
+        pcap_open_offline((CAPTURES "/siw-" + name + ".pcap").c_str(), error.data()), pcap_close};
     if (!file) throw std::runtime_error{error.data()};
     std::vector<std::pair<Role, Bytes>> payloads;
     pcap_pkthdr* header = nullptr;
