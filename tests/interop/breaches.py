@@ -57,6 +57,16 @@ def gathering(when, count):
     return hook(when, gather)
 
 
+def delivering_a_write(f, c):
+    """Drops what follows, or the response to the probe's Read would race the application's answer."""
+    if c.held:
+        return []
+    if f.opcode != Op.WRITE:
+        return [f]
+    c.held.append(f)
+    return [replace(f, control=0x41, rdmap=0x40 | Op.SEND, offset=0, msn=3, payload=b"a Write, delivered")]
+
+
 def chokes_on(when):
     return Breach(hears=choking(when)), CLOSED
 
@@ -268,9 +278,7 @@ RDMAP = {
     "rdmap.send-sizes": mishears(
         is_a(Op.SEND), "was delivered as", payload=lambda f, c: f.payload + bytes(f.pad_size)),
     "rdmap.sends-in-order": (Breach(says=delaying(is_a(Op.SEND, 20))), "was delivered as"),
-    "rdmap.write-not-delivered": mishears(
-        is_a(Op.WRITE), "the peer sent", control=0x41, rdmap=0x40 | Op.SEND, offset=0, msn=3,
-        payload=b"a Write, delivered"),
+    "rdmap.write-not-delivered": (Breach(hears=delivering_a_write), "the peer sent"),
     "rdmap.read-sizes": mishears(
         is_a(Op.READ), WRONG_DATA, payload=patched(20, ">Q", lambda old, c: old & ~3)),
     "rdmap.read-sink-copied": garbles(is_a(Op.RESPONSE), "and got a", offset=lambda f, c: f.offset % 2**32),
