@@ -16,6 +16,10 @@ add_project_arguments('-fvisibility-inlines-hidden', language: 'cpp')
 
 root_include = include_directories('.')
 fmt = dependency('fmt')
+# <fmt/core.h> is the light way to fmt::format in fmt 9. Later releases give it only on request.
+if fmt.version().version_compare('>=11')
+  add_project_arguments('-DFMT_DEPRECATED_HEAVY_CORE', language: 'cpp')
+endif
 isal = dependency('libisal')
 liburing = dependency('liburing')
 threads = dependency('threads')

@@ -21,24 +21,33 @@ std::string printable(std::string_view text);
 // Writes "weft: <text>" in one system call, with control characters escaped. Keeps errno.
 void write(Level level, fmt::string_view format, fmt::format_args args);
 
+// fmt 9 has only the conversion, which fmt 12 deprecates.
+fmt::string_view text_of(const auto& format) {
+    if constexpr (requires { format.get(); }) {
+        return format.get();
+    } else {
+        return format;
+    }
+}
+
 template <typename... Args>
 void error(fmt::format_string<Args...> format, Args&&... args) {
-    write(Level::error, format, fmt::make_format_args(args...));
+    write(Level::error, text_of(format), fmt::make_format_args(args...));
 }
 
 template <typename... Args>
 void warn(fmt::format_string<Args...> format, Args&&... args) {
-    write(Level::warn, format, fmt::make_format_args(args...));
+    write(Level::warn, text_of(format), fmt::make_format_args(args...));
 }
 
 template <typename... Args>
 void info(fmt::format_string<Args...> format, Args&&... args) {
-    write(Level::info, format, fmt::make_format_args(args...));
+    write(Level::info, text_of(format), fmt::make_format_args(args...));
 }
 
 template <typename... Args>
 void debug(fmt::format_string<Args...> format, Args&&... args) {
-    write(Level::debug, format, fmt::make_format_args(args...));
+    write(Level::debug, text_of(format), fmt::make_format_args(args...));
 }
 
 inline std::string describe(std::errc code) { return std::make_error_code(code).message(); }

@@ -8,6 +8,12 @@ endforeach
 configure_file(input: 'built_in_profiles.inc.in', output: 'built_in_profiles.inc',
   configuration: {'PROFILES': '\n'.join(profiles)})
 
+# A header, so that another prefix recompiles one file.
+directories = configuration_data()
+directories.set_quoted('WEFT_BINARY_DIR', get_option('prefix') / get_option('bindir'))
+directories.set_quoted('WEFT_LIBRARY_DIR', get_option('prefix') / private_dir)
+configure_file(output: 'directories.h', configuration: directories)
+
 toml = dependency('tomlplusplus')
 command_lib = static_library('command',
   'command/configuration.cpp',
@@ -16,10 +22,6 @@ command_lib = static_library('command',
   'command/profile.cpp',
   'command/settings_file.cpp',
   'command/sysfs_tree.cpp',
-  cpp_args: [
-    '-DWEFT_BINARY_DIR="@0@"'.format(get_option('prefix') / get_option('bindir')),
-    '-DWEFT_LIBRARY_DIR="@0@"'.format(get_option('prefix') / get_option('libdir') / 'weft'),
-  ],
   dependencies: [core, toml])
 command = declare_dependency(link_with: command_lib, dependencies: core)
 

@@ -9,6 +9,7 @@
 #include "core/spelling.hpp"
 #include "tools/command/private_directory.hpp"
 #include "tools/command/sysfs_tree.hpp"
+#include "tools/directories.h"
 
 namespace weft::command {
 namespace {
