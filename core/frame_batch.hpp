@@ -18,13 +18,16 @@ public:
     static constexpr std::size_t max_pieces = 1024;  // IOV_MAX
     static constexpr std::size_t max_frames = 1024;
 
-    [[nodiscard]] bool has_room() const { return size_ < target_size && frame_count_ < max_frames; }
+    [[nodiscard]] bool has_room() const { return size_ < target_size && frame_count_ < frame_limit_; }
     [[nodiscard]] bool empty() const { return size_ == 0; }
     [[nodiscard]] std::size_t size() const { return size_; }
     // One piece may hold several frames, and one frame several pieces.
     [[nodiscard]] std::span<const ByteView> pieces() const { return {pieces_.data(), piece_count_}; }
     // Where each frame ends, in bytes from the start of the batch.
     [[nodiscard]] std::span<const std::uint32_t> frame_ends() const { return {ends_.data(), frame_count_}; }
+
+    // For whoever must decide the fate of each frame before the next is written.
+    void take_frames_singly() { frame_limit_ = 1; }
 
     // Appends `size` bytes for the caller to fill.
     MutableBytes extend(std::size_t size) {
@@ -79,6 +82,7 @@ private:
     std::size_t stored_ = 0;
     std::size_t piece_count_ = 0;
     std::size_t frame_count_ = 0;
+    std::size_t frame_limit_ = max_frames;
     bool last_piece_is_stored_ = false;
     std::array<ByteView, max_pieces> pieces_;
     std::array<std::uint32_t, max_frames> ends_{};

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <bit>
+#include <charconv>
 
 #include "core/quantity.hpp"
 #include "core/spelling.hpp"
@@ -162,6 +163,35 @@ std::string PageSizes::show(Value value) {
 std::string PageSizes::accepts() {
     return fmt::format("a list of powers of two, or ranges of them, within {}-{}", format_size(smallest_page),
                        format_size(largest_page));
+}
+
+std::optional<Occasions> When::parse(std::string_view text) {
+    if (same_word(text, "never")) return Occasions{};
+    if (text.ends_with('%')) {
+        const std::string_view digits = trim(text.substr(0, text.size() - 1));
+        double percent = 0;
+        const auto [end, error] = std::from_chars(digits.begin(), digits.end(), percent);
+        const bool valid = error == std::errc{} && end == digits.end() && percent >= 0 && percent <= 100;
+        return valid ? std::optional{Occasions{.percent = percent}} : std::nullopt;
+    }
+    const std::size_t dash = text.find('-');
+    const auto first = parse_number(trim(text.substr(0, dash)));
+    auto last = first;
+    if (dash != std::string_view::npos)
+        last = dash + 1 == text.size() ? unlimited : parse_number(trim(text.substr(dash + 1)));
+    if (!first || !last || *first == 0 || *first > *last) return std::nullopt;
+    return Occasions{*first, *last};
+}
+
+std::string When::show(Occasions value) {
+    if (!value.any()) return "never";
+    if (value.first == 0) return fmt::format("{}%", value.percent);
+    if (value.last == value.first) return std::to_string(value.first);
+    return fmt::format("{}-{}", value.first, value.last == unlimited ? "" : std::to_string(value.last));
+}
+
+std::string When::accepts() {
+    return "never, a number from 1, a range such as 5-8 or 5-, or a chance such as 1%";
 }
 
 }  // namespace weft::kind

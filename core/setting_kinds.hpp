@@ -105,4 +105,13 @@ struct PageSizes {
     static std::string accepts();
 };
 
+// "never", "5", "5-8", "5-" or "0.1%".
+struct When {
+    using Value = Occasions;
+
+    static std::optional<Value> parse(std::string_view text);
+    static std::string show(Value value);
+    static std::string accepts();
+};
+
 }  // namespace weft::kind

@@ -1,6 +1,7 @@
 #include "core/setting_table.hpp"
 
 #include <fmt/core.h>
+#include <infiniband/verbs.h>
 
 #include "core/address.hpp"
 #include "core/setting_kinds.hpp"
@@ -149,6 +150,32 @@ std::vector<Setting> make_table() {
         ROW(dpdk.timeout, Time{1s, 24h}, "How long a peer may stay silent before its connection fails."),
         ROW(dpdk.spin_us, Number{0, 10'000'000},
             "Microseconds for which the background thread spins after traffic, before it begins to nap."),
+
+        ROW(trace.file, Text{"a file's name, in which %p stands for the process ID"},
+            "Record packets and verbs events there, as pcapng."),
+        ROW(trace.snap_length, Size{128, unlimited}, "Bytes of each packet that a trace keeps."),
+        ROW(trace.max_size, Size{4096, unlimited}, "The size at which a process's trace stops."),
+
+        ROW(fault.seed, Number{0, unlimited},
+            "Decides the faults that strike by chance, and which bit flips."),
+        ROW(fault.drop, When{}, "The messages to lose, of those that the process sends."),
+        ROW(fault.delay, When{}, "The messages to hold back, with all that follows on their connections."),
+        ROW(fault.delay_time, Time{1ms, 1h}, "How long they are held."),
+        ROW(fault.corrupt, When{}, "The messages in which to flip one bit."),
+        ROW(fault.cut, When{}, "The messages after which their connection breaks."),
+        ROW(fault.registration, When{}, "The memory registrations that fail with ENOMEM."),
+        ROW(fault.completion, When{}, "The completions that fail, and put their QP in the error state."),
+        ROW(fault.status,
+            Choice{{"general_err", IBV_WC_GENERAL_ERR},
+                   {"fatal_err", IBV_WC_FATAL_ERR},
+                   {"loc_len_err", IBV_WC_LOC_LEN_ERR},
+                   {"loc_prot_err", IBV_WC_LOC_PROT_ERR},
+                   {"rem_access_err", IBV_WC_REM_ACCESS_ERR},
+                   {"rem_op_err", IBV_WC_REM_OP_ERR},
+                   {"retry_exc_err", IBV_WC_RETRY_EXC_ERR},
+                   {"rnr_retry_exc_err", IBV_WC_RNR_RETRY_EXC_ERR},
+                   {"wr_flush_err", IBV_WC_WR_FLUSH_ERR}},
+            "The status of those completions."),
     };
 }
 

@@ -70,6 +70,37 @@ struct RoceSettings {
     std::chrono::milliseconds setup_timeout{20'000};
 };
 
+struct TraceSettings {
+    std::string file;
+    std::uint64_t snap_length = unlimited;
+    std::uint64_t max_size = std::uint64_t{1} << 30;
+};
+
+// Which of a series, counted from 1, a fault strikes: those from `first` to `last`, or each by chance.
+struct Occasions {
+    std::uint64_t first = 0;
+    std::uint64_t last = 0;
+    double percent = 0;
+
+    [[nodiscard]] bool any() const { return first != 0 || percent > 0; }
+};
+
+struct FaultSettings {
+    std::uint64_t seed = 1;
+    Occasions drop;
+    Occasions delay;
+    Occasions corrupt;
+    Occasions cut;
+    Occasions registration;
+    Occasions completion;
+    std::chrono::milliseconds delay_time{100};
+    std::uint32_t status = 21;  // IBV_WC_GENERAL_ERR
+
+    [[nodiscard]] bool strike_messages() const {
+        return drop.any() || delay.any() || corrupt.any() || cut.any();
+    }
+};
+
 struct Settings {
     std::string profile;  // Its name, for messages.
     log::Level log = log::Level::warn;
@@ -112,6 +143,8 @@ struct Settings {
     PortMapperSettings port_mapper;
     DpdkSettings dpdk;
     RoceSettings roce;
+    TraceSettings trace;
+    FaultSettings fault;
 };
 
 // The settings of this process. The error is one line for the user.

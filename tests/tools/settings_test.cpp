@@ -117,6 +117,13 @@ TEST(SettingTable, TakesBothEndsOfARangeAndNothingBeyond) {
     EXPECT_THAT(error_of(with("max_mr", "8388608")), HasSubstr("together they may not exceed 8388608"));
 }
 
+TEST(SettingTable, ReadsWhenAFaultStrikes) {
+    for (const char* text : {"never", "5", "5-8", "5-", "0.1%", "100%"})
+        EXPECT_EQ(kind::When::show(with("fault.drop", text)->fault.drop), text);
+    for (const char* text : {"0", "8-5", "-5", "5--", "%", "101%", "-1%", "nan%", "1x%"})
+        EXPECT_THAT(error_of(with("fault.drop", text)), HasSubstr("cannot be")) << text;
+}
+
 TEST(SettingTable, NamesTheKeyTheValueAndTheWayOut) {
     EXPECT_EQ(error_of(with("max_send_sge", "99")), "test: max_send_sge cannot be '99': it takes 1 to 32");
     EXPECT_THAT(error_of(with("poller", "epol")), HasSubstr("did you mean epoll?"));
