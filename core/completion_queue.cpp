@@ -1,5 +1,6 @@
 #include "core/completion_queue.hpp"
 
+#include "core/observer.hpp"
 #include "core/refusal.hpp"
 
 namespace weft {
@@ -8,6 +9,7 @@ void CompletionQueue::push(Completion completion, bool solicited) {
     if (overrun_) return;
     if (entries_.full()) {
         overrun_ = true;
+        Observer::tell([this](Observer& observer) { observer.on_overrun(*this); });
         events_.overrun();
         // A thread that sleeps on the channel must learn of it too.
         if (armed_ != Armed::no) notify();
@@ -26,6 +28,7 @@ void CompletionQueue::push(Completion completion, bool solicited) {
 Completion CompletionQueue::pop() {
     const Completion completion = entries_.pop();
     if (completion.send_queue != nullptr) completion.send_queue->reclaim_before(completion.next_position);
+    Observer::tell([&](Observer& observer) { observer.on_polled(*this, completion); });
     return completion;
 }
 

@@ -37,6 +37,7 @@ public:
     CompletionQueue(std::uint32_t depth, CompletionEvents& events) : entries_(depth), events_(events) {}
 
     [[nodiscard]] bool empty() const { return entries_.empty(); }
+    [[nodiscard]] std::uint32_t size() const { return static_cast<std::uint32_t>(entries_.size()); }
     [[nodiscard]] bool overrun() const { return overrun_; }
     [[nodiscard]] std::uint32_t depth() const { return static_cast<std::uint32_t>(entries_.capacity()); }
 

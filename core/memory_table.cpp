@@ -1,5 +1,6 @@
 #include "core/memory_table.hpp"
 
+#include "core/observer.hpp"
 #include "core/refusal.hpp"
 
 namespace weft {
@@ -20,6 +21,19 @@ Result<std::uint64_t, AccessError> offset_within(const Region& region, Iova iova
 void make_invalid(Region& region) {
     region.valid = false;
     if (region.parent != nullptr) --std::exchange(region.parent, nullptr)->bound_windows;
+}
+
+void invalidate_for(Region& region, Accessor who, Invalidation how) {
+    if (region.valid) Observer::tell([&](Observer& observer) { observer.on_invalidating(region, who, how); });
+    make_invalid(region);
+}
+
+Result<> ask_to_register() {
+    return Observer::ask([](Observer& observer) { return observer.on_registering(); });
+}
+
+void tell_registered(const Region& region) {
+    Observer::tell([&](Observer& observer) { observer.on_registered(region); });
 }
 
 }  // namespace
@@ -81,12 +95,14 @@ void MemoryTable::assign(Region& region, const Range& range) {
     region.length = range.length;
     region.iova = range.iova;
     region.access = range.access;
+    tell_registered(region);
 }
 
 Result<Region*> MemoryTable::add_region(const Range& range) {
     WEFT_TRY(check(range, 0));
     WEFT_TRY(
         check_limit(settings_, "max_mr", settings_.max_mr, region_count_ + 1, std::errc::not_enough_memory));
+    WEFT_TRY(ask_to_register());
     Region& region = insert(Region::Kind::ordinary, range.pd);
     assign(region, range);
     return &region;
@@ -97,6 +113,7 @@ Result<Region*> MemoryTable::add_fast_region(PdId pd, std::uint32_t max_pages) {
     WEFT_TRY(check_limit(settings_, "max_fast_reg_pages", settings_.max_fast_reg_pages, max_pages));
     WEFT_TRY(
         check_limit(settings_, "max_mr", settings_.max_mr, region_count_ + 1, std::errc::not_enough_memory));
+    WEFT_TRY(ask_to_register());
     PageList list;
     list.pages.reserve(max_pages);
     Region& region = insert(Region::Kind::fast, pd);
@@ -120,6 +137,7 @@ Result<> MemoryTable::change_region(Region& region, const Range& range) {
                       number(region.key), region.bound_windows);
     }
     WEFT_TRY(check(range, region.length));
+    WEFT_TRY(ask_to_register());
     assign(region, range);
     return {};
 }
@@ -132,6 +150,7 @@ Result<> MemoryTable::check_removable(const Region& region) {
 
 Result<> MemoryTable::remove(Region& region) {
     WEFT_TRY(check_removable(region));
+    Observer::tell([&](Observer& observer) { observer.on_deregistering(region); });
     make_invalid(region);
     if (region.kind == Region::Kind::ordinary) registered_bytes_ -= region.length;
     --(region.is_window() ? window_count_ : region_count_);
@@ -181,6 +200,7 @@ Result<void, AccessError> MemoryTable::fast_register(const Remap& remap, Accesso
     region->iova = remap.iova;
     region->length = remap.length;
     region->list = list;
+    tell_registered(*region);
     return {};
 }
 
@@ -193,7 +213,7 @@ Result<void, AccessError> MemoryTable::bind_window(const Remap& remap, Accessor 
         if (window->valid) return failure(AccessError::still_valid);
         if (remap.length == 0) return failure(AccessError::out_of_bounds);
     } else if (remap.length == 0) {  // The way to unbind a type 1 window.
-        make_invalid(*window);
+        invalidate_for(*window, who, Invalidation::rebound);
         window->key = remap.key;
         return {};
     }
@@ -208,7 +228,7 @@ Result<void, AccessError> MemoryTable::bind_window(const Remap& remap, Accessor 
     const auto offset = offset_within(parent, remap.iova, remap.length);
     if (!offset) return failure(offset.error());
 
-    make_invalid(*window);
+    invalidate_for(*window, who, Invalidation::rebound);
     ++parent.bound_windows;
     window->valid = true;
     window->key = remap.key;
@@ -218,10 +238,11 @@ Result<void, AccessError> MemoryTable::bind_window(const Remap& remap, Accessor 
     window->parent = &parent;
     window->parent_offset = *offset;
     window->bound_qp = who.qp;
+    tell_registered(*window);
     return {};
 }
 
-Result<void, AccessError> MemoryTable::invalidate(Key key, Accessor who) {
+Result<void, AccessError> MemoryTable::invalidate(Key key, Accessor who, bool by_peer) {
     Region* region = find(key);
     if (region == nullptr) return failure(AccessError::invalid_key);
     if (region->kind != Region::Kind::fast && region->kind != Region::Kind::window_type2) {
@@ -232,7 +253,7 @@ Result<void, AccessError> MemoryTable::invalidate(Key key, Accessor who) {
     if (!region->valid) return {};
     WEFT_TRY(find_valid(key, who));
     if (region->bound_windows != 0) return failure(AccessError::has_windows);
-    make_invalid(*region);
+    invalidate_for(*region, who, by_peer ? Invalidation::by_peer : Invalidation::local);
     return {};
 }
 
@@ -240,7 +261,7 @@ Result<void, AccessError> MemoryTable::invalidate_for_peer(Key key, Accessor who
     const auto region = find_valid(key, who);
     if (!region) return failure(region.error());
     if (((*region)->access & remote_access) == 0) return failure(AccessError::no_rights);
-    return invalidate(key, who);
+    return invalidate(key, who, true);
 }
 
 Result<Extent, AccessError> MemoryTable::locate(Key key, Iova iova, std::uint64_t length, Access access,
@@ -259,11 +280,13 @@ Result<Extent, AccessError> MemoryTable::locate(Key key, Iova iova, std::uint64_
 
 Result<Extent, AccessError> MemoryTable::resolve(Key key, Iova iova, std::uint64_t length, Access access,
                                                  Accessor who) {
-    const auto extent = locate(key, iova, length, access, who);
+    auto extent = locate(key, iova, length, access, who);
     if (extent && extent->is_on_demand() &&
         !fault_in_(Extent{*extent}.take_span(), (access & any_change) != 0)) {
-        return failure(AccessError::not_mapped);
+        extent = failure(AccessError::not_mapped);
     }
+    Observer::tell(
+        [=, &extent](Observer& observer) { observer.on_access({key, iova, length, access, who}, extent); });
     return extent;
 }
 

@@ -69,7 +69,7 @@ public:
     // Requests, in their turn on a send queue or from a peer.
     Result<void, AccessError> fast_register(const Remap& remap, Accessor who);
     Result<void, AccessError> bind_window(const Remap& remap, Accessor who);
-    Result<void, AccessError> invalidate(Key key, Accessor who);
+    Result<void, AccessError> invalidate(Key key, Accessor who) { return invalidate(key, who, false); }
     // As `invalidate`, but only for what a peer was given rights to (RFC 5042 §6.4.5).
     Result<void, AccessError> invalidate_for_peer(Key key, Accessor who);
 
@@ -88,6 +88,7 @@ private:
     Region& insert(Region::Kind kind, PdId pd);
     Region* find_index(Key key);
     Result<Region*, AccessError> find_valid(Key key, Accessor who);
+    Result<void, AccessError> invalidate(Key key, Accessor who, bool by_peer);
     void assign(Region& region, const Range& range);
 
     const Settings& settings_;

@@ -2,6 +2,8 @@
 
 #include <endian.h>
 
+#include "core/observer.hpp"
+
 namespace weft {
 namespace {
 
@@ -18,6 +20,16 @@ ibv_wc_opcode completion_opcode(Operation operation) {
         case Operation::fast_register: return IBV_WC_DRIVER1;  // WEFTDV_WC_FASTREG
     }
     return IBV_WC_SEND;
+}
+
+// For a request that is not local.
+Traffic traffic_of(Operation operation) {
+    switch (operation) {
+        case Operation::send: return Traffic::send;
+        case Operation::write: return Traffic::write;
+        case Operation::read: return Traffic::read;
+        default: return Traffic::atomic;
+    }
 }
 
 }  // namespace
@@ -42,7 +54,9 @@ void QueuePair::purge_completions() {
 }
 
 void QueuePair::set_state(ibv_qp_state state) {
-    if (std::exchange(state_, state) == state) return;
+    const ibv_qp_state before = std::exchange(state_, state);
+    if (before == state) return;
+    Observer::tell([&](Observer& observer) { observer.on_state_changed(*this, before); });
     if (state == IBV_QPS_ERR) {
         flush();
         if (config_.shared_receives != nullptr) events_.raise(IBV_EVENT_QP_LAST_WQE_REACHED);
@@ -62,12 +76,25 @@ void QueuePair::flush() {
 
 void QueuePair::fail(ibv_event_type event) {
     if (state_ == IBV_QPS_ERR) return;
+    ++counters_.fatal_events;
     events_.raise(event);
     set_state(IBV_QPS_ERR);
 }
 
+void QueuePair::count_failure(ibv_wc_status status) {
+    ++(status == IBV_WC_WR_FLUSH_ERR ? counters_.flushed : counters_.errors);
+}
+
 void QueuePair::complete_send(ibv_wc_status status) {
     const SendRequest& request = sends_.retire();
+    Observer::tell([&](Observer& observer) { observer.on_completing(*this, &request, status); });
+    Observer::tell(
+        [&](Observer& observer) { observer.on_send_retired(*this, sends_.retired() - 1, request, status); });
+    if (status != IBV_WC_SUCCESS) {
+        count_failure(status);
+    } else if (!request.is_local()) {
+        counters_.count(traffic_of(request.operation), request.length);
+    }
     if (!request.signaled && status == IBV_WC_SUCCESS) return;
     ibv_wc wc{};
     wc.wr_id = request.id;
@@ -92,7 +119,10 @@ ibv_wc_status QueuePair::status_of_failed(const SendRequest& request) {
 
 const Receive* QueuePair::current_receive() {
     if (!receiving_) receiving_ = receives().take(receive_);
-    return receiving_ ? &receive_ : nullptr;
+    if (receiving_) return &receive_;
+    ++counters_.no_receive;
+    Observer::tell([this](Observer& observer) { observer.on_no_receive(*this); });
+    return nullptr;
 }
 
 void QueuePair::complete_receive(const Delivery& delivery) {
@@ -109,6 +139,13 @@ void QueuePair::complete_receive(const Delivery& delivery) {
     const bool immediate = (delivery.flags & IBV_WC_WITH_IMM) != 0;
     wc.imm_data = immediate ? htobe32(delivery.immediate_or_key) : delivery.immediate_or_key;
     wc.qp_num = number();
+    Observer::tell([&](Observer& observer) { observer.on_completing(*this, nullptr, wc.status); });
+    Observer::tell([&](Observer& observer) { observer.on_receive_completed(*this, wc); });
+    if (wc.status != IBV_WC_SUCCESS) {
+        count_failure(wc.status);
+    } else {  // The bytes of a Write with Immediate have been counted as a Write's.
+        counters_.count(Traffic::receive, wc.opcode == IBV_WC_RECV ? wc.byte_len : 0);
+    }
     config_.receive_cq->push({.wc = wc}, delivery.solicited);
 }
 

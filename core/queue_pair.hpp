@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/completion_queue.hpp"
+#include "core/counters.hpp"
 #include "core/receive_queue.hpp"
 
 namespace weft {
@@ -54,6 +55,7 @@ public:
     [[nodiscard]] ibv_qp_state state() const { return state_; }
     [[nodiscard]] Access access() const { return access_; }
     MemoryTable& memory() { return memory_; }
+    QpCounters& counters() { return counters_; }
     SendQueue& sends() { return sends_; }
     ReceiveQueue& receives() { return config_.shared_receives != nullptr ? *config_.shared_receives : own_; }
 
@@ -93,12 +95,14 @@ private:
     Result<void, AccessError> scatter(std::span<const Sge> sges, std::uint32_t offset, ByteView bytes,
                                       Accessor who);
     void purge_completions();
+    void count_failure(ibv_wc_status status);
 
     Config config_;
     MemoryTable& memory_;
     EventSink& events_;
     ibv_qp_state state_ = IBV_QPS_RESET;
     Access access_ = remote_access;
+    QpCounters counters_;
     SendQueue sends_;
     ReceiveQueue own_;
     Receive receive_;

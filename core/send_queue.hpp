@@ -99,6 +99,7 @@ public:
 
     [[nodiscard]] Position posted() const { return posted_; }
     [[nodiscard]] Position retired() const { return retired_; }
+    [[nodiscard]] Position reclaimed() const { return reclaimed_; }
     [[nodiscard]] bool idle() const { return retired_ == posted_; }
     const SendRequest& operator[](Position position) const { return slots_[slot_of(position)].request; }
     const SendRequest& retire() { return (*this)[retired_++]; }

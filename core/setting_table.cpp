@@ -4,6 +4,7 @@
 #include <infiniband/verbs.h>
 
 #include "core/address.hpp"
+#include "core/findings.hpp"
 #include "core/setting_kinds.hpp"
 #include "core/spelling.hpp"
 
@@ -36,6 +37,18 @@ bool is_subnet(std::string_view text) { return Subnet::parse(text).has_value(); 
 
 bool is_ipv4(std::string_view text) {
     return Address::parse(text).value_or(Address{}).family == Address::Family::ipv4;
+}
+
+bool names_findings(std::string_view text) {
+    return std::ranges::all_of(split(text, ","), [](auto name) { return finding_named(name).has_value(); });
+}
+
+std::string_view findings_accepted() {
+    static const std::string text =
+        "any of " +
+        join(std::vector<std::string>{finding_names.begin(), finding_names.end()}, ", ", " and ") +
+        ", with commas between";
+    return text;
 }
 
 // ROW(member, kind, help). The member's path is the key.
@@ -102,6 +115,13 @@ std::vector<Setting> make_table() {
         ROW(immediate_data, Switch{}, "Requests with immediate data."),
         ROW(on_demand_paging, Switch{}, "Regions registered with IBV_ACCESS_ON_DEMAND."),
         ROW(cq_moderation, Switch{}, "Event moderation by ibv_modify_cq."),
+
+        ROW(check.enabled, Switch{}, "Report the program's mistakes with verbs, as --check does."),
+        ROW(check.fail, Switch{}, "Check, and turn an exit status of 0 into 66 if there were findings."),
+        ROW(check.ignore, Text{findings_accepted(), names_findings}, "Findings that are not reported."),
+        ROW(stat.live, Switch{}, "Answer `weft stat`, from a thread that sleeps until it is asked."),
+        ROW(stat.file, Text{"a file name"},
+            "At exit, each process that opened the device appends its counters here, as one line of JSON."),
 
         ROW(mpa.revision, Number{1, 2}, "The MPA revision to ask for, and the highest to accept."),
         ROW(mpa.crc, Switch{}, "Ask for CRCs. They are used if either side asks."),

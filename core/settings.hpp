@@ -101,6 +101,17 @@ struct FaultSettings {
     }
 };
 
+struct CheckSettings {
+    bool enabled = false;
+    bool fail = false;   // Turns checking on too.
+    std::string ignore;  // Names of findings, with commas between.
+};
+
+struct StatSettings {
+    bool live = true;
+    std::string file;
+};
+
 struct Settings {
     std::string profile;  // Its name, for messages.
     log::Level log = log::Level::warn;
@@ -145,6 +156,8 @@ struct Settings {
     RoceSettings roce;
     TraceSettings trace;
     FaultSettings fault;
+    CheckSettings check;
+    StatSettings stat;
 };
 
 // The settings of this process. The error is one line for the user.

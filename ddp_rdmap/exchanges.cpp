@@ -49,6 +49,7 @@ Step<AtomicResponse> Exchanges::execute(Msn msn, const AtomicRequest& request) {
     const auto original = request.operation.execute(*target);
     if (!original)
         return refuse(Fault::stream_catastrophic, "the region's iova and memory are not aligned alike");
+    qp.counters().count(Traffic::peer_atomic, AtomicOperation::size);
     return AtomicResponse{request.identifier, *original};
 }
 

@@ -78,6 +78,8 @@ Step<> Receiver::on_write(const Segment& segment) {
                                      segment.payload.size(), IBV_ACCESS_REMOTE_WRITE);
     if (!target) return blame(segment, tagged_buffer_fault(target.error()), describe(target.error()));
     target->place(segment.payload);
+    const bool is_rtr = first_segment_ && segment.payload.empty();
+    qp_.counters().count(Traffic::peer_write, segment.payload.size(), segment.header.last && !is_rtr);
 
     if (std::exchange(write_is_whole_, segment.header.last)) write_length_ = 0;
     write_length_ += static_cast<std::uint32_t>(segment.payload.size());
@@ -208,6 +210,7 @@ Step<> Receiver::on_request(const Segment& segment, ByteView body) {
         if (!has_slot && !is_rtr) return beyond_ird();
         WEFT_TRY(exchanges_.resolve_source(msn, *read, read->length));
         exchanges_.inbound.push({msn, *read});
+        if (!is_rtr) qp_.counters().count(Traffic::peer_read, read->length);
         return {};
     }
 

@@ -81,6 +81,7 @@ Result<void, Fault> Placer::place_write(const Packet& packet) {
     if (!target) return failure(Fault::bad_key);
     if (layout.immediate && qp.current_receive() == nullptr) return failure(Fault::no_receive);
     target->place(packet.payload);
+    qp.counters().count(Traffic::peer_write, size, layout.last);
     if (layout.immediate) deliver(packet, IBV_WC_RECV_RDMA_WITH_IMM);
     return {};
 }

@@ -83,7 +83,10 @@ Result<void, ibv_wc_status> Requester::advance(PacketBatch& batch, const SendReq
         if (cursor_ < begun_ || context_.qp.execute_local(request)) return {};
         return failure(QueuePair::status_of_failed(request));
     }
-    if (next_ < sent_) context_.counters.count(Counter::retransmission);
+    if (next_ < sent_) {
+        context_.counters.count(Counter::retransmission);
+        ++context_.qp.counters().retransmissions;
+    }
     const auto index = static_cast<std::uint32_t>(next_ - cursor_start_);
     return request.awaits_response() ? write_query(batch, request, index) : write_data(batch, request, index);
 }

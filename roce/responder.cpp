@@ -81,6 +81,9 @@ Result<void, Fault> Responder::accept_query(const Packet& packet) {
         if (due_ != 0) --due_;
     }
     answers_.push(answer);
+    const bool is_read = kind == Kind::read_request;
+    context_.qp.counters().count(is_read ? Traffic::peer_read : Traffic::peer_atomic,
+                                 is_read ? length : AtomicOperation::size);
     skip_answered();
     expected_ = expected_ + answer.packets;
     ++msn_;

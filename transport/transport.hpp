@@ -9,6 +9,7 @@
 #include <memory>
 
 #include "core/address.hpp"
+#include "core/counters.hpp"
 #include "core/frame_batch.hpp"
 #include "core/interface.hpp"
 #include "core/result.hpp"
@@ -57,6 +58,8 @@ public:
     [[nodiscard]] virtual std::size_t mss() const = 0;
     [[nodiscard]] virtual Address local() const = 0;
     [[nodiscard]] virtual Address remote() const = 0;
+    // Segments that were sent again. It may take a system call.
+    [[nodiscard]] virtual std::uint64_t retransmissions() const = 0;
 };
 
 class ListenerEvents : public Interface {
@@ -122,6 +125,9 @@ public:
     virtual bool poll() = 0;
     // While true, `poll` is being called in a tight loop, so what it serves need not end a `wait`.
     virtual void set_polled(bool polled) = 0;
+
+    // Appends what this transport counts.
+    virtual void count(NamedCounts& /*counts*/) const {}
 
     // The process is exiting. Does what a kernel would go on to do for its sockets: closes every stream, and
     // blocks for a bounded time while what they have taken is delivered. Delivers no event, now or later.

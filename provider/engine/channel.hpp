@@ -94,6 +94,8 @@ public:
     // Returns how many the application has read, and so must acknowledge.
     std::uint32_t close();
 
+    [[nodiscard]] std::uint32_t delivered() const { return delivered_; }
+
     // Counts the event as read, and returns its element.
     const void* deliver() {
         ++delivered_;

@@ -26,6 +26,9 @@ public:
     AddressSpace& address_space() { return address_space_; }
     Protocol& protocol() { return *protocol_; }
 
+    // The sum over the QPs that have been destroyed.
+    QpCounters& past_counters() { return past_counters_; }
+
     // For PDs and QPs.
     std::uint64_t new_identity() { return ++last_identity_; }
     Result<std::uint32_t> take_qp_number();
@@ -60,6 +63,7 @@ private:
     AddressSpace address_space_{settings_.mapping_check};
     std::unique_ptr<Protocol> protocol_;
     std::unordered_map<int, std::shared_ptr<Channel>> channels_;
+    QpCounters past_counters_;
     std::uint64_t last_identity_ = 0;
     std::vector<bool> qp_numbers_in_use_;
     std::uint32_t last_qp_number_;

@@ -33,6 +33,10 @@ public:
     virtual void on_modified() = 0;
     // Corrects what ibv_query_qp is about to report.
     virtual void describe(ibv_qp_attr& /*attributes*/) const {}
+    // Whom it is or was last connected to, if anyone. RoCE has no port.
+    [[nodiscard]] virtual Address peer() const = 0;
+    // Brings up to date those of the QP's counters that are kept elsewhere.
+    virtual void update_counters() {}
     // The device has put the QP in the error state for a reason that is not the protocol's.
     virtual void on_fatal(std::string_view reason) = 0;
 
@@ -157,6 +161,8 @@ public:
     [[nodiscard]] virtual Result<Path> path_of(const ibv_ah_attr& /*vector*/) const {
         return needs_roce("address handles");
     }
+    // Appends what this protocol counts.
+    virtual void count(NamedCounts& /*counts*/) const {}
     // The process is exiting.
     virtual void finish() {}
     virtual void after_fork_in_child() {}

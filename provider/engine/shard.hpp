@@ -77,6 +77,9 @@ public:
     ShardMutex& mutex() { return mutex_; }
     // Opens the transport and starts the background thread at first use. Timers need that too.
     Result<transport::Transport*> transport();
+    void count(NamedCounts& counts) const {
+        if (transport_) transport_->count(counts);
+    }
     // Scratch space, good until the lock is released.
     FrameBatch& batch() { return batch_; }
 

@@ -80,6 +80,13 @@ void Connection::on_drained() {
     link_.reset();
 }
 
+void Connection::count_retransmissions() {
+    if (qp_ == nullptr || !link_) return;
+    // A socket that has been reset starts again from 0.
+    const std::uint64_t total = std::max(link_->stream().retransmissions(), retransmissions_counted_);
+    qp_->core().counters().retransmissions += total - std::exchange(retransmissions_counted_, total);
+}
+
 std::size_t Connection::max_fpdu() const {
     const std::uint32_t allowed = stack_.settings.mpa.max_fpdu;
     return allowed != 0 ? allowed : link_->stream().mss();
@@ -103,6 +110,7 @@ void Connection::transmit() {
 // RFC 5040 §6.2.1: our Terminate goes out, and then the stream is closed. The application is told at once.
 void Connection::terminate() {
     log_break(describe(*endpoint_->ending()));
+    count_retransmissions();
     FrameBatch& batch = stack_.shard.batch();
     batch.clear();
     endpoint_->fill(batch, max_fpdu());
@@ -119,6 +127,7 @@ void Connection::terminate() {
 }
 
 void Connection::on_closed(std::errc reason) {
+    count_retransmissions();
     give_up_.stop();
     link_.reset();
     if (qp_ == nullptr) return;
@@ -132,12 +141,14 @@ void Connection::on_closed(std::errc reason) {
 
 void Connection::close() {
     if (qp_ == nullptr) return;
+    count_retransmissions();
     link_.reset();
     finish();
 }
 
 void Connection::abort(std::string_view reason) {
     log_break(reason);
+    count_retransmissions();
     link_->stream().abort();
     close();
 }

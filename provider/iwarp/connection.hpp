@@ -17,6 +17,9 @@ public:
 
     void start(ParkedLink& parked);
     void on_posted();
+    [[nodiscard]] const Address& peer() const { return peer_; }
+    // Adds the stream's latest to the QP's counter.
+    void count_retransmissions();
     // In good order.
     void close();
     void abort(std::string_view reason);
@@ -39,6 +42,7 @@ private:
     std::function<void()> on_ended_;
     std::unique_ptr<Link> link_;
     Address peer_;
+    std::uint64_t retransmissions_counted_ = 0;
     bool explain_held_requests_;
     BurstDetector burst_;
     Timer resume_;

@@ -55,6 +55,14 @@ void IwarpQp::attach(Connection& connection, mpa::ReadDepths depths) {
     qp_.set_state(IBV_QPS_RTS);
 }
 
+void IwarpQp::detach() { last_peer_ = std::exchange(connection_, nullptr)->peer(); }
+
+Address IwarpQp::peer() const { return connection_ != nullptr ? connection_->peer() : last_peer_; }
+
+void IwarpQp::update_counters() {
+    if (connection_ != nullptr) connection_->count_retransmissions();
+}
+
 Result<ibv_qp_state> IwarpQp::check_modify(const ibv_qp_attr& /*attributes*/, int mask, ibv_qp_state next) {
     if ((mask & (IBV_QP_AV | IBV_QP_DEST_QPN)) != 0) {
         return refuse(std::errc::not_supported,

@@ -19,10 +19,12 @@ public:
     [[nodiscard]] QueuePair& core() const { return qp_; }
     // Brings the QP to RTS, as Linux's iWARP connection manager does.
     void attach(Connection& connection, mpa::ReadDepths depths);
-    void detach() { connection_ = nullptr; }
+    void detach();
 
     Result<ibv_qp_state> check_modify(const ibv_qp_attr& attributes, int mask, ibv_qp_state next) override;
     void on_modified() override;
+    [[nodiscard]] Address peer() const override;
+    void update_counters() override;
     void on_fatal(std::string_view reason) override;
     Result<> admit(const ibv_send_wr& posted, SendRequest& request) override;
     void on_posted() override;
@@ -32,6 +34,7 @@ private:
     QueuePair& qp_;
     ibv_qp_attr& attributes_;
     Connection* connection_ = nullptr;
+    Address last_peer_;
 };
 
 }  // namespace weft::provider::iwarp

@@ -26,6 +26,7 @@ private:
     Result<ibv_qp_state> check_modify(const ibv_qp_attr& attributes, int mask, ibv_qp_state next) override;
     void on_modified() override;
     void describe(ibv_qp_attr& attributes) const override { endpoint_.describe(attributes); }
+    [[nodiscard]] Address peer() const override { return endpoint_.peer(); }
     void on_fatal(std::string_view /*reason*/) override {}  // A peer finds out when its retries run out.
     Result<> admit(const ibv_send_wr& posted, SendRequest& request) override;
     void on_posted() override;

@@ -75,6 +75,14 @@ public:
         return std::make_unique<RoceConnector>([this] { return stack(); }, space, type);
     }
 
+    void count(NamedCounts& counts) const override {
+        for (std::size_t i = 0; i < roce::counter_names.size(); ++i) {
+            const auto counter = static_cast<roce::Counter>(i);
+            counts.push_back(
+                {roce::counter_names.at(i), stack_ == nullptr ? 0 : stack_->counters()[counter]});
+        }
+    }
+
     void finish() override {
         if (stack_ != nullptr) stack_->finish();
     }

@@ -8,8 +8,12 @@
 namespace weft::provider {
 namespace {
 
+// Another thread may be just about to acknowledge.
+constexpr std::time_t seconds_until_overdue = 2;
+
 void close_context(ibv_context* context) {
     (void)verb([&](Device&) -> Result<> {
+        Context::all().remove(&Context::of(context));
         delete &Context::of(context);
         return {};
     });
@@ -46,9 +50,18 @@ Context::Context() : async_channel_(std::make_shared<VerbsChannel>(sizeof(ib_uve
 // As the kernel does, closing frees whatever the application has left.
 Context::~Context() {
     for (std::size_t kind = 0; kind < kind_count; ++kind) {
+        Observer::tell([&](Observer& observer) {
+            for (const auto& object : objects_.at(kind))
+                observer.on_destroying(static_cast<Kind>(kind), *object, true);
+        });
         in_device(static_cast<Kind>(kind)) -= static_cast<std::uint32_t>(objects_.at(kind).size());
         objects_.at(kind).clear();
     }
+}
+
+std::list<Context*>& Context::all() {
+    static auto& contexts = *new std::list<Context*>;  // It is still needed while the process exits.
+    return contexts;
 }
 
 std::uint32_t& Context::in_device(Kind kind) {
@@ -62,8 +75,12 @@ void* open_context(ibv_device* device, int command_fd, void* /*private_data*/) {
         ibv_context* context = abi::allocate_context(device, command_fd, all_operations(), owner.get());
         if (context == nullptr) return failure(std::errc::not_enough_memory);
         const auto& channel = owner->async_channel();
-        const auto ready =
-            locked([&](Device& weft) { return weft.open_channel(channel, shim::Claim::event_channel); });
+        const auto ready = locked([&](Device& weft) -> Result<> {
+            std::list<Context*> entry{owner.get()};
+            WEFT_TRY(weft.open_channel(channel, shim::Claim::event_channel));
+            Context::all().splice(Context::all().end(), entry);
+            return {};
+        });
         if (!ready) {
             abi::free_context(context);
             return failure(ready.error());
@@ -111,11 +128,28 @@ ssize_t read_event(int fd, void* record, std::size_t size) {
     return value_or(delivered, -1);
 }
 
-void await_acknowledgements(pthread_mutex_t& mutex, pthread_cond_t& condition,
-                            const std::uint32_t& acknowledged, std::uint32_t delivered) {
+Result<> await_acknowledgements(Object& object, pthread_mutex_t& mutex, pthread_cond_t& condition,
+                                const std::uint32_t& acknowledged, std::uint32_t delivered) {
+    const auto missing = [&] { return static_cast<std::int32_t>(delivered - acknowledged); };
+    timespec deadline{};
+    clock_gettime(CLOCK_MONOTONIC, &deadline);
+    deadline.tv_sec += seconds_until_overdue;
     pthread_mutex_lock(&mutex);
-    while (static_cast<std::int32_t>(delivered - acknowledged) > 0) pthread_cond_wait(&condition, &mutex);
+    while (missing() > 0 && pthread_cond_clockwait(&condition, &mutex, CLOCK_MONOTONIC, &deadline) == 0) {
+    }
+    const std::int32_t overdue = missing();
     pthread_mutex_unlock(&mutex);
+    if (overdue <= 0) return {};
+
+    WEFT_TRY(locked([&](Device&) {
+        return Observer::ask([&](Observer& observer) {
+            return observer.on_acknowledgements_overdue(object, static_cast<std::uint32_t>(overdue));
+        });
+    }));
+    pthread_mutex_lock(&mutex);
+    while (missing() > 0) pthread_cond_wait(&condition, &mutex);
+    pthread_mutex_unlock(&mutex);
+    return {};
 }
 
 }  // namespace weft::provider

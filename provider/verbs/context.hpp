@@ -3,19 +3,22 @@
 
 #include <list>
 
+#include "core/observer.hpp"
 #include "core/refusal.hpp"
 #include "provider/abi/library.hpp"
 #include "provider/engine/edge.hpp"
 
 namespace weft::provider {
 
-// In the order in which closing a context destroys them: users first.
-enum class Kind : std::uint8_t { qp, window, region, srq, cq, address_handle, pd, count };
+using Kind = ObjectKind;
 
 class Context;
 
 class Object : public Interface {
 public:
+    // From what an `Observer` is given.
+    static Object& of(Interface& object) { return static_cast<Object&>(object); }
+
     // Other objects that refer to this one. While there are any, destroying it gives EBUSY.
     [[nodiscard]] unsigned users() const { return users_; }
 
@@ -51,6 +54,10 @@ class Context : Pinned {
 public:
     static Context& of(ibv_context* context) { return *static_cast<Context*>(abi::owner_of(context)); }
 
+    // Those that are open.
+    static std::list<Context*>& all();
+    static std::uint32_t count_in_device(Kind kind) { return in_device(kind); }
+
     Context();
     ~Context();
 
@@ -69,11 +76,16 @@ public:
         T* added = object.get();
         added->place_ = list.insert(list.end(), std::move(object));
         ++in_device(T::kind);
+        Observer::tell(
+            [&](Observer& observer) { observer.on_created(T::kind, static_cast<Object&>(*added)); });
         return added;
     }
 
     template <typename T>
     void remove(T& object) {
+        Observer::tell([&](Observer& observer) {
+            observer.on_destroying(T::kind, static_cast<Object&>(object), false);
+        });
         --in_device(T::kind);
         objects(T::kind).erase(object.place_);
     }
@@ -102,8 +114,8 @@ inline Result<> check_unused(const Object& object, const char* name) {
 
 // Without the lock. libibverbs promises that destroying an object waits until its events have been
 // acknowledged. Some programs acknowledge more than they got.
-void await_acknowledgements(pthread_mutex_t& mutex, pthread_cond_t& condition,
-                            const std::uint32_t& acknowledged, std::uint32_t delivered);
+Result<> await_acknowledgements(Object& object, pthread_mutex_t& mutex, pthread_cond_t& condition,
+                                const std::uint32_t& acknowledged, std::uint32_t delivered);
 
 template <typename T>
 int destroy(ibv_context* context, T& object) {

@@ -132,9 +132,11 @@ int destroy_cq(ibv_cq* handle) {
         return {};
     });
     if (error != 0) return error;
-    await_acknowledgements(cq.mutex, cq.cond, cq.comp_events_completed, completion_events);
-    await_acknowledgements(cq.mutex, cq.cond, cq.async_events_completed, async_events);
-    return destroy(cq.context, cq);
+    auto acknowledged =
+        await_acknowledgements(cq, cq.mutex, cq.cond, cq.comp_events_completed, completion_events);
+    if (acknowledged)
+        acknowledged = await_acknowledgements(cq, cq.mutex, cq.cond, cq.async_events_completed, async_events);
+    return acknowledged ? destroy(cq.context, cq) : error_number(acknowledged);
 }
 
 int resize_cq(ibv_cq* handle, int entries) {

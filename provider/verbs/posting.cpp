@@ -22,6 +22,21 @@ Result<> wrong_state(const Qp& qp, const char* what, const char* needed) {
                           qp.core.number(), name_of(qp.core.state()), what, needed);
 }
 
+Result<> post_to(QueuePair* qp, ReceiveQueue& queue, const ibv_recv_wr& request) {
+    WEFT_TRY(queue.post(request));
+    Observer::tell([&](Observer& observer) { observer.on_receive_posted(qp, queue, request); });
+    return {};
+}
+
+void commit_sends(QueuePair& qp) {
+    SendQueue& queue = qp.sends();
+    const SendQueue::Position first = queue.posted();
+    queue.commit();
+    Observer::tell([&](Observer& observer) {
+        for (auto at = first; at != queue.posted(); ++at) observer.on_send_posted(qp, at, queue[at]);
+    });
+}
+
 int post_send(ibv_qp* qp, ibv_send_wr* list, ibv_send_wr** refused) {
     return post_requests(Qp::of(qp), list, refused, false);
 }
@@ -35,7 +50,7 @@ int post_receive(ibv_qp* handle, ibv_recv_wr* list, ibv_recv_wr** refused) {
                                       qp.core.number());
             }
             if (qp.core.state() == IBV_QPS_RESET) return wrong_state(qp, "receives", "INIT");
-            WEFT_TRY(qp.core.receives().post(request));
+            WEFT_TRY(post_to(&qp.core, qp.core.receives(), request));
             if (qp.core.state() == IBV_QPS_ERR) qp.core.flush();
             return {};
         });
@@ -44,8 +59,9 @@ int post_receive(ibv_qp* handle, ibv_recv_wr* list, ibv_recv_wr** refused) {
 
 int post_shared_receive(ibv_srq* srq, ibv_recv_wr* list, ibv_recv_wr** refused) {
     return posting_verb([&](Device&) {
-        return post_each(list, refused,
-                         [&](const ibv_recv_wr& request) { return Srq::of(srq).queue.post(request); });
+        return post_each(list, refused, [&](const ibv_recv_wr& request) {
+            return post_to(nullptr, Srq::of(srq).queue, request);
+        });
     });
 }
 
@@ -68,7 +84,7 @@ int post_requests(Qp& qp, ibv_send_wr* list, ibv_send_wr** refused, bool all_or_
                                                  : stage(device, qp, request);
         });
         if (!staged && all_or_none) qp.core.sends().roll_back();
-        qp.core.sends().commit();
+        commit_sends(qp.core);
         device.shard().note_post();
         if (qp.core.state() == IBV_QPS_ERR) {
             qp.core.flush();

@@ -174,8 +174,9 @@ int destroy_qp(ibv_qp* handle) {
     const auto delivered =
         locked([&](Device&) { return check_unused(qp, "QP").map([&] { return qp.events.close(); }); });
     if (!delivered) return error_number(failure(delivered.error()));
-    await_acknowledgements(handle->mutex, handle->cond, handle->events_completed, *delivered);
-    return destroy(handle->context, qp);
+    const auto acknowledged =
+        await_acknowledgements(qp, handle->mutex, handle->cond, handle->events_completed, *delivered);
+    return acknowledged ? destroy(handle->context, qp) : error_number(acknowledged);
 }
 
 }  // namespace
@@ -211,7 +212,11 @@ Qp::Qp(const ibv_qp_init_attr_ex& init, std::uint32_t number)
     if ((init.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0) builder = Builder::install(*this);
 }
 
-Qp::~Qp() { Device::get().release_qp_number(core.number()); }
+Qp::~Qp() {
+    driver->update_counters();
+    Device::get().past_counters() += core.counters();
+    Device::get().release_qp_number(core.number());
+}
 
 void add_qp_verbs(Operations& operations) {
     operations.insert(operations.end(), {{"create_qp", create_qp},

@@ -73,8 +73,9 @@ int destroy_srq(ibv_srq* handle) {
     const auto delivered =
         locked([&](Device&) { return check_unused(srq, "SRQ").map([&] { return srq.events.close(); }); });
     if (!delivered) return error_number(failure(delivered.error()));
-    await_acknowledgements(srq.mutex, srq.cond, srq.events_completed, *delivered);
-    return destroy(srq.context, srq);
+    const auto acknowledged =
+        await_acknowledgements(srq, srq.mutex, srq.cond, srq.events_completed, *delivered);
+    return acknowledged ? destroy(srq.context, srq) : error_number(acknowledged);
 }
 
 }  // namespace

@@ -54,6 +54,7 @@ private:
     }
 
     Result<> refuse_for_lack_of_room() {
+        Observer::tell([&](Observer& observer) { observer.on_send_queue_full(qp_.core); });
         const std::uint32_t depth = qp_.core.capacity().max_send_wr;
         if (qp_.has_explained_signaling || depth == 0 || !queue_.is_stuck()) {
             return reject(std::errc::not_enough_memory, log::Level::info, "its send queue of {} is full",

@@ -55,6 +55,7 @@ std::vector<Option> SettingOptions::options() {
         const std::string values = setting.words.empty() ? "NAME|FILE" : join(setting.words, "|");
         options.push_back({"--" + key, &shortcuts_[key], std::string{setting.help}, values});
     }
+    options.push_back({"--check", &check_, "Report the program's mistakes with verbs.", ""});
     options.push_back({"--config", &config_, "A TOML file of settings.", "FILE"});
     options.push_back({"--set", &sets_, "One setting. `weft settings` lists them.", "KEY=VALUE"});
     return options;
@@ -65,6 +66,7 @@ Result<Assignments, std::string> SettingOptions::flags() const {
     for (const auto& [key, text] : shortcuts_) {
         if (!text.empty()) flags.push_back({find_setting(key).value(), text, "--" + key});
     }
+    if (check_) flags.push_back({find_setting("check.enabled").value(), "on", "--check"});
     for (const std::string_view set : sets_) {
         const std::size_t equals = set.find('=');
         if (equals == std::string_view::npos)

@@ -141,6 +141,15 @@ void DpdkTransport::set_polled(bool polled) {
     if (polled_.exchange(polled) && !polled) sleeper_.wake();
 }
 
+void DpdkTransport::count(NamedCounts& counts) const {
+    const tcpip::Counters& seen = stack_.counters();
+    counts.insert(counts.end(), {{"dpdk_retransmissions", seen.retransmissions},
+                                 {"dpdk_timeouts", seen.timeouts},
+                                 {"dpdk_bad_checksums", seen.bad_checksums},
+                                 {"dpdk_unfinished_checksums", seen.unfinished_checksums},
+                                 {"dpdk_oversized_frames", seen.oversized_frames}});
+}
+
 void DpdkTransport::report_offloading_neighbour() {
     const tcpip::Counters& seen = stack_.counters();
     if (seen.unfinished_checksums + seen.oversized_frames == 0 || std::exchange(reported_offloads_, true))

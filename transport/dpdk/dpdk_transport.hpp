@@ -32,6 +32,7 @@ public:
     void wake() override { sleeper_.wake(); }
     bool poll() override;
     void set_polled(bool polled) override;
+    void count(NamedCounts& counts) const override;
     void finish() override;
     void abandon() override;
 

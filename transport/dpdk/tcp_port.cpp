@@ -29,6 +29,7 @@ public:
         return transport_.own_address().with_port(connection_->id().local_port);
     }
     [[nodiscard]] Address remote() const override { return address_of(connection_->id().remote); }
+    [[nodiscard]] std::uint64_t retransmissions() const override { return connection_->retransmissions(); }
 
 private:
     DpdkTransport& transport_;

@@ -91,6 +91,13 @@ bool TcpStream::flush_backlog() {
     return true;
 }
 
+std::uint64_t TcpStream::retransmissions() const {
+    tcp_info info{};
+    socklen_t size = sizeof info;
+    (void)sys::call(SYS_getsockopt, fd(), IPPROTO_TCP, TCP_INFO, &info, &size);
+    return info.tcpi_total_retrans;
+}
+
 Events TcpStream::interest() const {
     if (state_ == State::connecting) return writable;
     if (state_ == State::closed) return 0;

@@ -21,6 +21,7 @@ public:
     [[nodiscard]] std::size_t mss() const override { return mss_; }
     [[nodiscard]] Address local() const override { return local_; }
     [[nodiscard]] Address remote() const override { return remote_; }
+    [[nodiscard]] std::uint64_t retransmissions() const override;
     void release() override;
 
 private:

@@ -45,6 +45,7 @@ public:
     [[nodiscard]] std::size_t mss() const { return sender_ ? sender_->mss() : terms_.mss; }
     [[nodiscard]] const ConnectionId& id() const { return id_; }
     [[nodiscard]] State state() const { return state_; }
+    [[nodiscard]] std::uint64_t retransmissions() const { return retransmissions_; }
     // Whether the peer still lacks data, or the news that we have closed.
     [[nodiscard]] bool owes_peer() const;
 
@@ -130,6 +131,7 @@ private:
     Instant keep_alive_at_ = never;
     unsigned unanswered_probes_ = 0;
     Instant next_challenge_at_;
+    std::uint64_t retransmissions_ = 0;
 };
 
 }  // namespace weft::tcpip

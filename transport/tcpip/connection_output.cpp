@@ -28,7 +28,10 @@ void Connection::transmit(Instant now) {
 }
 
 void Connection::send(const Transmission& run, Sender& sender, Instant now) {
-    if (run.repeated) ++tcp_.counters().retransmissions;
+    if (run.repeated) {
+        ++retransmissions_;
+        ++tcp_.counters().retransmissions;
+    }
     if (run.fin) return emit({.seq = run.seq, .fin = true}, {}, now);
     const auto send_part = [&](Seq seq, std::size_t size, std::size_t segment_size) {
         const bool push = seq + size == sender.queue().end();
