@@ -18,6 +18,22 @@ Result<std::uint64_t, AccessError> offset_within(const Region& region, Iova iova
     return offset;
 }
 
+bool is_mapped(MemoryTable::FaultIn fault_in, Extent extent, Key key, bool for_writing) {
+    const bool may_have_holes = extent.is_on_demand();
+    while (!extent.empty()) {
+        const MutableBytes span = extent.take_span();
+        if (fault_in(span, for_writing)) continue;
+        if (!may_have_holes) {
+            log::error(
+                "{} bytes at {} were unmapped, protected or truncated while registered under key {:#x}: "
+                "call ibv_dereg_mr first",
+                span.size(), static_cast<void*>(span.data()), number(key));
+        }
+        return false;
+    }
+    return true;
+}
+
 void make_invalid(Region& region) {
     region.valid = false;
     if (region.parent != nullptr) --std::exchange(region.parent, nullptr)->bound_windows;
@@ -45,7 +61,7 @@ std::string_view describe(AccessError error) {
         case AccessError::no_rights: return "the region lacks the access rights";
         case AccessError::out_of_bounds: return "the range is outside the region";
         case AccessError::wraps: return "the range wraps around 2^64";
-        case AccessError::not_mapped: return "the on-demand region has a hole there";
+        case AccessError::not_mapped: return "the region's memory is not mapped there";
         case AccessError::wrong_kind: return "the key is of the wrong kind of region or window";
         case AccessError::still_valid: return "the key is still valid: invalidate it first";
         case AccessError::has_windows: return "windows are bound to the region";
@@ -281,8 +297,8 @@ Result<Extent, AccessError> MemoryTable::locate(Key key, Iova iova, std::uint64_
 Result<Extent, AccessError> MemoryTable::resolve(Key key, Iova iova, std::uint64_t length, Access access,
                                                  Accessor who) {
     auto extent = locate(key, iova, length, access, who);
-    if (extent && extent->is_on_demand() &&
-        !fault_in_(Extent{*extent}.take_span(), (access & any_change) != 0)) {
+    if (extent && (extent->is_on_demand() || settings_.guard_memory) &&
+        !is_mapped(fault_in_, *extent, key, (access & any_change) != 0)) {
         extent = failure(AccessError::not_mapped);
     }
     Observer::tell(

@@ -17,7 +17,7 @@ enum class AccessError : std::uint8_t {
     no_rights,
     out_of_bounds,
     wraps,
-    not_mapped,  // A hole in an on-demand region.
+    not_mapped,  // A hole in an on-demand region, or in any under `guard_memory`.
     wrong_kind,
     still_valid,
     has_windows,
@@ -56,6 +56,9 @@ public:
 
     MemoryTable(const Settings& settings, std::uint64_t secret, FaultIn fault_in)
         : settings_(settings), keys_(secret), fault_in_(fault_in) {}
+
+    // A forked child must not hand out the keys that its parent and its siblings do.
+    void change_secret(std::uint64_t secret) { keys_ = KeySequence{secret}; }
 
     // The application's calls. A region stays at its address until it is removed.
     Result<Region*> add_region(const Range& range);

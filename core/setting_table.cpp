@@ -77,6 +77,8 @@ std::vector<Setting> make_table() {
             "How the background thread waits for sockets. auto takes io_uring where it is allowed."),
         ROW(mapping_check, Choice{{"auto", MappingCheck::automatic}, {"proc_maps", MappingCheck::proc_maps}},
             "How registration checks that memory is mapped. auto takes PROCMAP_QUERY from Linux 6.11."),
+        ROW(guard_memory, Switch{},
+            "Check before each access that registered memory is still mapped, at one system call a packet."),
 
         ROW(max_pd, Number{1, most_objects}, "Protection domains."),
         ROW(max_cq, Number{1, most_objects}, "Completion queues."),
@@ -157,6 +159,8 @@ std::vector<Setting> make_table() {
         ROW(roce.gso, Switch{},
             "Hand the kernel many packets as one. Turn it off to capture them one by one."),
         ROW(roce.setup_timeout, Time{1ms, 1h}, "How long the connection manager waits for a silent peer."),
+        ROW(roce.keepalive, Time{0ms, 24h},
+            "How long another host may stay silent before rdma_cm disconnects. 0 watches no peer."),
 
         ROW(dpdk.device, Text{"a PCI address or a virtual device, with the driver's arguments"},
             "The DPDK port: 0000:03:00.4, or net_af_packet0,iface=veth0."),
@@ -170,6 +174,8 @@ std::vector<Setting> make_table() {
         ROW(dpdk.timeout, Time{1s, 24h}, "How long a peer may stay silent before its connection fails."),
         ROW(dpdk.spin_us, Number{0, 10'000'000},
             "Microseconds for which the background thread spins after traffic, before it begins to nap."),
+        ROW(dpdk.catch_signals, Switch{},
+            "Tell the peers before SIGHUP, SIGINT or SIGTERM ends a program that has no handler for it."),
 
         ROW(trace.file, Text{"a file's name, in which %p stands for the process ID"},
             "Record packets and verbs events there, as pcapng."),

@@ -61,6 +61,7 @@ struct DpdkSettings {
     std::uint32_t window = 256 * 1024;
     std::chrono::milliseconds timeout{30'000};
     std::uint32_t spin_us = 50;
+    bool catch_signals = false;
 };
 
 struct RoceSettings {
@@ -68,6 +69,7 @@ struct RoceSettings {
     std::uint32_t max_processes = 64;  // At most 250: one byte of a QP number tells them apart.
     bool gso = true;
     std::chrono::milliseconds setup_timeout{20'000};
+    std::chrono::milliseconds keepalive{30'000};  // 0: a peer is never given up for being gone or silent.
 };
 
 struct TraceSettings {
@@ -119,6 +121,7 @@ struct Settings {
     TransportKind transport = TransportKind::sockets;
     Poller poller = Poller::automatic;
     MappingCheck mapping_check = MappingCheck::automatic;
+    bool guard_memory = false;
 
     std::uint32_t max_pd = 65'536;
     std::uint32_t max_cq = 65'536;

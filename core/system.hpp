@@ -4,6 +4,7 @@
 // the engine's lock, and preloaded libraries (weft's own shim, rsockets) replace them.
 #pragma once
 
+#include <fcntl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -23,11 +24,20 @@ Result<long> call(long number, Args... args) {
     return failure(static_cast<std::errc>(std::exchange(errno, saved)));
 }
 
+// How weft's descriptors are kept out of an application's way. Only the provider sets this.
+struct Shelter {
+    int lowest = 0;  // Programs choose low numbers for dup2, and need them for select.
+    void (*guard)(int number, bool guarded) = [](int, bool) {};
+};
+inline Shelter shelter;
+
 class Descriptor {
 public:
     Descriptor() = default;
-    explicit Descriptor(int number) : number_(number) {}
-    Descriptor(Descriptor&& other) noexcept : number_(other.release()) {}
+    explicit Descriptor(int number) : number_(number) {
+        if (number_ >= 0) shelter.guard(number_, true);
+    }
+    Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
     Descriptor& operator=(Descriptor&& other) noexcept {
         std::swap(number_, other.number_);
         return *this;
@@ -36,7 +46,10 @@ public:
 
     [[nodiscard]] int get() const { return number_; }
     explicit operator bool() const { return number_ >= 0; }
-    int release() { return std::exchange(number_, -1); }
+    int release() {
+        if (number_ >= 0) shelter.guard(number_, false);
+        return std::exchange(number_, -1);
+    }
     void close() {
         if (number_ >= 0) (void)call(SYS_close, release());
     }
@@ -45,10 +58,18 @@ private:
     int number_ = -1;
 };
 
+// Takes a new descriptor, and gives it a high number if one is free.
+inline Descriptor sheltered(int number) {
+    Descriptor low{number};
+    if (number >= shelter.lowest) return low;
+    const auto high = call(SYS_fcntl, number, F_DUPFD_CLOEXEC, shelter.lowest);
+    return high ? Descriptor{static_cast<int>(*high)} : std::move(low);
+}
+
 // For the calls that return a new descriptor.
 template <typename... Args>
 Result<Descriptor> open_with(long number, Args... args) {
-    return call(number, args...).map([](long fd) { return Descriptor{static_cast<int>(fd)}; });
+    return call(number, args...).map([](long fd) { return sheltered(static_cast<int>(fd)); });
 }
 
 }  // namespace weft::sys

@@ -2,6 +2,8 @@
 #include <dlfcn.h>
 #include <endian.h>
 #include <fmt/core.h>
+#include <sys/resource.h>
+#include <sys/select.h>
 
 #include <fstream>
 
@@ -22,11 +24,28 @@ void on_closing(int fd) {
     });
 }
 
+bool on_copied(int fd, int copy) {
+    return verb([&](Device& device) -> Result<> {
+               device.on_channel_copied(fd, copy);
+               return {};
+           }) == 0;
+}
+
+void shelter_descriptors(const shim::Shim& shim) {
+    static const auto claim = shim.claim;
+    rlimit limit{};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    sys::shelter = {
+        .lowest = static_cast<int>(std::min<rlim_t>(limit.rlim_cur / 2, FD_SETSIZE)),
+        .guard = [](int fd, bool guarded) { claim(fd, guarded ? shim::Claim::own : shim::Claim::none); }};
+}
+
 constexpr shim::Provider for_shim{.open_cm_channel = cm::open_channel,
                                   .write_verbs_command = write_verbs_command,
                                   .write_cm_command = cm::write_command,
                                   .read_event = read_event,
-                                  .closing = on_closing};
+                                  .closing = on_closing,
+                                  .copied = on_copied};
 
 constexpr abi::Driver driver{
     .operations = {.name = abi::Driver::name,
@@ -61,7 +80,9 @@ std::uint64_t read_guid() {
     if (attach == nullptr) {
         return log::error("libweft-shim.so is not in LD_PRELOAD: start the program with `weft run`");
     }
-    Device::create(std::move(*settings), *attach(&for_shim), read_guid());
+    const shim::Shim& shim = *attach(&for_shim);
+    shelter_descriptors(shim);
+    Device::create(std::move(*settings), shim, read_guid());
     (void)std::atexit([] { Device::get().shard().finish([] { Device::get().protocol().finish(); }); });
     abi::register_driver(driver);
 }

@@ -68,6 +68,7 @@ private:
     }
 
     Result<> create_id(const rdma_ucm_create_id& arguments) {
+        if (!replenish_reserve()) return failure(std::errc::not_enough_memory);
         auto connector = device_.protocol().make_connector(static_cast<rdma_ucm_port_space>(arguments.ps),
                                                            static_cast<ibv_qp_type>(arguments.qp_type));
         if (!connector) return failure(connector.error());
@@ -96,7 +97,8 @@ private:
     Result<> migrate(const rdma_ucm_migrate_id& arguments) {
         Id* id = Id::find(arguments.id);
         if (id == nullptr) return failure(std::errc::no_such_file_or_directory);
-        if (id->channel().fd() != static_cast<int>(arguments.fd)) return failure(std::errc::invalid_argument);
+        if (&id->channel() != device_.find_channel<CmChannel>(static_cast<int>(arguments.fd)).get())
+            return failure(std::errc::invalid_argument);
         return command_.respond(arguments.response, rdma_ucm_migrate_resp{id->migrate(channel_)});
     }
 

@@ -1,6 +1,7 @@
 #include "provider/cm/id.hpp"
 
 #include "core/refusal.hpp"
+#include "provider/engine/reserve.hpp"
 
 namespace weft::provider::cm {
 namespace {
@@ -37,7 +38,6 @@ Address loopback_like(const Address& address) {
 
 void CmChannel::on_closed() {
     const auto keep_alive = shared_from_this();
-    Channel::on_closed();
     while (!handles_.empty()) Id::destroy(*Id::find(*handles_.begin()));
 }
 
@@ -69,6 +69,7 @@ std::uint32_t Id::destroy(Id& id) {
     id.connector_.reset();
     // Nobody else knows of the connections whose requests were never read.
     for (const Event& event : id.withdraw_events()) {
+        event.count_as_read();
         if (event.subject != &id) destroy(*event.subject);
     }
     id.join(nullptr);
@@ -84,8 +85,20 @@ void Id::join(std::shared_ptr<CmChannel> channel) {
     if (channel_) channel_->handles_.insert(handle_);
 }
 
+void Event::count_as_read() const {
+    --owner->unread_events_;
+    --subject->unread_events_;
+}
+
+void Id::push(const Event& event) {
+    channel_->push(event);
+    ++event.owner->unread_events_;
+    ++event.subject->unread_events_;
+}
+
 std::vector<Event> Id::withdraw_events() {
     std::vector<Event> withdrawn;
+    if (unread_events_ == 0) return withdrawn;  // Or destroying n ids would cost n squared.
     channel_->withdraw_if([&](const Event& event) {
         const bool is_ours = event.owner == this || event.subject == this;
         if (is_ours) withdrawn.push_back(event);
@@ -196,7 +209,7 @@ Result<std::uint32_t> Id::join_group(std::uint64_t user, const Address& group) {
     const std::uint32_t handle = ++table().last_membership;
     table().memberships[handle] = {this, user, group};
     memberships_.push_back(handle);
-    channel_->push({this, this, CmEvent::multicast_join, 0, *parameters, handle});
+    push({this, this, CmEvent::multicast_join, 0, *parameters, handle});
     return handle;
 }
 
@@ -205,7 +218,10 @@ Result<std::uint32_t> Id::leave_group(std::uint32_t membership) {
     if (!node) return failure(std::errc::no_such_file_or_directory);
     Id& id = *node.mapped().id;
     id.connector_->leave(node.mapped().group);
-    id.channel_->withdraw_if([&](const Event& event) { return event.membership == membership; });
+    id.channel_->withdraw_if([&](const Event& event) {
+        if (event.membership == membership) event.count_as_read();
+        return event.membership == membership;
+    });
     std::erase(id.memberships_, membership);
     return node.mapped().events_delivered;
 }
@@ -222,10 +238,11 @@ void Id::report(CmEvent event, int status, const EventParameters& parameters) {
         case CmEvent::disconnected: state_ = State::finished; break;
         default: break;
     }
-    if (user_ != 0) channel_->push({this, this, event, status, parameters});
+    if (user_ != 0) push({this, this, event, status, parameters});
 }
 
 bool Id::report_request(std::unique_ptr<Connector> connector, const EventParameters& parameters) {
+    if (!replenish_reserve()) return false;
     if (unread_requests_ >= backlog_) {
         if (std::exchange(has_warned_of_backlog_, true)) return false;
         log::warn("{} requests wait unread at {}, so more are turned away: call rdma_get_cm_event sooner",
@@ -236,11 +253,12 @@ bool Id::report_request(std::unique_ptr<Connector> connector, const EventParamet
     requested.state_ = State::requested;
     requested.options_ = options_;
     ++unread_requests_;
-    channel_->push({this, &requested, CmEvent::connect_request, 0, parameters});
+    push({this, &requested, CmEvent::connect_request, 0, parameters});
     return true;
 }
 
 rdma_ucm_event_resp Id::deliver(const Event& event) {
+    event.count_as_read();
     Membership* membership = event.membership != 0 ? &table().memberships.at(event.membership) : nullptr;
     ++(membership != nullptr ? membership->events_delivered : event.owner->events_delivered_);
     if (event.type == CmEvent::connect_request) --event.owner->unread_requests_;

@@ -16,6 +16,8 @@ struct Event {
     int status;
     EventParameters parameters;
     std::uint32_t membership = 0;  // For a multicast event, which counts as that and not as the id's.
+
+    void count_as_read() const;
 };
 
 class CmChannel final : public EventChannel<Event>, public std::enable_shared_from_this<CmChannel> {
@@ -65,6 +67,8 @@ public:
     bool report_request(std::unique_ptr<Connector> connector, const EventParameters& parameters) override;
 
 private:
+    friend struct Event;
+
     enum class State : std::uint8_t {
         idle,
         bound,
@@ -81,6 +85,7 @@ private:
     Id(std::uint32_t handle, std::uint64_t user, std::unique_ptr<Connector> connector);
     Result<> expect(State state, const char* call) const;
     void join(std::shared_ptr<CmChannel> channel);
+    void push(const Event& event);
     std::vector<Event> withdraw_events();
 
     std::uint32_t handle_;
@@ -91,6 +96,7 @@ private:
     std::vector<std::uint32_t> memberships_;
     State state_ = State::idle;
     std::uint32_t events_delivered_ = 0;
+    std::uint32_t unread_events_ = 0;  // Once for each that it owns, and once for each that is about it.
     std::uint32_t backlog_ = 0;
     std::uint32_t unread_requests_ = 0;
     bool has_warned_of_backlog_ = false;

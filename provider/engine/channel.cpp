@@ -9,34 +9,44 @@
 namespace weft::provider {
 namespace {
 
+// It keeps its low number, because the application may use it with select.
 Result<sys::Descriptor> open_counter(std::size_t count, bool nonblocking) {
-    return sys::open_with(SYS_eventfd2, count,
-                          EFD_SEMAPHORE | EFD_CLOEXEC | (nonblocking ? EFD_NONBLOCK : 0));
+    return sys::call(SYS_eventfd2, count, EFD_SEMAPHORE | EFD_CLOEXEC | (nonblocking ? EFD_NONBLOCK : 0))
+        .map([](long fd) { return sys::Descriptor{static_cast<int>(fd)}; });
 }
 
 }  // namespace
 
 Result<> Channel::open(bool nonblocking) {
-    return open_counter(0, nonblocking).map([&](sys::Descriptor counter) { fd_ = counter.release(); });
+    fds_.reserve(1);
+    return open_counter(0, nonblocking).map([&](sys::Descriptor counter) { add_copy(counter.release()); });
+}
+
+void Channel::remove_copy(int fd) {
+    std::erase(fds_, fd);
+    if (fds_.empty()) on_closed();
 }
 
 void Channel::after_fork_in_child() {
     withdrawn_in_flight_ = 0;
-    const bool nonblocking = (sys::call(SYS_fcntl, fd_, F_GETFL).value_or(0) & O_NONBLOCK) != 0;
+    const bool nonblocking = (sys::call(SYS_fcntl, fd(), F_GETFL).value_or(0) & O_NONBLOCK) != 0;
     const auto counter = open_counter(size(), nonblocking);
-    if (!counter || !sys::call(SYS_dup3, counter->get(), fd_, O_CLOEXEC)) fd_ = -1;
+    std::erase_if(fds_, [&](int fd) {
+        const bool closes_on_exec = sys::call(SYS_fcntl, fd, F_GETFD) != 0;
+        return !counter || !sys::call(SYS_dup3, counter->get(), fd, closes_on_exec ? O_CLOEXEC : 0);
+    });
 }
 
 void Channel::add_token() {
     const std::uint64_t one = 1;
-    if (fd_ >= 0) (void)sys::call(SYS_write, fd_, &one, sizeof one);
+    if (fd() >= 0) (void)sys::call(SYS_write, fd(), &one, sizeof one);
 }
 
 void Channel::withdraw_token() {
     // The application decides whether the descriptor blocks, so this one read asks not to.
     std::uint64_t token = 0;
     const iovec buffer{&token, sizeof token};
-    if (!sys::call(SYS_preadv2, fd_, &buffer, 1, -1L, -1L, RWF_NOWAIT)) ++withdrawn_in_flight_;
+    if (!sys::call(SYS_preadv2, fd(), &buffer, 1, -1L, -1L, RWF_NOWAIT)) ++withdrawn_in_flight_;
 }
 
 bool Channel::redeem_token() {
@@ -46,12 +56,12 @@ bool Channel::redeem_token() {
 }
 
 void EventSource::raise(ibv_event_type event) {
-    has_raised_ = true;
+    ++raised_;
     if (channel_) channel_->push({this, event});
 }
 
 std::uint32_t EventSource::close() {
-    if (channel_ && has_raised_) {
+    if (channel_ && raised_ != delivered_) {
         channel_->withdraw_if([&](const VerbsEvent& event) { return event.source == this; });
     }
     channel_.reset();

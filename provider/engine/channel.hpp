@@ -5,7 +5,9 @@
 // where no number of them blocks the engine.
 #pragma once
 
+#include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "core/events.hpp"
 #include "core/result.hpp"
@@ -15,10 +17,12 @@ namespace weft::provider {
 
 class Channel : public Interface {
 public:
-    // The application owns the descriptor. -1 once it has closed it.
-    [[nodiscard]] int fd() const { return fd_; }
+    // The application owns the descriptor, and any copies that it makes. -1 once it has closed them all.
+    [[nodiscard]] int fd() const { return fds_.empty() ? -1 : fds_.front(); }
+    void add_copy(int fd) { fds_.push_back(fd); }
+    void remove_copy(int fd);
     Result<> open(bool nonblocking);
-    virtual void on_closed() { fd_ = -1; }
+    virtual void on_closed() {}
     // Parent and child must not take each other's tokens.
     void after_fork_in_child();
 
@@ -31,7 +35,7 @@ protected:
 private:
     [[nodiscard]] virtual std::size_t size() const = 0;
 
-    int fd_ = -1;
+    std::vector<int> fds_;
     unsigned withdrawn_in_flight_ = 0;
 };
 
@@ -106,7 +110,7 @@ private:
     std::shared_ptr<VerbsChannel> channel_;
     const void* element_;
     std::uint32_t delivered_ = 0;
-    bool has_raised_ = false;
+    std::uint32_t raised_ = 0;
 };
 
 }  // namespace weft::provider

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "core/refusal.hpp"
+#include "provider/engine/reserve.hpp"
 #include "provider/iwarp/iwarp.hpp"
 #include "provider/roce/roce.hpp"
 
@@ -40,6 +41,7 @@ Device::Device(Settings settings, const shim::Shim& shim, std::uint64_t guid)
 
 void Device::create(Settings settings, const shim::Shim& shim, std::uint64_t guid) {
     instance = new Device{std::move(settings), shim, guid};
+    replenish_reserve();
     pthread_atfork([] { instance->shard_.mutex().lock(); }, [] { instance->shard_.mutex().unlock(); },
                    [] { instance->after_fork_in_child(); });
 }
@@ -49,8 +51,11 @@ void Device::create(Settings settings, const shim::Shim& shim, std::uint64_t gui
 void Device::after_fork_in_child() {
     shard_.after_fork_in_child();
     address_space_.after_fork();
+    memory_.change_secret(random_secret());
     protocol_->after_fork_in_child();
-    for (const auto& [fd, channel] : channels_) channel->after_fork_in_child();
+    for (const auto& [fd, channel] : channels_) {
+        if (fd == channel->fd()) channel->after_fork_in_child();
+    }
     shard_.mutex().unlock();
 }
 
@@ -74,16 +79,23 @@ Result<> Device::open_channel(const std::shared_ptr<Channel>& channel, shim::Cla
     // A descriptor that was closed behind the shim's back has left its channel here.
     on_channel_closed(descriptor.get());
     channels_[descriptor.get()] = channel;
-    if (!shim_.claim(descriptor.get(), claim)) {
-        on_channel_closed(descriptor.get());
-        return failure(std::errc::too_many_files_open);
-    }
-    descriptor.release();
-    return {};
+    const int fd = descriptor.release();
+    if (shim_.claim(fd, claim)) return {};
+    on_channel_closed(fd);
+    (void)sys::call(SYS_close, fd);
+    return failure(std::errc::too_many_files_open);
+}
+
+void Device::on_channel_copied(int fd, int copy) {
+    const auto channel = find_channel<Channel>(fd);
+    if (!channel) return;
+    on_channel_closed(copy);
+    channel->add_copy(copy);
+    channels_[copy] = channel;
 }
 
 void Device::on_channel_closed(int fd) {
-    if (const auto node = channels_.extract(fd)) node.mapped()->on_closed();
+    if (const auto node = channels_.extract(fd)) node.mapped()->remove_copy(fd);
 }
 
 bool Device::take_token(int fd) const {

@@ -39,6 +39,7 @@ public:
     // Gives the channel a descriptor, and keeps it until the application closes that.
     Result<> open_channel(const std::shared_ptr<Channel>& channel, shim::Claim claim,
                           bool nonblocking = false);
+    void on_channel_copied(int fd, int copy);
     void on_channel_closed(int fd);
     template <typename Kind>
     std::shared_ptr<Kind> find_channel(int fd) {

@@ -5,6 +5,7 @@
 #include <new>
 
 #include "provider/engine/device.hpp"
+#include "provider/engine/reserve.hpp"
 
 namespace weft::provider {
 
@@ -57,7 +58,7 @@ int posting_verb(Work work) {
 
 template <typename Work>
 auto creating_verb(Work work) {
-    return value_or(locked(work), nullptr);
+    return value_or(replenish_reserve() ? locked(work) : failure(std::errc::not_enough_memory), nullptr);
 }
 
 }  // namespace weft::provider

@@ -1,9 +1,11 @@
 // The shim's descriptors: those that stand in for the kernel's are served by the provider.
+#include <fcntl.h>
 #include <linux/close_range.h>
 #include <linux/netlink.h>
 #include <pthread.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
@@ -11,6 +13,8 @@
 #include <array>
 #include <cerrno>
 #include <climits>
+#include <cstdarg>
+#include <string_view>
 
 #include "provider/shim/interpose.hpp"
 
@@ -28,15 +32,58 @@ Claim claim_on(int fd) {
     return index < claims.size() ? claims[index].load(std::memory_order_relaxed) : Claim::none;
 }
 
-void forget(int fd) {
-    // After vfork, the child closes its own descriptors while it still shares the parent's memory.
-    if (claim_on(fd) == Claim::none || getpid() != owner) return;
-    const Claim was = claims[static_cast<unsigned>(fd)].exchange(Claim::none);
-    if (was == Claim::cm_channel || was == Claim::event_channel) provider()->closing(fd);
+// After vfork, the child changes its own descriptors while it still shares the parent's memory.
+Claim claim_to_change(int fd) {
+    const Claim claim = claim_on(fd);
+    return claim == Claim::none || getpid() == owner ? claim : Claim::none;
 }
 
-void forget_range(unsigned first, unsigned last) {
-    for (unsigned fd = first; fd <= last && fd < claims_end; ++fd) forget(static_cast<int>(fd));
+bool is_channel(Claim claim) { return claim == Claim::cm_channel || claim == Claim::event_channel; }
+
+int fail_with(int error) {
+    errno = error;
+    return -1;
+}
+
+// Returns whether the application may go on to close it.
+bool give_up(int fd) {
+    const Claim was = claim_to_change(fd);
+    if (was == Claim::none || was == Claim::own) return was == Claim::none;
+    claim(fd, Claim::none);
+    if (is_channel(was)) provider()->closing(fd);
+    return true;
+}
+
+// Calls `close(first, last)` for each stretch between the engine's descriptors.
+template <typename Close>
+int close_around_own(unsigned first, unsigned last, Close close) {
+    for (unsigned fd = first; fd <= last && fd < claims_end; ++fd) {
+        if (give_up(static_cast<int>(fd))) continue;
+        if (fd > first && close(first, fd - 1) != 0) return -1;
+        first = fd + 1;
+    }
+    return first <= last ? close(first, last) : 0;
+}
+
+// A copy stands for the same thing as its original.
+int note_copy(int from, int copy) {
+    const Claim original = claim_to_change(from);
+    if (copy < 0 || original == Claim::none || original == Claim::own) return copy;
+    if (claim(copy, original) && (!is_channel(original) || provider()->copied(from, copy))) return copy;
+    claim(copy, Claim::none);
+    syscall(SYS_close, copy);
+    return fail_with(EMFILE);
+}
+
+template <typename Copy>
+int copy_over(int from, int to, Copy copy) {
+    if (from == to) return copy();
+    if (claim_on(to) != Claim::none && syscall(SYS_fcntl, from, F_GETFD) < 0) return -1;
+    if (give_up(to)) return note_copy(from, copy());
+    constexpr std::string_view message =
+        "weft: dup2 was refused, because its target is one of weft's own descriptors: choose a free number\n";
+    syscall(SYS_write, STDERR_FILENO, message.data(), message.size());
+    return fail_with(EBUSY);
 }
 
 // librdmacm insists that its channel is a character device.
@@ -84,30 +131,46 @@ WEFT_INTERPOSE(ssize_t, __read_chk, int fd, void* buffer, size_t size, size_t ca
     return next___read_chk()(fd, buffer, size, capacity);
 }
 
-WEFT_INTERPOSE(int, close, int fd) {
-    forget(fd);
-    return next_close()(fd);
-}
+// A kernel's device keeps its sockets where no program sees them. So to `close`, the engine's are not open.
+WEFT_INTERPOSE(int, close, int fd) { return give_up(fd) ? next_close()(fd) : fail_with(EBADF); }
 
 WEFT_INTERPOSE(int, close_range, unsigned first, unsigned last, int flags) {
-    if ((flags & CLOSE_RANGE_CLOEXEC) == 0) forget_range(first, last);
-    return next_close_range()(first, last, flags);
+    const auto close = [&](unsigned from, unsigned to) { return next_close_range()(from, to, flags); };
+    const bool closes = first <= last && (flags & ~CLOSE_RANGE_UNSHARE) == 0;
+    return closes ? close_around_own(first, last, close) : close(first, last);
 }
 
 WEFT_INTERPOSE(void, closefrom, int first) {
-    forget_range(static_cast<unsigned>(std::max(first, 0)), UINT_MAX);
-    next_closefrom()(first);
+    close_around_own(static_cast<unsigned>(std::max(first, 0)), UINT_MAX, [](unsigned from, unsigned to) {
+        if (to == UINT_MAX) next_closefrom()(static_cast<int>(from));
+        for (; to != UINT_MAX && from <= to; ++from) syscall(SYS_close, from);
+        return 0;
+    });
 }
 
+WEFT_INTERPOSE(int, dup, int from) { return note_copy(from, next_dup()(from)); }
+
 WEFT_INTERPOSE(int, dup2, int from, int to) {
-    if (from != to) forget(to);
-    return next_dup2()(from, to);
+    return copy_over(from, to, [&] { return next_dup2()(from, to); });
 }
 
 WEFT_INTERPOSE(int, dup3, int from, int to, int flags) {
-    if (from != to) forget(to);
-    return next_dup3()(from, to, flags);
+    return copy_over(from, to, [&] { return next_dup3()(from, to, flags); });
 }
+
+// As in libc, the third argument is taken as a pointer whether or not there is one.
+#define WEFT_INTERPOSE_FCNTL(name)                                                                \
+    WEFT_INTERPOSE(int, name, int fd, int command, ...) {                                         \
+        va_list rest;                                                                             \
+        va_start(rest, command);                                                                  \
+        void* argument = va_arg(rest, void*);                                                     \
+        va_end(rest);                                                                             \
+        const int result = next_##name()(fd, command, argument);                                  \
+        return command == F_DUPFD || command == F_DUPFD_CLOEXEC ? note_copy(fd, result) : result; \
+    }
+
+WEFT_INTERPOSE_FCNTL(fcntl)
+WEFT_INTERPOSE_FCNTL(fcntl64)
 
 WEFT_INTERPOSE(int, fstat, int fd, struct stat* status) {
     return disguise(next_fstat()(fd, status), fd, status);

@@ -7,12 +7,13 @@
 
 namespace weft::shim {
 
-// Descriptors that stand in for the kernel's. The shim passes every other one straight on to libc.
+// The descriptors that the shim knows. It passes every other one straight on to libc.
 enum class Claim : std::uint8_t {
     none,
     verbs_device,   // /dev/infiniband/uverbs0: commands are written to it.
     cm_channel,     // /dev/infiniband/rdma_cm: the same, and it is readable while an event waits.
     event_channel,  // Completion and asynchronous events are read from it.
+    own,            // One of the engine's, which the application can neither close nor replace.
 };
 
 // Each returns what the system call would, and sets errno.
@@ -22,6 +23,7 @@ struct Provider {
     ssize_t (*write_cm_command)(int fd, const void* command, size_t size);
     ssize_t (*read_event)(int fd, void* record, size_t size);
     void (*closing)(int fd);
+    bool (*copied)(int channel, int copy);
 };
 
 struct Shim {

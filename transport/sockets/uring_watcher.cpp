@@ -22,7 +22,9 @@ class UringWatcher final : public Watcher {
 public:
     explicit UringWatcher(std::unique_ptr<EpollWatcher> ports) : ports_(std::move(ports)) {}
     ~UringWatcher() override {
-        if (is_open_) io_uring_queue_exit(&ring_);
+        if (!descriptor_) return;
+        descriptor_.release();
+        io_uring_queue_exit(&ring_);
     }
 
     Result<> open() {
@@ -32,7 +34,8 @@ public:
         if (const int error = io_uring_queue_init(256, &ring_, flags); error < 0) {
             return failure(static_cast<std::errc>(-error));
         }
-        is_open_ = true;
+        descriptor_ = sys::sheltered(ring_.ring_fd);
+        ring_.ring_fd = ring_.enter_ring_fd = descriptor_.get();
         io_uring_ring_dontfork(&ring_);
         changes_.push_back({ports_->descriptor(), ports_ready});
         return {};
@@ -109,8 +112,7 @@ public:
     }
 
     void abandon() override {
-        is_open_ = false;
-        (void)sys::call(SYS_close, ring_.ring_fd);
+        descriptor_.close();
         ports_->abandon();
     }
 
@@ -129,7 +131,7 @@ private:
 
     std::unique_ptr<EpollWatcher> ports_;
     io_uring ring_{};
-    bool is_open_ = false;
+    sys::Descriptor descriptor_;
     bool is_enabled_ = false;
     bool asleep_ = false;
     std::vector<Change> changes_;

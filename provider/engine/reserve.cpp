@@ -1,0 +1,64 @@
+#include "provider/engine/reserve.hpp"
+
+#include <sys/mman.h>
+
+#include <array>
+#include <atomic>
+#include <cstdlib>
+#include <new>
+
+#include "core/system.hpp"
+
+namespace weft::provider {
+namespace {
+
+// In parts, because the application may take what is given back. They are never touched, so they take only
+// address space. When the heap cannot grow, malloc maps 1 MiB at a time.
+constexpr std::size_t part_size = (1 << 20) + (64 << 10);
+constexpr std::size_t largest_need = 512 << 10;
+std::array<std::atomic<long>, 8> parts;
+
+bool give_back_a_part() {
+    for (std::atomic<long>& part : parts) {
+        if (const long address = part.exchange(0))
+            return sys::call(SYS_munmap, address, part_size).has_value();
+    }
+    return false;
+}
+
+// In a C program, a thread's first exception allocates its share of libstdc++, and aborts if it cannot.
+void make_room_to_throw() {
+    constexpr std::size_t size = 32;
+    void* volatile probe = nullptr;
+    while ((probe = std::malloc(size)) == nullptr && give_back_a_part()) continue;
+    std::free(probe);
+}
+
+void* allocate(std::size_t size) {
+    make_room_to_throw();
+    for (;;) {
+        if (void* memory = ::operator new(size, std::nothrow)) return memory;
+        if (size > largest_need || !give_back_a_part()) throw std::bad_alloc{};
+    }
+}
+
+}  // namespace
+
+bool replenish_reserve() {
+    for (std::atomic<long>& part : parts) {
+        if (part.load(std::memory_order_relaxed) != 0) continue;
+        const auto mapped = sys::call(SYS_mmap, nullptr, part_size, long{PROT_READ | PROT_WRITE},
+                                      long{MAP_PRIVATE | MAP_ANONYMOUS}, -1L, 0L);
+        if (!mapped) return false;
+        if (long none = 0; !part.compare_exchange_strong(none, *mapped)) {
+            (void)sys::call(SYS_munmap, *mapped, part_size);
+        }
+    }
+    return true;
+}
+
+}  // namespace weft::provider
+
+// provider.map keeps this to the provider. The memory is the process's own operator's, and so is `delete`.
+// NOLINTNEXTLINE(misc-new-delete-overloads)
+void* operator new(std::size_t size) { return weft::provider::allocate(size); }
