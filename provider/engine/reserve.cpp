@@ -29,8 +29,8 @@ bool give_back_a_part() {
 // In a C program, a thread's first exception allocates its share of libstdc++, and aborts if it cannot.
 void make_room_to_throw() {
     constexpr std::size_t size = 32;
-    void* volatile probe = nullptr;
-    while ((probe = std::malloc(size)) == nullptr && give_back_a_part()) continue;
+    void* volatile probe = std::malloc(size);
+    while (probe == nullptr && give_back_a_part()) probe = std::malloc(size);
     std::free(probe);
 }
 
