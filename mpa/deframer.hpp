@@ -14,7 +14,8 @@ enum class FramingError : std::uint8_t { bad_crc, bad_marker };
 
 class Deframer {
 public:
-    explicit Deframer(Framing framing) : framing_(framing) {}
+    // `position` is where in the stream it begins.
+    explicit Deframer(Framing framing, std::uint64_t position = 0) : framing_(framing), position_(position) {}
 
     // Takes bytes off `input` up to the end of the next FPDU, and returns its ULPDU, which is good until the
     // next call. Returns nothing if `input` ran out first. An FPDU that lies whole in `input` is not copied.

@@ -110,6 +110,19 @@ std::size_t Message::private_size(Type type) {
     return sizeof(Mad) - mad_header_size - format_of(type).private_offset;
 }
 
+std::optional<std::pair<std::size_t, std::size_t>> Message::bytes_of(std::uint32_t Message::* member) const {
+    for (const Field& field : format_of(type).fields) {
+        if (field.member == member)
+            return std::pair{mad_header_size + field.byte, (field.bit + field.width + 7) / 8};
+    }
+    return std::nullopt;
+}
+
+std::optional<std::size_t> Message::service_offset() const {
+    const auto offset = format_of(type).service_offset;
+    return offset ? std::optional{mad_header_size + *offset} : std::nullopt;
+}
+
 std::optional<Message> Message::parse(ByteView mad) {
     if (mad.size() != sizeof(Mad) || load_be<std::uint32_t>(mad, 0) != mad_signature) return std::nullopt;
     Message message{.type = static_cast<Type>(load_be<std::uint16_t>(mad, type_offset)),

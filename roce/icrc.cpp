@@ -2,6 +2,8 @@
 
 #include <isa-l/crc.h>
 
+#include <vector>
+
 #include "roce/packet.hpp"
 
 namespace weft::roce {
@@ -99,6 +101,25 @@ std::size_t write_ip_header(const Path& path, std::uint16_t ip_id, std::size_t d
 
 void write_icrc(const Path& path, std::uint16_t ip_id, MutableBytes datagram) {
     store_be(datagram, datagram.size() - icrc_size, __builtin_bswap32(compute(path, ip_id, datagram)));
+}
+
+bool icrc_matches(ByteView headers, ByteView datagram) {
+    std::vector<std::byte> ip{headers.begin(), headers.end()};
+    if (ip[0] >> 4 == std::byte{4}) {
+        ip[1] = ip[8] = ip[10] = ip[11] = std::byte{0xff};
+    } else {
+        store_be<std::uint32_t>(ip, 0, 0x6fff'ffff);
+        ip[7] = std::byte{0xff};
+    }
+    store_be<std::uint16_t>(ip, ip.size() - 2, 0xffff);  // UDP's checksum.
+    std::array<std::byte, link_header_size> link{};
+    link.fill(std::byte{0xff});
+    std::array<std::byte, Packet::bth_size> bth{};
+    copy_bytes(bth, datagram.first(bth.size()));
+    bth[4] = std::byte{0xff};
+    const ByteView rest = datagram.first(datagram.size() - icrc_size).subspan(bth.size());
+    return __builtin_bswap32(crc32(crc32(crc32(crc32(0, link), ip), bth), rest)) ==
+           load_be<std::uint32_t>(datagram, datagram.size() - icrc_size);
 }
 
 std::optional<std::uint16_t> check_icrc(const Arrival& arrival, ByteView datagram) {

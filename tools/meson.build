@@ -25,6 +25,7 @@ command_lib = static_library('command',
   dependencies: [core, toml])
 command = declare_dependency(link_with: command_lib, dependencies: core)
 
+subdir('decode')
 subdir('probe')
 
 # Each subcommand registers itself, so its file is listed here, not in a library that the linker could skip.
@@ -36,7 +37,7 @@ weft_command = executable('weft',
   'command/profiles_command.cpp',
   'command/run_command.cpp',
   'command/settings_command.cpp',
-  dependencies: [command, probe, transport, dependency('CLI11')],
+  dependencies: [command, decode_command, probe, transport, dependency('CLI11')],
   install: true)
 
 subdir('bench')

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "core/address.hpp"
@@ -116,16 +117,17 @@ struct Event {
         std::optional<std::uint64_t> number;
     };
 
-    Stamp stamp;          // Its frame is that of the last packet before it, or 0.
+    Stamp stamp;          // It is a frame of the trace.
     std::string op;       // "post-send", "completion"
-    std::string title;    // "Post"
-    std::string summary;  // "Send of 16 bytes, signaled"
+    std::string title;    // "Post Send"
+    std::string summary;  // "qp=2 op=send length=16"
     std::vector<Detail> details;
 
     std::optional<Connection> connection;  // That of its QP, once the QP has one.
     std::size_t end = 0;                   // The traced program's end of it.
-    // Shared by a work request's post and completion, and by `Message::request` of what it sent. Or 0.
+    // The frame of a send request's post: in that post, in its completion and in its messages. Or 0.
     std::uint64_t request = 0;
+    std::uint64_t cause = 0;  // The frame of the packet that led to it, or 0.
 };
 
 struct Totals {
