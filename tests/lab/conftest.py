@@ -4,7 +4,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from lab.machines import KernelPeer, Lab
+from harness.kernel_peer import KernelPeer
+from lab.machines import Lab
 from support.stage import IS_ROOT
 
 

@@ -1,42 +1,14 @@
 """The lab as Python objects: an emulated Linux guest, and hosts on the same bridge."""
 
-import os
-import secrets
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Mapping, Optional, Sequence
 
+from harness.kernel_peer import KernelPeer
 from harness.process import Process
 from support.host import SYSTEM_PATH, Host
 
-KERNEL_PEER = Path(__file__).with_name("kernel-peer")
-# The first boot also fetches a kernel and builds siw.
-BOOT_LIMIT = 1800.0
 SIW_DEFAULTS = {"mpa_version": 2, "mpa_crc_required": 0, "peer_to_peer": 0}
-
-
-class KernelPeer:
-    """One run's own guest and network namespace."""
-
-    def __init__(self) -> None:
-        self.name = f"test-{secrets.token_hex(4)}"
-        self.namespace = f"kernel-peer-{self.name}"
-        self.driver: Optional[str] = None
-
-    def start(self, *arguments: object) -> Process:
-        return Process([KERNEL_PEER, *arguments], env={**os.environ, "KERNEL_PEER_LAB": self.name})
-
-    def boot(self, driver: str) -> None:
-        """Keeps a guest that already has this driver, unless its kernel has crashed."""
-        if driver != self.driver or self.start("cancel").wait(None).status != 0:
-            self.down()
-            self.start("up", driver).wait(timeout=BOOT_LIMIT)
-            self.driver = driver
-
-    def down(self) -> None:
-        self.driver = None
-        self.start("down").wait()
 
 
 @dataclass

@@ -11,6 +11,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Optional
 
+from bench import chart, guest
 from bench.jobs import Bench, Figures, Job
 from bench.rows import Figure, Row, rows_for
 from harness.process import ProcessError
@@ -60,7 +61,7 @@ def measure(bench: Bench, rows: list[Row], rounds: int) -> Samples:
 
 def summarise(figure: Figure, samples: Samples) -> Summary:
     # perftest prints inf or nan when other load spoils the calibration of its clock.
-    values = [run[figure.name] for run in samples[figure.job] if math.isfinite(run[figure.name])]
+    values = [value for run in samples[figure.job] if math.isfinite(value := run.get(figure.name, math.nan))]
     return Summary(figure.label, statistics.median(values) if values else None, values)
 
 
@@ -103,23 +104,34 @@ def main(build: Path, arguments: list[str]) -> None:
     parser.add_argument("--only", action="append", metavar="TEXT", help="the rows whose names hold TEXT")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting of weft")
     parser.add_argument("--json", action="store_true", help="print JSON, with every sample")
+    instead = parser.add_mutually_exclusive_group()
+    instead.add_argument("--chart", type=Path, metavar="FILE", help="measure by message size, and draw an SVG")
+    instead.add_argument("--guest", choices=["siw", "rxe"], help="compare with that driver in the lab; needs root")
     options = parser.parse_args(arguments)
     rounds = options.rounds if options.rounds is not None else 1 if options.quick else 5
     if rounds < 1:
         parser.error(f"--rounds cannot be {rounds}: it takes 1 or more")
-    offered = rows_for(build)
+    offered = (chart.chart_rows() if options.chart else guest.guest_rows(options.guest) if options.guest
+               else rows_for(build))
     rows = [row for row in offered if any(text.lower() in row.name.lower() for text in options.only or [""])]
     if not rows:
         parser.error("--only matches none of: " + "; ".join(row.name for row in offered))
 
-    samples = measure(Bench(build, options.quick, tuple(options.set)), rows, rounds)
+    try:
+        samples = measure(Bench(build, options.quick, tuple(options.set)), rows, rounds)
+    finally:
+        if options.guest:
+            guest.PEER.down()
     outcomes = [judge(row, samples) for row in rows]
+    if options.chart:
+        chart.draw({outcome.name: outcome.weft.median for outcome in outcomes}, options.chart)
     if options.json:
         report = {"machine": describe_machine(), "rounds": rounds, "quick": options.quick,
                   "settings": options.set, "rows": [asdict(outcome) for outcome in outcomes]}
         print(json.dumps(report, indent=2))
         return
-    print(f"Loopback, {describe_machine()}. Median (lowest-highest) of {rounds}.")
+    print(f"{'Emulated guest' if options.guest else 'Loopback'}, {describe_machine()}. "
+          f"Median (lowest-highest) of {rounds}.")
     if options.quick:
         print("These runs are too short for their figures to mean anything.")
     print_table(outcomes)

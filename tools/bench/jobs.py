@@ -1,15 +1,19 @@
-"""The things that the benchmark runs. One run of a job gives several named figures."""
+"""The things that the benchmark runs on weft. One run of a job gives several named figures."""
 
 import json
 import secrets
+import statistics
+import subprocess
+import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, Sequence
 
 from harness import perftest
 from harness.idle import idle_share_of_a_core
 from harness.ports import free_port
 from harness.process import Process
+from harness.veth import veth_pair
 
 Figures = dict[str, float]
 PATIENT = "mpa.redial=1min"  # perftest's client races its server's second listen.
@@ -21,9 +25,12 @@ class Bench:
     quick: bool
     settings: tuple[str, ...] = ()  # KEY=VALUE, for every run under weft.
 
-    def start(self, *command: object, settings: tuple[str, ...] = ()) -> Process:
+    def under_weft(self, *command: object, settings: Sequence[str] = ()) -> list[object]:
         flags = [f"--set={setting}" for setting in (PATIENT, *self.settings, *settings)]
-        return Process([self.build / "tools/weft", "run", *flags, "--", *command])
+        return [self.build / "tools/weft", "run", *flags, "--", *command]
+
+    def start(self, *command: object, settings: Sequence[str] = ()) -> Process:
+        return Process(self.under_weft(*command, settings=settings))
 
     def scaled(self, count: int) -> int:
         return max(count // 1000, 20) if self.quick else count
@@ -40,8 +47,20 @@ def printed_figures(process: Process) -> Figures:
         return {name: float(value) for name, value in json.loads(process.wait().stdout).items()}
 
 
+def client_output(server_command: Sequence[object], client_command: Sequence[object], port: int) -> str:
+    with Process(server_command) as server:
+        server.wait_for_listener(port)
+        with Process(client_command) as client:
+            client.wait()
+        server.wait()
+    return client.stdout
+
+
 @dataclass(frozen=True)
 class Perftest:
+    """A Send or Write completes once the socket has taken it, so few messages would flatter the sender.
+    Rows use enough to make the socket's buffers a negligible part."""
+
     program: str
     size: int
     count: int
@@ -55,15 +74,20 @@ class Perftest:
 
     def run(self, bench: Bench) -> Figures:
         port = free_port()
-        server_command, client_command = self.commands(bench, port, "127.0.0.1")
-        with bench.start(*server_command, settings=self.settings) as server:
-            server.wait_for_listener(port)
-            with bench.start(*client_command, settings=self.settings) as client:
-                client.wait()
-            server.wait()
-        # A Send or Write completes once the socket has taken it, so few messages would flatter the sender.
-        # Rows use enough to make the socket's buffers a negligible part.
-        return perftest.results(client.stdout)[0]
+        settings = (f"roce.udp_port={free_port()}", *self.settings)
+        server, client = (bench.under_weft(*command, settings=settings)
+                          for command in self.commands(bench, port, "127.0.0.1"))
+        return perftest.results(client_output(server, client, port))[0]
+
+
+@dataclass(frozen=True)
+class PerftestOverVeth(Perftest):
+    def run(self, bench: Bench) -> Figures:
+        port = free_port()
+        with veth_pair() as sides:
+            server, client = ([*side.entering(), *bench.under_weft(*command, settings=self.settings)]
+                              for side, command in zip(sides, self.commands(bench, port, sides[0].address)))
+            return perftest.results(client_output(server, client, port))[0]
 
 
 @dataclass(frozen=True)
@@ -87,16 +111,15 @@ class PerftestOverMemif(Perftest):
 
 
 @dataclass(frozen=True)
-class BareTcp:
-    pattern: str  # ping-pong or stream
-    size: int
-    count: int
-    waiting: str = "spin"  # or block
+class Scenario:
+    """See scenarios.cpp."""
+
+    name: str
+    counts: tuple[int, ...]
 
     def run(self, bench: Bench) -> Figures:
-        program = bench.build / "tools/bench/bare_tcp"
-        arguments = [self.pattern, self.waiting, self.size, bench.scaled(self.count)]
-        return printed_figures(Process([program, *arguments]))
+        program = bench.build / "tools/bench/scenarios"
+        return printed_figures(bench.start(program, self.name, *map(bench.scaled, self.counts)))
 
 
 @dataclass(frozen=True)
@@ -107,5 +130,21 @@ class IdleConnection:
 
 @dataclass(frozen=True)
 class Registration:
+    regions: int
+    mappings: int
+    settings: tuple[str, ...] = ()
+
     def run(self, bench: Bench) -> Figures:
-        return printed_figures(bench.start(bench.build / "tools/bench/registration"))
+        command = [bench.build / "tools/bench/registration", *map(bench.scaled, (self.regions, self.mappings))]
+        return printed_figures(bench.start(*command, settings=self.settings))
+
+
+@dataclass(frozen=True)
+class StartUp:
+    def run(self, bench: Bench) -> Figures:
+        def milliseconds() -> float:
+            began = time.perf_counter()
+            subprocess.run([str(word) for word in bench.under_weft("true")], check=True)
+            return 1000 * (time.perf_counter() - began)
+
+        return {"ms": statistics.median(milliseconds() for _ in range(3 if bench.quick else 21))}

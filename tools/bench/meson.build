@@ -1,4 +1,6 @@
-alias_target('bench',
-  executable('bare_tcp', 'bare_tcp.cpp', dependencies: core, build_by_default: get_option('tests')),
-  executable('registration', 'registration.cpp', dependencies: [fmt, ibverbs],
-    build_by_default: get_option('tests')))
+bench_programs = []
+foreach name, libraries : {'bare_sockets': [], 'registration': [ibverbs], 'scenarios': [ibverbs, rdmacm]}
+  bench_programs += executable(name, name + '.cpp', dependencies: [core, libraries],
+    build_by_default: get_option('tests'))
+endforeach
+alias_target('bench', bench_programs)

@@ -1,32 +1,22 @@
 // Measures memory registration through libibverbs, on the first device. Prints its figures as JSON.
-#include <err.h>
+// Usage: registration REGIONS MAPPINGS, the sizes of the crowds that it also measures among.
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <infiniband/verbs.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 
-#include <chrono>
-#include <fstream>
-#include <string>
+#include <array>
 
+#include "core/quantity.hpp"
+#include "tools/bench/measuring.hpp"
+
+namespace weft::bench {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-using Microseconds = std::chrono::duration<double, std::micro>;
-
+constexpr std::size_t page = 4096;
 constexpr std::size_t tebibyte = 1ULL << 40;
 constexpr unsigned all_rights = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
-
-// Resident memory and page tables.
-long used_kibibytes() {
-    std::ifstream status{"/proc/self/status"};
-    long total = 0;
-    for (std::string word; status >> word;) {
-        long amount = 0;
-        if (word == "VmRSS:" || word == "VmPTE:") status >> amount;
-        total += amount;
-    }
-    return total;
-}
 
 ibv_pd* open_first_device() {
     ibv_device** devices = ibv_get_device_list(nullptr);
@@ -44,28 +34,68 @@ ibv_mr* register_region(ibv_pd* pd, void* memory, std::size_t length) {
     return region;
 }
 
-}  // namespace
+void* map(std::size_t length, int rights) {
+    void* memory = mmap(nullptr, length, rights, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (memory == MAP_FAILED) err(1, "cannot map %zu bytes", length);
+    return memory;
+}
 
-int main() {
+// In batches, because reading the clock costs a good part of one.
+template <typename Work>
+double typical_time(Work work) {
+    const std::size_t batch = microseconds_for(work) > 100 ? 1 : 100;
+    const auto run_batch = [&] {
+        for (std::size_t i = 0; i < batch; ++i) work();
+    };
+    return time_each(batch == 1 ? 20 : 100, run_batch).median / static_cast<double>(batch);
+}
+
+// PROCMAP_QUERY, which needs Linux 6.11. Its argument begins with its size, flags and the address.
+double query_time(void* memory) {
+    const int maps = checked(open("/proc/self/maps", O_RDONLY), "/proc/self/maps");
+    using Query = std::array<std::uint64_t, 13>;
+    bool works = true;
+    const double time = typical_time([&] {
+        Query query{sizeof query, 0, reinterpret_cast<std::uintptr_t>(memory)};
+        works = ioctl(maps, _IOWR('f', 17, Query), &query) == 0;
+    });
+    return works ? time : 0;
+}
+
+void measure(std::size_t regions, std::size_t mappings) {
     ibv_pd* pd = open_first_device();
-    void* memory =
-        mmap(nullptr, tebibyte, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (memory == MAP_FAILED) err(1, "cannot map 1 TiB");
+    void* memory = map(tebibyte, PROT_READ | PROT_WRITE);
 
     // This is the process's first registration, so it also pays for whatever is set up on demand.
     used_kibibytes();  // The first reading brings in the code that reads.
-    const long used_before = used_kibibytes();
-    auto start = Clock::now();
-    ibv_mr* large = register_region(pd, memory, tebibyte);
-    const Microseconds large_time = Clock::now() - start;
-    const long added = used_kibibytes() - used_before;
+    const double used_before = used_kibibytes();
+    ibv_mr* large = nullptr;
+    const double large_time = microseconds_for([&] { large = register_region(pd, memory, tebibyte); });
+    fmt::print(R"({{"1 TiB us": {}, "1 TiB added KiB": {})", large_time, used_kibibytes() - used_before);
     ibv_dereg_mr(large);
 
-    constexpr int repeats = 10'000;
-    start = Clock::now();
-    for (int i = 0; i < repeats; ++i) ibv_dereg_mr(register_region(pd, memory, 4096));
-    const Microseconds small_time = (Clock::now() - start) / repeats;
+    const auto small_time = [&] {
+        return typical_time([&] { ibv_dereg_mr(register_region(pd, memory, page)); });
+    };
+    const double alone = small_time();
+    fmt::print(R"(, "4 KiB us": {})", alone);
+    if (const double query = query_time(memory); query != 0)
+        fmt::print(R"(, "query us": {}, "above query us": {})", query, alone - query);
 
-    fmt::print("{{\"1 TiB us\": {}, \"1 TiB added KiB\": {}, \"4 KiB us\": {}}}\n", large_time.count(), added,
-               small_time.count());
+    std::vector<ibv_mr*> crowd(regions);
+    for (ibv_mr*& region : crowd) region = register_region(pd, memory, page);
+    fmt::print(R"(, "among regions us": {})", small_time());
+    for (ibv_mr* region : crowd) ibv_dereg_mr(region);
+
+    // Neighbours with different rights stay apart.
+    for (std::size_t i = 0; i < mappings; ++i) map(page, i % 2 == 0 ? PROT_READ : PROT_NONE);
+    fmt::print(", \"among mappings us\": {}}}\n", small_time());
+}
+
+}  // namespace
+}  // namespace weft::bench
+
+int main(int argc, char** argv) {
+    if (argc != 3) errx(2, "usage: registration REGIONS MAPPINGS");
+    weft::bench::measure(weft::parse_number(argv[1]).value_or(0), weft::parse_number(argv[2]).value_or(0));
 }

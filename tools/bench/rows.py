@@ -1,10 +1,13 @@
 """The benchmark's table. To measure something more, add a row."""
 
-from dataclasses import dataclass
+import os
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Optional
 
-from bench.jobs import BareTcp, IdleConnection, Job, Perftest, PerftestOverMemif, Registration
+from bench.baselines import BareSockets, Libfabric, Ucx
+from bench.jobs import (IdleConnection, Job, Perftest, PerftestOverMemif, PerftestOverVeth, Registration,
+                        Scenario, StartUp)
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -28,61 +31,124 @@ class Row:
     at_least: Optional[float] = None
 
 
-ROUND_TRIPS = 50_000
-SPINNING = BareTcp("ping-pong", 64, ROUND_TRIPS)
-BLOCKING = BareTcp("ping-pong", 64, ROUND_TRIPS, waiting="block")
+ROUND_TRIPS = 40_000
+VERBS = ("write", "read", "send")
+SIZES = {"64 KiB": 64 * KIB, "1 MiB": MIB}
+ROCE = ("protocol=roce",)
+SPINNING = BareSockets("tcp", "ping-pong", 64, ROUND_TRIPS)
+SPINNING_TCP = Figure(SPINNING, "median", "spinning TCP")
+ROUND_TRIP = Figure(SPINNING, "round trip", "spinning TCP, round trip")
+BLOCKING_TCP = Figure(BareSockets("tcp", "ping-pong", 64, ROUND_TRIPS, "block"), "median", "blocking TCP")
 
 
-def latency(verb: str, figure: str = "median", *options: str) -> Figure:
-    return Figure(Perftest(f"ib_{verb}_lat", 64, ROUND_TRIPS, options), figure)
+def latency(verb: str, *options: str, settings: tuple[str, ...] = ()) -> Perftest:
+    return Perftest(f"ib_{verb}_lat", 64, ROUND_TRIPS, options, settings)
 
 
-def bandwidth(verb: str, size: int, size_name: str, at_least: Optional[float] = None) -> Row:
-    count = 4096 * MIB // size
-    return Row(
-        f"{size_name} {verb.title()} bandwidth", "MiB/s",
-        Figure(Perftest(f"ib_{verb}_bw", size, count), "MiB/s"),
-        Figure(BareTcp("stream", size, count), "MiB/s", "spinning TCP"), at_least=at_least)
+def messages(size: int) -> int:
+    return min(2048 * MIB // size, 1_000_000)
 
 
-def over_memif(name: str, unit: str, figure: str, job: Perftest, *settings: str) -> Row:
-    """The baseline is the same run of perftest on weft's sockets."""
-    memif = PerftestOverMemif(job.program, job.size, job.count, job.options, settings)
-    return Row(f"DPDK: {name}", unit, Figure(memif, figure), Figure(job, figure, "weft on sockets"))
+def stream(verb: str, size: int, *settings: str) -> Perftest:
+    return Perftest(f"ib_{verb}_bw", size, messages(size), settings=settings)
+
+
+def tcp_stream(size: int, over_veth: bool = False) -> Figure:
+    return Figure(BareSockets("tcp", "stream", size, messages(size), over_veth=over_veth), "MiB/s", "spinning TCP")
+
+
+LATENCY_ROWS = [
+    Row("64 B Send latency", "us", Figure(latency("send"), "median"), SPINNING_TCP, at_most=1.15),
+    Row("64 B Send latency, 99th percentile", "us", Figure(latency("send"), "p99"),
+        Figure(SPINNING, "p99", "spinning TCP"), at_most=2),
+    Row("64 B Send latency, against UCX", "us", Figure(latency("send"), "median"),
+        Figure(Ucx("tag_lat", 64, ROUND_TRIPS), "median", "UCX over TCP")),
+    Row("64 B Send latency, mean, against libfabric", "us", Figure(latency("send"), "mean"),
+        Figure(Libfabric(64, ROUND_TRIPS), "mean", "libfabric's tcp")),
+    Row("64 B Send latency, with events", "us", Figure(latency("send", "-e"), "median"), BLOCKING_TCP,
+        at_most=1.5),
+    Row("64 B Write latency", "us", Figure(latency("write"), "median"), BLOCKING_TCP, at_most=1.5),
+    Row("64 B Read latency, polling peer", "us", Figure(Scenario("read", (ROUND_TRIPS,)), "median"), ROUND_TRIP,
+        at_most=1.2),
+    Row("64 B Read latency, sleeping peer", "us", Figure(latency("read"), "median"), ROUND_TRIP),
+]
+
+BANDWIDTH_ROWS = [
+    *(Row(f"{name} {verb.title()} bandwidth", "MiB/s", Figure(stream(verb, size), "MiB/s"), tcp_stream(size),
+          at_least=0.85)
+      for name, size in SIZES.items() for verb in VERBS),
+    Row("64 KiB Write bandwidth, against UCX", "MiB/s", Figure(stream("write", 64 * KIB), "MiB/s"),
+        Figure(Ucx("ucp_put_bw", 64 * KIB, 8192), "MiB/s", "UCX's puts")),
+    Row("64 B Write rate", "M/s", Figure(stream("write", 64), "M/s"),
+        Figure(Ucx("ucp_put_bw", 64, 50_000), "M/s", "UCX's puts"), at_least=10),
+]
+
+VETH_ROWS = [
+    Row(f"veth: {name} {verb.title()} bandwidth", "MiB/s",
+        Figure(PerftestOverVeth(*astuple(stream(verb, size))), "MiB/s"), tcp_stream(size, over_veth=True),
+        at_least=0.6)
+    for name, size in SIZES.items() for verb in VERBS
+]
+
+ROCE_ROWS = [
+    Row("RoCE: 64 B Send latency", "us", Figure(latency("send", settings=ROCE), "median"),
+        Figure(BareSockets("udp", "ping-pong", 64, ROUND_TRIPS), "median", "spinning UDP"), at_most=1.3),
+    Row("RoCE: 64 KiB Write bandwidth", "MiB/s", Figure(stream("write", 64 * KIB, *ROCE), "MiB/s"),
+        Figure(BareSockets("udp", "stream", 64 * KIB, messages(64 * KIB)), "MiB/s", "UDP, GSO and GRO"),
+        at_least=0.7),
+]
+
+
+def over_memif(job: Perftest, figure: str) -> Figure:
+    return Figure(PerftestOverMemif(*astuple(job)), figure)
 
 
 DPDK_ROWS = [
-    *(over_memif(f"64 B {verb.title()} latency", "us", "median", Perftest(f"ib_{verb}_lat", 64, ROUND_TRIPS))
-      for verb in ("send", "write", "read")),
-    *(over_memif(f"64 KiB {verb.title()} bandwidth, MTU {mtu}", "MiB/s", "MiB/s",
-                 Perftest(f"ib_{verb}_bw", 64 * KIB, 65_536), f"dpdk.mtu={mtu}")
-      for verb, mtu in (("write", 1500), ("write", 9000), ("read", 9000), ("send", 9000))),
-    over_memif("64 B Write rate", "M/s", "M/s", Perftest("ib_write_bw", 64, 1_000_000)),
+    Row("DPDK: 64 B Send latency", "us", over_memif(latency("send"), "median"), SPINNING_TCP, at_most=0.5),
+    Row("DPDK: 64 B Write latency", "us", over_memif(latency("write"), "median"), BLOCKING_TCP),
+    Row("DPDK: 64 B Read latency", "us", over_memif(latency("read"), "median"), ROUND_TRIP, at_most=0.5),
+    *(Row(f"DPDK: 64 KiB {verb.title()} bandwidth, MTU {mtu}", "MiB/s",
+          over_memif(stream(verb, 64 * KIB, f"dpdk.mtu={mtu}"), "MiB/s"), tcp_stream(64 * KIB), at_least=goal)
+      for verb, mtu, goal in (("write", 1500, None), ("write", 9000, 0.8), ("read", 9000, None),
+                              ("send", 9000, None))),
+    Row("DPDK: 64 B Write rate", "M/s", over_memif(stream("write", 64), "M/s")),
 ]
 
-ROWS = [
-    Row("64 B Send latency", "us", latency("send"), Figure(SPINNING, "median", "spinning TCP"), at_most=1.5),
-    Row("64 B Send latency, 99th percentile", "us", latency("send", "p99"),
-        Figure(SPINNING, "p99", "spinning TCP")),
-    Row("64 B Send latency, with events", "us", latency("send", "median", "-e"),
-        Figure(BLOCKING, "median", "blocking TCP")),
-    Row("64 B Write latency", "us", latency("write"), Figure(BLOCKING, "median", "blocking TCP")),
-    Row("64 B Read latency, sleeping peer", "us", latency("read"),
-        Figure(SPINNING, "round trip", "spinning TCP, round trip")),
-    bandwidth("write", 64 * KIB, "64 KiB", at_least=0.6),
-    bandwidth("read", 64 * KIB, "64 KiB"),
-    bandwidth("send", 64 * KIB, "64 KiB"),
-    bandwidth("write", MIB, "1 MiB"),
-    bandwidth("read", MIB, "1 MiB"),
-    bandwidth("send", MIB, "1 MiB"),
-    Row("64 B Write rate", "M/s", Figure(Perftest("ib_write_bw", 64, 1_000_000), "M/s"),
-        Figure(BareTcp("stream", 64, 1_000_000), "M/s", "spinning TCP")),
+CROWDS = {idle: Scenario("crowd", (ROUND_TRIPS, idle)) for idle in (1000, 10_000)}
+THREADS = Scenario("threads", (ROUND_TRIPS,))
+
+SCALE_ROWS = [
+    *(Row(f"Latency among {idle:,} idle QPs", "us", Figure(crowd, "median"), Figure(crowd, "alone", "alone"),
+          at_most=1.2)
+      for idle, crowd in CROWDS.items()),
+    Row("Idle connection, with its queues", "KiB", Figure(CROWDS[10_000], "KiB each"), at_most=32),
     Row("Idle connected process", "% of a core", Figure(IdleConnection(), "percent"), at_most=1),
-    Row("Registering 1 TiB, time", "us", Figure(Registration(), "1 TiB us"), at_most=1000),
-    Row("Registering 1 TiB, added memory", "KiB", Figure(Registration(), "1 TiB added KiB"), at_most=1024),
-    Row("Registering and deregistering 4 KiB", "us", Figure(Registration(), "4 KiB us")),
+    Row("Connections set up and closed", "1/s", Figure(Scenario("connect", (2000,)), "per second"),
+        Figure(BareSockets("tcp", "connect", 64, 2000, "block"), "per second", "blocking TCP"), at_least=0.3),
+    Row("Round trips of two threads", "k/s", Figure(THREADS, "two"), Figure(THREADS, "one", "one thread")),
+    Row("weft run true", "ms", Figure(StartUp(), "ms"), at_most=20),
+]
+
+REGISTRATION = Registration(1_000_000, 10_000)
+OLD_KERNEL = Registration(0, 10_000, ("mapping_check=proc_maps",))
+ALONE = Figure(REGISTRATION, "4 KiB us", "alone")
+
+REGISTRATION_ROWS = [
+    Row("Registering 1 TiB, time", "us", Figure(REGISTRATION, "1 TiB us"), at_most=1000),
+    Row("Registering 1 TiB, added memory", "KiB", Figure(REGISTRATION, "1 TiB added KiB"), at_most=1024),
+    Row("Registering and deregistering 4 KiB", "us", Figure(REGISTRATION, "4 KiB us")),
+    Row("Registering 4 KiB, above one PROCMAP_QUERY", "us", Figure(REGISTRATION, "above query us"), at_most=1),
+    Row("Registering 4 KiB, among a million regions", "us", Figure(REGISTRATION, "among regions us"), ALONE,
+        at_most=1.1),
+    Row("Registering 4 KiB, among 10,000 mappings", "us", Figure(REGISTRATION, "among mappings us"), ALONE,
+        at_most=1.1),
+    Row("Registering 4 KiB, before Linux 6.11", "us", Figure(OLD_KERNEL, "4 KiB us")),
+    Row("Registering 4 KiB, before Linux 6.11, among 10,000 mappings", "us",
+        Figure(OLD_KERNEL, "among mappings us")),
 ]
 
 
-def rows_for(build: Path) -> list[Row]:
-    return ROWS + (DPDK_ROWS if (build / "transport/dpdk/libweft-dpdk.so").exists() else [])
+def rows_for(build: Path, is_root: bool = os.geteuid() == 0) -> list[Row]:
+    has_dpdk = (build / "transport/dpdk/libweft-dpdk.so").exists()
+    return [*LATENCY_ROWS, *BANDWIDTH_ROWS, *(VETH_ROWS if is_root else []), *ROCE_ROWS,
+            *(DPDK_ROWS if has_dpdk else []), *SCALE_ROWS, *REGISTRATION_ROWS]

@@ -1,0 +1,150 @@
+// A plain librdmacm program's connections, which share one CQ and one registered buffer.
+#pragma once
+
+#include <arpa/inet.h>
+#include <rdma/rdma_cma.h>
+
+#include <cstring>
+#include <utility>
+
+#include "tools/bench/measuring.hpp"
+
+namespace weft::bench {
+
+inline void expect_zero(int result, const char* call) {
+    if (result != 0) err(1, "%s", call);
+}
+
+template <typename Object>
+Object* made(Object* object, const char* call) {
+    if (object == nullptr) err(1, "%s", call);
+    return object;
+}
+
+class Peer {
+public:
+    static constexpr std::uint32_t buffer_size = 256 * 1024;
+
+    // Every peer's buffer is at iova 0, so only its key has to be told.
+    using Key = std::uint32_t;
+
+    // Returns the port, in network order.
+    std::uint16_t listen() {
+        rdma_cm_id* listener = new_id();
+        sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+        expect_zero(rdma_bind_addr(listener, reinterpret_cast<sockaddr*>(&address)), "rdma_bind_addr");
+        expect_zero(rdma_listen(listener, 128), "rdma_listen");
+        return rdma_get_src_port(listener);
+    }
+
+    rdma_cm_id* accept() {
+        rdma_cm_id* id = await(RDMA_CM_EVENT_CONNECT_REQUEST);
+        rdma_conn_param parameters = prepare(id);
+        expect_zero(rdma_accept(id, &parameters), "rdma_accept");
+        await(RDMA_CM_EVENT_ESTABLISHED);
+        return id;
+    }
+
+    rdma_cm_id* connect(std::uint16_t port) {
+        rdma_cm_id* id = new_id();
+        sockaddr_in address{.sin_family = AF_INET, .sin_port = port, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+        expect_zero(rdma_resolve_addr(id, nullptr, reinterpret_cast<sockaddr*>(&address), 2000),
+                    "rdma_resolve_addr");
+        await(RDMA_CM_EVENT_ADDR_RESOLVED);
+        expect_zero(rdma_resolve_route(id, 2000), "rdma_resolve_route");
+        await(RDMA_CM_EVENT_ROUTE_RESOLVED);
+        rdma_conn_param parameters = prepare(id);
+        expect_zero(rdma_connect(id, &parameters), "rdma_connect");
+        await(RDMA_CM_EVENT_ESTABLISHED);
+        return id;
+    }
+
+    // Once either end has disconnected.
+    void dispose(rdma_cm_id* id) {
+        await(RDMA_CM_EVENT_DISCONNECTED);
+        rdma_destroy_qp(id);
+        expect_zero(rdma_destroy_id(id), "rdma_destroy_id");
+    }
+
+    // A new connection has one receive posted.
+    void post_receive(rdma_cm_id* id) {
+        ibv_sge piece{0, buffer_size, region_->lkey};
+        ibv_recv_wr request{.sg_list = &piece, .num_sge = 1};
+        ibv_recv_wr* refused = nullptr;
+        expect_zero(ibv_post_recv(id->qp, &request, &refused), "ibv_post_recv");
+    }
+
+    void post(rdma_cm_id* id, ibv_wr_opcode opcode, std::uint32_t size) {
+        ibv_sge piece{0, size, region_->lkey};
+        ibv_send_wr request{
+            .sg_list = &piece, .num_sge = 1, .opcode = opcode, .send_flags = IBV_SEND_SIGNALED};
+        request.wr.rdma.rkey = remote_key_;
+        ibv_send_wr* refused = nullptr;
+        expect_zero(ibv_post_send(id->qp, &request, &refused), "ibv_post_send");
+    }
+
+    // Spins, and passes over the completions before it.
+    void await(ibv_wc_opcode opcode) {
+        for (ibv_wc completion{};;) {
+            if (checked(ibv_poll_cq(cq_, 1, &completion), "ibv_poll_cq") == 0) continue;
+            if (completion.status != IBV_WC_SUCCESS)
+                errx(1, "a request failed: %s", ibv_wc_status_str(completion.status));
+            if (completion.opcode == opcode) return;
+        }
+    }
+
+private:
+    rdma_cm_id* new_id() {
+        rdma_cm_id* id = nullptr;
+        expect_zero(rdma_create_id(channel_, &id, nullptr, RDMA_PS_TCP), "rdma_create_id");
+        return id;
+    }
+
+    // A server may be asked for its next connection before it has heard that the last one ended.
+    rdma_cm_id* await(rdma_cm_event_type type) {
+        if (type == RDMA_CM_EVENT_CONNECT_REQUEST && early_request_ != nullptr)
+            return std::exchange(early_request_, nullptr);
+        for (;;) {
+            rdma_cm_event* event = nullptr;
+            expect_zero(rdma_get_cm_event(channel_, &event), "rdma_get_cm_event");
+            const rdma_cm_event seen = *event;
+            if (seen.event == RDMA_CM_EVENT_ESTABLISHED && seen.param.conn.private_data_len >= sizeof(Key))
+                std::memcpy(&remote_key_, seen.param.conn.private_data, sizeof(Key));
+            rdma_ack_cm_event(event);
+            if (seen.event == type) return seen.id;
+            if (seen.event != RDMA_CM_EVENT_CONNECT_REQUEST)
+                errx(1, "%s came instead of %s", rdma_event_str(seen.event), rdma_event_str(type));
+            early_request_ = seen.id;
+        }
+    }
+
+    rdma_conn_param prepare(rdma_cm_id* id) {
+        if (region_ == nullptr) open(id->verbs);
+        ibv_qp_init_attr attributes{
+            .send_cq = cq_, .recv_cq = cq_, .cap = {8, 8, 1, 1, 0}, .qp_type = IBV_QPT_RC};
+        expect_zero(rdma_create_qp(id, region_->pd, &attributes), "rdma_create_qp");
+        post_receive(id);
+        return {.private_data = &region_->rkey,
+                .private_data_len = sizeof(Key),
+                .responder_resources = 1,
+                .initiator_depth = 1,
+                .retry_count = 7,
+                .rnr_retry_count = 7};
+    }
+
+    void open(ibv_context* device) {
+        cq_ = made(ibv_create_cq(device, 64, nullptr, nullptr, 0), "ibv_create_cq");
+        region_ = made(ibv_reg_mr_iova(made(ibv_alloc_pd(device), "ibv_alloc_pd"), buffer_.data(),
+                                       buffer_size, 0, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ),
+                       "ibv_reg_mr_iova");
+    }
+
+    rdma_event_channel* channel_ = made(rdma_create_event_channel(), "rdma_create_event_channel");
+    rdma_cm_id* early_request_ = nullptr;
+    std::vector<char> buffer_ = std::vector<char>(buffer_size, 1);
+    ibv_cq* cq_ = nullptr;
+    ibv_mr* region_ = nullptr;
+    Key remote_key_ = 0;
+};
+
+}  // namespace weft::bench
