@@ -47,7 +47,8 @@ static struct rdma_cm_id* wait_for_event(struct rdma_cm_id* id, enum rdma_cm_eve
 }
 
 static void create_qp(struct rdma_cm_id* id, struct ibv_pd* pd, struct ibv_srq* srq) {
-    struct ibv_cq* cq = ibv_create_cq(pd->context, 4 * queue_depth, NULL, NULL, 0);
+    struct ibv_comp_channel* channel = ibv_create_comp_channel(pd->context);
+    struct ibv_cq* cq = ibv_create_cq(pd->context, 4 * queue_depth, NULL, channel, 0);
     struct ibv_qp_init_attr init = {
         .send_cq = cq,
         .recv_cq = cq,

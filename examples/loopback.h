@@ -17,8 +17,8 @@ struct connection {
 };
 
 struct ibv_pd* open_device(void);
-/* Each QP has a CQ of its own, and queues of 16 requests. The server receives from `srq` unless it is NULL.
- */
+/* Each QP has queues of 16 requests, and a CQ and a completion channel of its own. The server receives from
+ * `srq` unless it is NULL. */
 struct connection connect_to_self(struct ibv_pd* pd, struct ibv_srq* srq);
 
 /* Zeroed memory that takes no room until it is touched. */

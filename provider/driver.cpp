@@ -9,7 +9,7 @@
 
 #include "provider/abi/library.hpp"
 #include "provider/cm/commands.hpp"
-#include "provider/engine/edge.hpp"
+#include "provider/engine/reading.hpp"
 #include "provider/verbs/verbs.hpp"
 
 namespace weft::provider {
@@ -18,6 +18,11 @@ namespace {
 constexpr std::string_view device_name = "weft0";
 
 void on_closing(int fd) {
+    const auto reader = locked([&](Device& device) -> Result<pid_t> {
+        const auto channel = device.find_channel<Channel>(fd);
+        return channel ? channel->last_reader : 0;
+    });
+    (void)without_exceptions([&](Device&) { return reader.map(let_reader_settle); });
     (void)locked([&](Device& device) -> Result<> {
         device.on_channel_closed(fd);
         return {};

@@ -1,9 +1,11 @@
-// What the engine asks of a network: reliable byte streams and datagrams. No descriptor shows here.
+// What the engine asks of a network: reliable byte streams and datagrams.
 //
 // Every call is made under the shard's lock, from any thread, except `Transport::wait`. Events are delivered
 // only from inside `poll` and `dispatch`. A handler may call anything here, and may drop any handle, even
 // the one that the event is about. No event arrives for a handle that has been dropped.
 #pragma once
+
+#include <poll.h>
 
 #include <cstdint>
 #include <memory>
@@ -125,6 +127,9 @@ public:
     virtual bool poll() = 0;
     // While true, `poll` is being called in a tight loop, so what it serves need not end a `wait`.
     virtual void set_polled(bool polled) = 0;
+    // For an application thread that will sleep in poll(2), and then call `poll`: fills in what to watch, and
+    // returns how many entries that takes. Their input ends no `wait` until the next `set_polled`.
+    virtual std::size_t lend(std::span<pollfd> /*room*/) { return 0; }
 
     // Appends what this transport counts.
     virtual void count(NamedCounts& /*counts*/) const {}

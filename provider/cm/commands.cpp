@@ -3,7 +3,7 @@
 #include <fcntl.h>
 
 #include "provider/cm/id.hpp"
-#include "provider/engine/edge.hpp"
+#include "provider/engine/reading.hpp"
 
 namespace weft::provider::cm {
 namespace {
@@ -184,29 +184,12 @@ private:
     const Command& command_;
 };
 
-template <typename Work>
-auto on_channel(int fd, Work work) {
-    return locked([&](Device& device) -> decltype(work(device, nullptr)) {
-        const auto channel = device.find_channel<CmChannel>(fd);
-        if (!channel) return failure(std::errc::bad_file_descriptor);
-        return work(device, channel);
-    });
-}
-
 // The only command that waits, which it does without the lock.
 Result<> get_event(int fd, const Command& command) {
-    Result<bool> delivered = false;
-    while (delivered == false) {
-        if (!Device::get().take_token(fd)) return failure(static_cast<std::errc>(errno));
-        delivered = on_channel(fd, [&](Device&, const std::shared_ptr<CmChannel>& channel) -> Result<bool> {
-            const auto event = channel->pop();
-            if (event)
-                WEFT_TRY(
-                    command.respond(command.arguments<rdma_ucm_get_event>().response, Id::deliver(*event)));
-            return event.has_value();
-        });
-    }
-    return delivered.map([](bool) {});
+    return read_next_event<CmChannel>(fd, [&](CmChannel& channel, const Event& event) {
+        channel.last_reader = gettid();
+        return command.respond(command.arguments<rdma_ucm_get_event>().response, Id::deliver(event));
+    });
 }
 
 Result<> execute(int fd, ByteView bytes) {
@@ -215,7 +198,9 @@ Result<> execute(int fd, ByteView bytes) {
     std::memcpy(&command.header, bytes.data(), sizeof command.header);
     command.body = bytes.subspan(sizeof command.header);
     if (command.header.cmd == RDMA_USER_CM_CMD_GET_EVENT) return get_event(fd, command);
-    return on_channel(fd, [&](Device& device, const std::shared_ptr<CmChannel>& channel) {
+    return locked([&](Device& device) -> Result<> {
+        const auto channel = device.find_channel<CmChannel>(fd);
+        if (!channel) return failure(std::errc::bad_file_descriptor);
         return Interpreter{device, channel, command}.run();
     });
 }

@@ -28,7 +28,7 @@ void Channel::remove_copy(int fd) {
 }
 
 void Channel::after_fork_in_child() {
-    withdrawn_in_flight_ = 0;
+    withdrawn_in_flight_ = withheld_ = 0;
     const bool nonblocking = (sys::call(SYS_fcntl, fd(), F_GETFL).value_or(0) & O_NONBLOCK) != 0;
     const auto counter = open_counter(size(), nonblocking);
     std::erase_if(fds_, [&](int fd) {
@@ -37,12 +37,25 @@ void Channel::after_fork_in_child() {
     });
 }
 
+void Channel::release_tokens() {
+    should_withhold_ = nullptr;
+    for (; withheld_ != 0; --withheld_) add_token();
+}
+
 void Channel::add_token() {
+    if (should_withhold_ && should_withhold_()) {
+        ++withheld_;
+        return;
+    }
     const std::uint64_t one = 1;
     if (fd() >= 0) (void)sys::call(SYS_write, fd(), &one, sizeof one);
 }
 
 void Channel::withdraw_token() {
+    if (withheld_ != 0) {
+        --withheld_;
+        return;
+    }
     // The application decides whether the descriptor blocks, so this one read asks not to.
     std::uint64_t token = 0;
     const iovec buffer{&token, sizeof token};

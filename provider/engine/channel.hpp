@@ -5,7 +5,10 @@
 // where no number of them blocks the engine.
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -25,6 +28,14 @@ public:
     virtual void on_closed() {}
     // Parent and child must not take each other's tokens.
     void after_fork_in_child();
+    [[nodiscard]] virtual std::size_t size() const = 0;
+    // The thread that last took an event from a connection manager's channel, or 0.
+    pid_t last_reader = 0;
+
+    // A token that is withheld stays off the descriptor, until its event is taken or all are released.
+    void withhold_tokens_if(std::function<bool()> condition) { should_withhold_ = std::move(condition); }
+    [[nodiscard]] bool has_withheld_token() const { return withheld_ != 0; }
+    void release_tokens();
 
 protected:
     void add_token();
@@ -33,10 +44,10 @@ protected:
     bool redeem_token();
 
 private:
-    [[nodiscard]] virtual std::size_t size() const = 0;
-
     std::vector<int> fds_;
     unsigned withdrawn_in_flight_ = 0;
+    unsigned withheld_ = 0;
+    std::function<bool()> should_withhold_;
 };
 
 template <typename Event>
@@ -54,6 +65,13 @@ public:
         return events_.pop();
     }
 
+    // For a reader that has no token.
+    std::optional<Event> take() {
+        if (events_.empty()) return std::nullopt;
+        withdraw_token();
+        return events_.pop();
+    }
+
     template <typename Predicate>
     void withdraw_if(Predicate unwanted) {
         const std::size_t before = events_.size();
@@ -61,9 +79,9 @@ public:
         for (std::size_t i = events_.size(); i < before; ++i) withdraw_token();
     }
 
-private:
     [[nodiscard]] std::size_t size() const override { return events_.size(); }
 
+private:
     Ring<Event> events_{4};
 };
 

@@ -8,6 +8,7 @@
 #include "provider/engine/channel.hpp"
 #include "provider/engine/protocol.hpp"
 #include "provider/engine/shard.hpp"
+#include "provider/engine/stand_in.hpp"
 #include "provider/shim/interface.hpp"
 
 namespace weft::provider {
@@ -22,6 +23,7 @@ public:
     [[nodiscard]] const Settings& settings() const { return settings_; }
     [[nodiscard]] std::uint64_t guid() const { return guid_; }  // In network order.
     Shard& shard() { return shard_; }
+    StandIn& stand_in() { return stand_in_; }
     MemoryTable& memory() { return memory_; }
     AddressSpace& address_space() { return address_space_; }
     Protocol& protocol() { return *protocol_; }
@@ -60,6 +62,7 @@ private:
     const shim::Shim& shim_;
     std::uint64_t guid_;
     Shard shard_{settings_};
+    StandIn stand_in_{shard_};
     MemoryTable memory_;
     AddressSpace address_space_{settings_.mapping_check};
     std::unique_ptr<Protocol> protocol_;

@@ -21,6 +21,8 @@ constexpr Duration longest_gap = 250us;
 constexpr Duration first_review = 1ms;
 constexpr unsigned max_review_doublings = 2;
 constexpr unsigned max_looks_to_take_over = 4096;
+constexpr Duration first_deferral_bound = 100us;
+constexpr unsigned max_deferral_rounds = 10;
 constexpr unsigned looks_between_yields = 128;
 // A look at a DPDK port makes no system call, so it takes many more of them to outlast a round trip.
 constexpr unsigned dpdk_looks_between_yields = 4096;
@@ -42,12 +44,6 @@ void ask_for_short_slices() {
 }
 
 }  // namespace
-
-std::unique_lock<ShardMutex> ShardMutex::lock_after_others() {
-    // Bounded, because a waiter of lower priority may not get to run.
-    for (int turns = 0; turns < 1000 && waiters_.load(std::memory_order_relaxed) != 0; ++turns) sched_yield();
-    return std::unique_lock{*this};
-}
 
 void Timer::enqueue(Instant deadline) {
     stop();
@@ -76,7 +72,7 @@ void Timer::stop() {
 }
 
 void Shard::on_timer_started(Instant deadline) {
-    const bool poller_will_run_it = polled_ && deadline == Instant{};
+    const bool poller_will_run_it = keeper_ == Keeper::poller && deadline == Instant{};
     if (!transport_ || deadline >= sleeps_until_ || poller_will_run_it) return;
     sleeps_until_ = Instant{};
     transport_->wake();
@@ -84,7 +80,14 @@ void Shard::on_timer_started(Instant deadline) {
 
 void Shard::on_deferred() {
     deferred_lately_ = true;
-    if (!deferral_bound_.running()) deferral_bound_.start(longest_deferral);
+    if (!deferral_bound_.running()) deferral_bound_.start(first_deferral_bound);
+}
+
+// Each bound interrupts a thread that is busy posting, so they grow rarer while the stream goes on.
+void Shard::on_deferral_bound() {
+    deferral_rounds_ =
+        std::exchange(deferred_lately_, false) ? std::min(deferral_rounds_ + 1, max_deferral_rounds) : 0;
+    if (deferral_rounds_ != 0) deferral_bound_.start(first_deferral_bound * deferral_rounds_);
 }
 
 bool Shard::run_due_work() {
@@ -154,7 +157,8 @@ void Shard::run() {
 
 bool Shard::poll() {
     if (!transport_) return false;
-    count_look();
+    ++looks_since_review_;
+    if (keeper_ != Keeper::poller && looks_.extend(looks_to_take_over_)) set_keeper(Keeper::poller);
     const bool had_due_work = run_due_work();
     if (transport_->poll() || had_due_work) {
         fruitless_looks_ = 0;
@@ -164,13 +168,33 @@ bool Shard::poll() {
     return ++fruitless_looks_ % (dpdk ? dpdk_looks_between_yields : looks_between_yields) == 0;
 }
 
-// A program that posts, polls once and then spins on memory must not be mistaken for one that keeps polling.
-void Shard::count_look() {
+bool Shard::Streak::extend(unsigned needed) {
+    if (length_++ == 1) start_ = Clock::now();
+    return length_ >= needed && Clock::now() - start_ < longest_gap * std::exchange(length_, 0);
+}
+
+bool Shard::note_sleep() {
+    if (!transport_ || has_stand_in_) return false;
+    if (keeper_ == Keeper::background && sleeps_.extend(looks_to_take_over_)) set_keeper(Keeper::sleeper);
+    return keeper_ == Keeper::sleeper;
+}
+
+std::size_t Shard::lend_sockets(std::span<pollfd> room) {
+    return keeper_ == Keeper::sleeper ? transport_->lend(room) : 0;
+}
+
+void Shard::serve_lent_sockets() {
     ++looks_since_review_;
-    if (polled_) return;
-    if (looks_in_a_row_++ == 1) first_look_ = Clock::now();
-    if (looks_in_a_row_ < looks_to_take_over_) return;
-    if (Clock::now() - first_look_ < longest_gap * std::exchange(looks_in_a_row_, 0)) set_polled(true);
+    try {
+        transport_->poll();
+    } catch (const std::bad_alloc&) {
+        set_keeper(Keeper::background);
+    }
+}
+
+void Shard::end_standing_in(bool sleeps_on) {
+    has_stand_in_ = false;
+    if (sleeps_on && keeper_ == Keeper::sleeper) set_keeper(Keeper::background);
 }
 
 void Shard::review_polling() {
@@ -184,19 +208,19 @@ void Shard::review_polling() {
     looks_to_take_over_ = reviews_passed_ > max_review_doublings
                               ? min_looks_to_take_over
                               : std::min(looks_to_take_over_ * 4, max_looks_to_take_over);
-    set_polled(false);
+    set_keeper(Keeper::background);
 }
 
 void Shard::note_arming() {
-    looks_in_a_row_ = 0;
-    if (polled_) set_polled(false);
+    looks_.end();
+    if (keeper_ == Keeper::poller) set_keeper(Keeper::background);
 }
 
-void Shard::set_polled(bool polled) {
-    polled_ = polled;
-    transport_->set_polled(polled);
+void Shard::set_keeper(Keeper keeper) {
+    keeper_ = keeper;
+    transport_->set_polled(keeper == Keeper::poller);
     looks_since_review_ = reviews_passed_ = 0;
-    if (polled) return review_.start(first_review);
+    if (keeper != Keeper::background) return review_.start(first_review);
     review_.stop();
     if (!timers_.empty()) on_timer_started(timers_.begin()->first);
 }
@@ -216,7 +240,8 @@ void Shard::finish(void (*last_words)()) {
 void Shard::after_fork_in_child() {
     mutex_.forget_waiters();
     review_.stop();
-    polled_ = false;
+    keeper_ = Keeper::background;
+    has_stand_in_ = false;
     sleeps_until_ = Instant{};
     if (transport_) transport_.release()->abandon();
 }

@@ -5,36 +5,14 @@
 // armed, and stands down only while sustained polling is doing its work (see docs/architecture.md).
 #pragma once
 
-#include <atomic>
 #include <functional>
 #include <map>
-#include <mutex>
 
 #include "core/settings.hpp"
+#include "provider/engine/mutex.hpp"
 #include "transport/transport.hpp"
 
 namespace weft::provider {
-
-// A mutex that a thread in a loop cannot keep from the others.
-class ShardMutex {
-public:
-    void lock() {
-        if (mutex_.try_lock()) return;
-        waiters_.fetch_add(1, std::memory_order_relaxed);
-        mutex_.lock();
-        waiters_.fetch_sub(1, std::memory_order_relaxed);
-    }
-    bool try_lock() { return mutex_.try_lock(); }
-    void unlock() { mutex_.unlock(); }
-
-    // For a thread that will be back in a moment: whoever is waiting goes first.
-    [[nodiscard]] std::unique_lock<ShardMutex> lock_after_others();
-    void forget_waiters() { waiters_ = 0; }
-
-private:
-    std::mutex mutex_;
-    std::atomic<int> waiters_{0};
-};
 
 class Shard;
 
@@ -49,7 +27,7 @@ public:
     // As soon as any thread makes progress, but never from inside this call.
     void start_soon() { start_at(Instant{}); }
     // The same, but without waking anyone: when the application next polls in vain or makes a call that is
-    // not a post, and at the latest after `Shard::longest_deferral`.
+    // not a post, and at the latest after 100 µs, or 1 ms at the end of a long stream.
     void defer();
     void stop();
     [[nodiscard]] bool running() const { return running_; }
@@ -70,8 +48,6 @@ private:
 // All but `mutex()` need the lock.
 class Shard : Pinned {
 public:
-    static constexpr std::chrono::microseconds longest_deferral{100};
-
     explicit Shard(const Settings& settings) : settings_(settings) {}
 
     ShardMutex& mutex() { return mutex_; }
@@ -88,9 +64,22 @@ public:
     bool poll();
     // Runs what is waiting for the next thread that comes. Returns whether there was anything.
     bool run_due_work();
-    void note_post() { looks_in_a_row_ = 0; }
+    // A program that posts, polls once and then spins on memory is not one that keeps polling.
+    void note_post() { looks_.end(); }
     // The application has asked for an event, so it is about to sleep.
     void note_arming();
+
+    // An application thread is about to sleep until an event comes. Returns whether threads do that so often
+    // that it should stand in for the background thread meanwhile (stand_in.hpp).
+    bool note_sleep();
+    [[nodiscard]] bool is_kept_by_sleeper() const { return keeper_ == Keeper::sleeper; }
+    [[nodiscard]] bool is_kept_by_poller() const { return keeper_ == Keeper::poller; }
+    // Returns false if another thread already does.
+    bool begin_standing_in() { return !std::exchange(has_stand_in_, true); }
+    std::size_t lend_sockets(std::span<pollfd> room);
+    void serve_lent_sockets();
+    // A thread that has had its event is trusted to come back. One that `sleeps_on` is not.
+    void end_standing_in(bool sleeps_on);
 
     void after_fork_in_child();
     // The process is exiting. Takes the lock itself, and lets `last_words` use the transport once more.
@@ -99,14 +88,28 @@ public:
 private:
     friend class Timer;
 
+    // Who looks after the busiest connections.
+    enum class Keeper : std::uint8_t { background, sleeper, poller };
+
+    // Tells whether something has happened often enough, and quickly enough, to be relied on.
+    class Streak {
+    public:
+        bool extend(unsigned needed);
+        void end() { length_ = 0; }
+
+    private:
+        unsigned length_ = 0;
+        Instant start_;
+    };
+
     Result<> start_thread();
     [[noreturn]] void run();
     void run_timers(Instant now);
     void on_timer_started(Instant deadline);
     void on_deferred();
-    void count_look();
+    void on_deferral_bound();
     void review_polling();
-    void set_polled(bool polled);
+    void set_keeper(Keeper keeper);
 
     const Settings& settings_;
     ShardMutex mutex_;
@@ -117,16 +120,15 @@ private:
 
     // It keeps running while work keeps being deferred, so that only the first deferral has to wake a thread.
     bool deferred_lately_ = false;
-    Timer deferral_bound_{*this, [this] {
-                              if (std::exchange(deferred_lately_, false))
-                                  deferral_bound_.start(longest_deferral);
-                          }};
+    unsigned deferral_rounds_ = 0;
+    Timer deferral_bound_{*this, [this] { on_deferral_bound(); }};
 
     static constexpr unsigned min_looks_to_take_over = 16;
-    bool polled_ = false;
+    Keeper keeper_ = Keeper::background;
+    bool has_stand_in_ = false;
     unsigned looks_to_take_over_ = min_looks_to_take_over;
-    unsigned looks_in_a_row_ = 0;
-    Instant first_look_;
+    Streak looks_;
+    Streak sleeps_;
     unsigned looks_since_review_ = 0;
     unsigned reviews_passed_ = 0;
     unsigned fruitless_looks_ = 0;

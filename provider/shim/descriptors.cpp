@@ -49,8 +49,8 @@ int fail_with(int error) {
 bool give_up(int fd) {
     const Claim was = claim_to_change(fd);
     if (was == Claim::none || was == Claim::own) return was == Claim::none;
-    claim(fd, Claim::none);
     if (is_channel(was)) provider()->closing(fd);
+    claim(fd, Claim::none);
     return true;
 }
 

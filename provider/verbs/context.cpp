@@ -3,6 +3,7 @@
 
 #include <rdma/ib_user_verbs.h>
 
+#include "provider/engine/reading.hpp"
 #include "provider/verbs/verbs.hpp"
 
 namespace weft::provider {
@@ -111,21 +112,15 @@ ssize_t read_event(int fd, void* record, std::size_t size) {
                   offsetof(ib_uverbs_comp_event_desc, cq_handle));
     if (size < sizeof(ib_uverbs_comp_event_desc))
         return value_or<ssize_t>(failure(std::errc::invalid_argument), -1);
-    Result<ssize_t> delivered = 0;
-    while (delivered == 0) {
-        if (!Device::get().take_token(fd)) return -1;
-        delivered = locked([&](Device& device) -> Result<ssize_t> {
-            const auto channel = device.find_channel<VerbsChannel>(fd);
-            if (!channel) return failure(std::errc::bad_file_descriptor);
-            const auto event = channel->pop();
-            if (!event) return 0;
-            const ib_uverbs_async_event_desc filled{address_of(event->source->deliver()), event->type, 0};
-            const std::size_t record_size = std::min(size, channel->record_size());
-            std::memcpy(record, &filled, record_size);
-            return static_cast<ssize_t>(record_size);
-        });
-    }
-    return value_or(delivered, -1);
+    std::size_t record_size = 0;
+    const auto deliver = [&](const VerbsChannel& channel, const VerbsEvent& event) -> Result<> {
+        const ib_uverbs_async_event_desc filled{address_of(event.source->deliver()), event.type, 0};
+        record_size = std::min(size, channel.record_size());
+        std::memcpy(record, &filled, record_size);
+        return {};
+    };
+    const auto done = read_next_event<VerbsChannel>(fd, deliver);
+    return value_or(done.map([&] { return static_cast<ssize_t>(record_size); }), -1);
 }
 
 Result<> await_acknowledgements(Object& object, pthread_mutex_t& mutex, pthread_cond_t& condition,

@@ -27,7 +27,7 @@ void Reactor::retire(Socket& socket) {
 
 void Reactor::update(Socket& socket) {
     if (!socket.descriptor_ || (polled_ && socket.hot_)) return;
-    const Events missing = socket.interest() & ~socket.watch_.armed;
+    const Events missing = socket.interest() & ~socket.watch_.armed & ~(socket.lent_ ? readable : 0);
     if (missing != 0) watcher_->arm(socket.watch_, missing);
 }
 
@@ -46,7 +46,7 @@ void Reactor::touch(Socket& socket) {
 
 void Reactor::cool(Socket*& slot) {
     Socket& socket = *std::exchange(slot, nullptr);
-    socket.hot_ = false;
+    socket.hot_ = socket.lent_ = false;
     update(socket);
 }
 
@@ -126,8 +126,20 @@ bool Reactor::poll() {
 void Reactor::set_polled(bool polled) {
     polled_ = polled;
     for (Socket* socket : hot_) {
-        if (socket != nullptr) update(*socket);
+        if (socket == nullptr) continue;
+        socket->lent_ = false;
+        update(*socket);
     }
+}
+
+std::size_t Reactor::lend(std::span<pollfd> room) {
+    std::size_t count = 0;
+    for (Socket* socket : hot_) {
+        if (socket == nullptr || (socket->interest() & readable) == 0 || count == room.size()) continue;
+        socket->lent_ = true;
+        room[count++] = {.fd = socket->fd(), .events = POLLIN};
+    }
+    return count;
 }
 
 void Reactor::abandon() {

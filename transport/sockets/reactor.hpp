@@ -42,6 +42,7 @@ private:
     sys::Descriptor descriptor_;
     Watch watch_;
     bool hot_ = false;
+    bool lent_ = false;  // A sleeping application thread watches its input.
     std::uint64_t last_active_ = 0;
 };
 
@@ -78,6 +79,7 @@ public:
     void wake();
     bool poll();
     void set_polled(bool polled);
+    std::size_t lend(std::span<pollfd> room);
     void abandon();
     [[nodiscard]] bool abandoned() const { return abandoned_; }
 

@@ -40,6 +40,7 @@ public:
     void wake() override { reactor_.wake(); }
     bool poll() override { return reactor_.poll(); }
     void set_polled(bool polled) override { reactor_.set_polled(polled); }
+    std::size_t lend(std::span<pollfd> room) override { return reactor_.lend(room); }
     void abandon() override { reactor_.abandon(); }
 
 private:

@@ -1,0 +1,15 @@
+"""See waiting.c."""
+
+import pytest
+
+from support.roce import on_roce
+
+
+def test_closing_a_channel_does_not_fail_its_event_thread(host):
+    host.run(host.build / "tests/provider/waiting", "close")
+
+
+@pytest.mark.parametrize("case", ["descriptor", "interrupt", "restart", "restart-mixed"])
+@pytest.mark.parametrize("protocol", ["iwarp", "roce"])
+def test_a_thread_that_sleeps_often_waits_as_in_a_read(host, protocol, case):
+    (on_roce(host) if protocol == "roce" else host).run(host.build / "tests/provider/waiting", case)
