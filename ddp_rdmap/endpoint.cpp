@@ -43,6 +43,12 @@ void Endpoint::on_bytes(ByteView bytes) {
     }
 }
 
+void Endpoint::on_bytes(ByteView bytes, mpa::Deframer::Spares& shared) {
+    deframer_.borrow_storage(shared);
+    on_bytes(bytes);
+    deframer_.return_storage(shared);
+}
+
 bool Endpoint::has_output() const { return ending_ ? terminate_due_ : may_send_ && sender_.has_work(); }
 
 void Endpoint::fill(FrameBatch& batch, std::size_t max_fpdu) {

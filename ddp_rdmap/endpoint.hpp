@@ -15,6 +15,7 @@ public:
 
     // The stream may be cut anywhere.
     void on_bytes(ByteView bytes);
+    void on_bytes(ByteView bytes, mpa::Deframer::Spares& shared);
 
     [[nodiscard]] bool has_output() const;
     // Appends FPDUs of at most `max_fpdu` bytes each. Call `on_sent` when all of them have left.

@@ -23,6 +23,19 @@ Result<std::optional<ByteView>, FramingError> Deframer::next(ByteView& input) {
     return fpdu.subspan(length_size, load_be<std::uint16_t>(fpdu, 0));
 }
 
+void Deframer::borrow_storage(Spares& spares) {
+    if (!storage_.empty() || spares.empty()) return;
+    storage_ = std::move(spares.back());
+    spares.pop_back();
+}
+
+void Deframer::return_storage(Spares& spares) {
+    constexpr std::size_t max_spares = 64;
+    if (inside_fpdu() || storage_.empty()) return;
+    auto storage = std::exchange(storage_, {});
+    if (spares.size() < max_spares) spares.push_back(std::move(storage));
+}
+
 std::size_t Deframer::leading_marker_size() const {
     return framing_.markers && distance_to_marker(position_) == 0 ? marker_size : 0;
 }

@@ -24,6 +24,12 @@ public:
 
     [[nodiscard]] bool inside_fpdu() const { return gathered_ != 0; }
 
+    // Connections share the storage for FPDUs that arrive in pieces, so that an idle one holds none.
+    using Spares = std::vector<std::vector<std::byte>>;
+    void borrow_storage(Spares& spares);
+    // Ends the life of the last ULPDU.
+    void return_storage(Spares& spares);
+
 private:
     [[nodiscard]] std::size_t leading_marker_size() const;
     [[nodiscard]] std::size_t size_needed(ByteView start) const;

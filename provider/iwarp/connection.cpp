@@ -66,7 +66,7 @@ void Connection::on_posted() {
 void Connection::on_received(ByteView bytes) {
     if (qp_ == nullptr) return;
     burst_.note_received();
-    endpoint_->on_bytes(bytes);
+    endpoint_->on_bytes(bytes, stack_.spare_storage);
     transmit();
 }
 

@@ -5,6 +5,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "mpa/deframer.hpp"
 #include "mpa/negotiation.hpp"
 #include "provider/engine/shard.hpp"
 
@@ -22,6 +23,7 @@ struct Stack {
     // For each peer's address, the dialers that have yet to get their request there, oldest first.
     using Lines = std::map<std::string, std::list<Dialer*>>;
     Lines lines;
+    mpa::Deframer::Spares spare_storage;
 
     [[nodiscard]] mpa::ReadDepths depth_limits() const {
         return {static_cast<std::uint16_t>(settings.max_ird), static_cast<std::uint16_t>(settings.max_ord)};
