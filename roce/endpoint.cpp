@@ -116,9 +116,17 @@ void Endpoint::on_congestion_mark(const Packet& packet, Instant now) {
     notification_due_ = true;
 }
 
-bool Endpoint::has_output() const {
-    if (notification_due_ || (responder_ && responder_->has_output())) return true;
+bool Endpoint::has_request_output() const {
     return !failed() && ((requester_ && requester_->has_output()) || (sender_ && sender_->has_output()));
+}
+
+bool Endpoint::has_output() const {
+    return notification_due_ || (responder_ && responder_->has_output()) || has_request_output();
+}
+
+bool Endpoint::has_urgent_output() const {
+    const bool has_answers = responder_ && responder_->has_output() && !responder_->owes_only_an_ack();
+    return notification_due_ || has_answers || has_request_output();
 }
 
 void Endpoint::fill(PacketBatch& batch, Instant now) {
@@ -131,6 +139,12 @@ void Endpoint::fill(PacketBatch& batch, Instant now) {
     if (failed() && responder_) responder_->forget_answers();
     // Taking turns keeps a long Read response and a long request from starving each other.
     requests_first_ = !requests_first_;
+    if (responder_ && responder_->owes_only_an_ack()) {
+        // Only a train's last packet may be shorter, so behind one request an ACK costs no send of its own.
+        const bool trains_save =
+            context_.settings.transport == TransportKind::sockets && context_.settings.roce.gso;
+        requests_first_ = trains_save && requester_ && requester_->has_one_packet_left();
+    }
     if (responder_ && !requests_first_) responder_->fill(batch);
     if (requester_ && !failed()) requester_->fill(batch, now);
     if (responder_ && requests_first_) responder_->fill(batch);

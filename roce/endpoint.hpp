@@ -24,6 +24,8 @@ public:
 
     void on_packet(const Received& received, Instant now);
     [[nodiscard]] bool has_output() const;
+    // Whether there is more to send than an ACK, which may wait a moment for the application's answer.
+    [[nodiscard]] bool has_urgent_output() const;
     void fill(PacketBatch& batch, Instant now);
 
     [[nodiscard]] Instant deadline() const;
@@ -39,6 +41,7 @@ private:
     void on_congestion_mark(const Packet& packet, Instant now);
     [[nodiscard]] bool failed() const { return context_.qp.state() == IBV_QPS_ERR; }
     [[nodiscard]] bool draining() const;
+    [[nodiscard]] bool has_request_output() const;
     void settle();
 
     Context context_;

@@ -13,6 +13,9 @@ public:
     void on_request(const Packet& packet);
     // Still true in the error state, until the NAK that explains it has left.
     [[nodiscard]] bool has_output() const { return due_ < answers_.size() || verdict_.has_value(); }
+    [[nodiscard]] bool owes_only_an_ack() const {
+        return due_ == answers_.size() && verdict_ && verdict_->type == Syndrome::Type::ack;
+    }
     void fill(PacketBatch& batch);
     // For a QP that failed for another reason: its memory is no longer the peer's to read.
     void forget_answers();

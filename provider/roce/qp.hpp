@@ -17,6 +17,7 @@ public:
 
     [[nodiscard]] std::uint32_t number() const { return qp_.number(); }
     void on_packet(const roce::Received& received, Instant now);
+    [[nodiscard]] bool has_urgent_output() const { return endpoint_.has_urgent_output(); }
     // Returns whether there is more to send.
     bool fill(PacketBatch& batch, Instant now);
 

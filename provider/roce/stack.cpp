@@ -52,7 +52,7 @@ void Stack::flush() {
         }
         send_batch();
     }
-    if (!awake_.empty()) flush_timer_.start_soon();
+    awake_.empty() ? flush_timer_.stop() : flush_timer_.start_soon();
 }
 
 void Stack::send_batch() {
@@ -84,7 +84,10 @@ void Stack::on_packet(const Arrival& arrival, ByteView bytes) {
 
 void Stack::on_burst_end() {
     burst_start_ = never;
-    flush();
+    // A thread that keeps polling is back in a moment, perhaps with an answer for the ACKs to leave with.
+    bool may_wait = shard_.is_kept_by_poller() && batch_->empty();
+    for (std::size_t i = 0; may_wait && i < awake_.size(); ++i) may_wait = !awake_[i]->has_urgent_output();
+    may_wait ? flush_timer_.start_soon() : flush();
 }
 
 void Stack::on_management(const roce::Received& received, const Arrival& arrival, ByteView bytes) {

@@ -21,6 +21,15 @@ flock range_of(RocePort::Name name, short type, std::uint16_t length) {
     return {.l_type = type, .l_whence = SEEK_SET, .l_start = static_cast<off_t>(name) << 17, .l_len = length};
 }
 
+// Programs are used to a Send completing before its answer arrives, so such an ACK is delivered first.
+bool is_request_and_ack(const PacketReader::Read& read) {
+    constexpr std::size_t ack_size = 20;
+    constexpr std::byte last_rc_request{0x0c};
+    constexpr std::byte rc_acknowledge{0x11};
+    return read.packet_size != 0 && read.bytes.size() == read.packet_size + ack_size &&
+           read.bytes[0] <= last_rc_request && read.bytes[read.packet_size] == rc_acknowledge;
+}
+
 // Goes before a packet that one member passes to another.
 struct Envelope {
     std::uint64_t secret;
@@ -168,21 +177,27 @@ private:
         return range;
     }
 
+    // GRO may also join packets that are for different members.
+    void deliver(const Arrival& arrival, ByteView packet, Role role) {
+        const std::uint8_t addressee = role == Role::multicast ? 0 : member_for(packet);
+        if (addressee == 0 || addressee == member() || !pass_on(name_of_member(addressee), arrival, packet))
+            events_.on_packet(arrival, packet);
+    }
+
     std::size_t receive(int from, Role role) {
         const auto reads = reader_.read(from, port_);
         for (const PacketReader::Read& read : reads) {
             // GRO keeps a train together, and one of ours has the IDs 0, 1, 2...
             Arrival arrival{.path = read.path};
             ByteView rest = read.bytes;
+            if (is_request_and_ack(read)) {
+                deliver({.path = read.path, .ip_id = 1}, rest.subspan(read.packet_size), role);
+                rest = rest.first(read.packet_size);
+            }
             do {
                 const ByteView packet = rest.first(std::min(read.packet_size, rest.size()));
                 rest = rest.subspan(packet.size());
-                // It may also join packets that are for different members.
-                const std::uint8_t addressee = role == Role::multicast ? 0 : member_for(packet);
-                if (addressee == 0 || addressee == member() ||
-                    !pass_on(name_of_member(addressee), arrival, packet)) {
-                    events_.on_packet(arrival, packet);
-                }
+                deliver(arrival, packet, role);
                 ++arrival.ip_id;
             } while (!rest.empty());
         }
