@@ -36,6 +36,10 @@ Result<> AddressSpace::begin_check() {
 }
 
 Result<> AddressSpace::check(MutableBytes range, bool for_writing) {
+    // Without the query, touching a few pages, as a card's driver would, is far quicker than reading the
+    // text.
+    constexpr std::size_t few_pages = std::size_t{256} * 1024;
+    if (!can_query_ && !range.empty() && range.size() <= few_pages && fault_in(range, for_writing)) return {};
     WEFT_TRY(begin_check());
     return check_part(address_of(range.data()), range.size(), for_writing);
 }

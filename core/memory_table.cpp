@@ -93,13 +93,13 @@ Result<> MemoryTable::check(const Range& range, std::uint64_t replaced_bytes) co
 Region& MemoryTable::insert(Region::Kind kind, PdId pd) {
     // The limits keep half the indexes free, so this ends.
     for (;;) {
-        const Key key = keys_.next();
-        if (index_of(key) == reserved_index) continue;
-        const auto [entry, added] =
-            regions_.try_emplace(index_of(key), Region{.kind = kind, .key = key, .pd = pd});
-        if (!added) continue;
-        ++(entry->second.is_window() ? window_count_ : region_count_);
-        return entry->second;
+        const Key key = std::exchange(next_key_, keys_.next());
+        regions_.prefetch(index_of(next_key_));
+        if (index_of(key) == reserved_index || find_index(key) != nullptr) continue;
+        Region& region = regions_.insert(
+            index_of(key), std::make_unique<Region>(Region{.kind = kind, .key = key, .pd = pd}));
+        ++(region.is_window() ? window_count_ : region_count_);
+        return region;
     }
 }
 
@@ -178,10 +178,7 @@ std::uint64_t MemoryTable::registered_bytes() const {
     return static_cast<std::uint64_t>(std::min<__uint128_t>(registered_bytes_, unlimited));
 }
 
-Region* MemoryTable::find_index(Key key) {
-    const auto entry = regions_.find(index_of(key));
-    return entry == regions_.end() ? nullptr : &entry->second;
-}
+Region* MemoryTable::find_index(Key key) { return regions_.find(index_of(key)); }
 
 Region* MemoryTable::find(Key key) {
     Region* region = find_index(key);
@@ -249,7 +246,7 @@ Result<void, AccessError> MemoryTable::bind_window(const Remap& remap, Accessor 
     window->valid = true;
     window->key = remap.key;
     window->access = remap.access & remote_access;
-    window->iova = (remap.access & IBV_ACCESS_ZERO_BASED) != 0 ? Iova{0} : remap.iova;
+    window->iova = iova_for(number(remap.iova), remap.access);
     window->length = remap.length;
     window->parent = &parent;
     window->parent_offset = *offset;

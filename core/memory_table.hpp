@@ -2,10 +2,9 @@
 #pragma once
 
 #include <string_view>
-#include <unordered_map>
 
 #include "core/interface.hpp"
-#include "core/region.hpp"
+#include "core/region_index.hpp"
 #include "core/result.hpp"
 #include "core/settings.hpp"
 
@@ -58,7 +57,10 @@ public:
         : settings_(settings), keys_(secret), fault_in_(fault_in) {}
 
     // A forked child must not hand out the keys that its parent and its siblings do.
-    void change_secret(std::uint64_t secret) { keys_ = KeySequence{secret}; }
+    void change_secret(std::uint64_t secret) {
+        keys_ = KeySequence{secret};
+        next_key_ = keys_.next();
+    }
 
     // The application's calls. A region stays at its address until it is removed.
     Result<Region*> add_region(const Range& range);
@@ -96,8 +98,9 @@ private:
 
     const Settings& settings_;
     KeySequence keys_;
+    Key next_key_ = keys_.next();
     FaultIn fault_in_;
-    std::unordered_map<std::uint32_t, Region> regions_;  // By index.
+    RegionIndex regions_;
     std::uint32_t region_count_ = 0;
     std::uint32_t window_count_ = 0;
     __uint128_t registered_bytes_ = 0;  // Overlapping regions can add up to more than 2^64.

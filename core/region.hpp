@@ -25,6 +25,10 @@ constexpr bool lacks_local_write(Access access) {
     return (access & remote_change) != 0 && (access & IBV_ACCESS_LOCAL_WRITE) == 0;
 }
 
+constexpr Iova iova_for(std::uint64_t requested, Access access) {
+    return Iova{(access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : requested};
+}
+
 // What `count` pages hold from `first_offset` on, which lies within them. It saturates.
 constexpr std::uint64_t bytes_in_pages(std::uint64_t count, std::uint64_t page_size,
                                        std::uint64_t first_offset) {

@@ -55,10 +55,6 @@ Result<> check_memory(Device& device, const MemoryTable::Range& range) {
                   range.length, static_cast<void*>(range.base), for_writing ? "writable" : "readable");
 }
 
-Iova iova_for(std::uint64_t requested, Access access) {
-    return Iova{(access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : requested};
-}
-
 Result<ibv_mr*> wrap_region(ibv_pd* pd, const Result<Region*>& region) {
     if (!region) return failure(region.error());
     Mr& mr = *Context::of(pd->context).add<Mr>(Pd::of(pd), **region);

@@ -265,7 +265,7 @@ private:
             return invalid("access {:#x} has an unknown flag, or lacks the IBV_ACCESS_LOCAL_WRITE it needs",
                            access);
         }
-        const Iova iova{(access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : given.iova};
+        const Iova iova = iova_for(given.iova, access);
         if (wraps(iova, given.length))
             return invalid("{} bytes at iova {:#x} wrap around 2^64", given.length, given.iova);
         WEFT_TRY(check_page_list(given, region.max_pages));

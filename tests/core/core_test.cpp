@@ -2,6 +2,7 @@
 #include <sys/mman.h>
 
 #include <map>
+#include <random>
 #include <set>
 
 #include "core/address_space.hpp"
@@ -194,6 +195,23 @@ TEST(MemoryTable, GrantsExactlyWhatAModelGrants) {
         granted += both.granted;
     }
     EXPECT_GT(granted, 300);
+}
+
+// Few indexes, which share their low bits, so that searches are long and wrap around.
+TEST(RegionIndex, FindsExactlyWhatAMapFinds) {
+    std::mt19937 random{7};
+    RegionIndex index;
+    std::map<std::uint32_t, const Region*> model;
+    for (int step = 0; step < 5000; ++step) {
+        const std::uint32_t chosen = (random() % 8 + 1) * 1024 + random() % 6 - 3;
+        if (model.erase(chosen) != 0) {
+            index.erase(chosen);
+            ASSERT_EQ(index.find(chosen), nullptr);
+        } else {
+            model[chosen] = &index.insert(chosen, std::make_unique<Region>());
+        }
+        for (const auto& [number, region] : model) ASSERT_EQ(index.find(number), region);
+    }
 }
 
 TEST(MemoryTable, AType2WindowServesOnlyItsOwnQp) {
