@@ -16,6 +16,7 @@ public:
 
     [[nodiscard]] std::size_t size() const { return size_; }
     [[nodiscard]] std::size_t capacity() const { return capacity_; }
+    [[nodiscard]] std::size_t room() const { return capacity_ - size_; }
     [[nodiscard]] bool empty() const { return size_ == 0; }
     [[nodiscard]] bool full() const { return size_ == capacity_; }
 
@@ -24,16 +25,22 @@ public:
     T& front() { return (*this)[0]; }
     [[nodiscard]] const T& front() const { return (*this)[0]; }
 
-    void push(const T& value) {
+    // The new slot holds whatever it held last.
+    T& push() {
         assert(!full());
-        slots_[slot_of(size_++)] = value;
+        return slots_[slot_of(size_++)];
+    }
+    void push(const T& value) { push() = value; }
+
+    void drop_front() {
+        assert(!empty());
+        // Starting over keeps a queue that is seldom deep within a few cache lines.
+        head_ = --size_ == 0 ? 0 : slot_of(1);
     }
 
     T pop() {
-        assert(!empty());
-        T value = std::move(slots_[head_]);
-        // Starting over keeps a queue that is seldom deep within a few cache lines.
-        head_ = --size_ == 0 ? 0 : slot_of(1);
+        T value = std::move(front());
+        drop_front();
         return value;
     }
 

@@ -1,8 +1,9 @@
 // IPv4 for a host with one address (RFC 791, RFC 1122 §3). It neither makes nor joins fragments.
 #pragma once
 
+#include "core/ring.hpp"
 #include "transport/tcpip/arp.hpp"
-#include "transport/tcpip/ring.hpp"
+#include "transport/tcpip/link.hpp"
 
 namespace weft::tcpip {
 
@@ -41,7 +42,7 @@ public:
     // Frames that we sent to our own address wait here for the stack to receive them.
     [[nodiscard]] std::size_t looped_frames() const { return looped_.size(); }
     [[nodiscard]] ByteView first_looped_frame() const { return looped_[0]; }
-    void drop_looped_frame() { looped_.pop(); }
+    void drop_looped_frame() { looped_.drop_front(); }
 
 private:
     static constexpr std::size_t max_looped_frames = 512;

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "transport/tcpip/ring.hpp"
+#include "transport/tcpip/byte_ring.hpp"
 #include "transport/tcpip/tcp_header.hpp"
 
 namespace weft::tcpip {

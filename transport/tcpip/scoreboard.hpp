@@ -1,7 +1,10 @@
 // The fate of each segment in flight (RFC 6675 §3). A segment is sent again as it was first cut.
 #pragma once
 
-#include "transport/tcpip/ring.hpp"
+#include <bit>
+
+#include "core/ring.hpp"
+#include "transport/tcpip/link.hpp"
 #include "transport/tcpip/sequence.hpp"
 
 namespace weft::tcpip {
@@ -16,7 +19,7 @@ public:
         std::optional<Duration> round_trip;
     };
 
-    explicit Scoreboard(std::size_t capacity) : sent_(capacity) {}
+    explicit Scoreboard(std::size_t capacity) : sent_(std::bit_ceil(capacity)) {}
 
     [[nodiscard]] std::size_t size() const { return sent_.size(); }
     [[nodiscard]] bool empty() const { return sent_.empty(); }

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "core/frame_batch.hpp"
-#include "transport/tcpip/ring.hpp"
+#include "core/ring.hpp"
+#include "transport/tcpip/byte_ring.hpp"
 #include "transport/tcpip/sequence.hpp"
 
 namespace weft::tcpip {

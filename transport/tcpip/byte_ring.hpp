@@ -1,42 +1,12 @@
-// Queues of fixed capacity. Each starts over when it empties, so that light use touches few pages.
+// Bytes addressed by their distance from a moving start.
 #pragma once
 
-#include <bit>
 #include <memory>
 
 #include "transport/tcpip/link.hpp"
 
 namespace weft::tcpip {
 
-template <typename T>
-class Ring {
-public:
-    explicit Ring(std::size_t capacity)
-        : mask_(std::bit_ceil(capacity) - 1), slots_(std::make_unique_for_overwrite<Slots>(mask_ + 1)) {}
-
-    [[nodiscard]] std::size_t size() const { return size_; }
-    [[nodiscard]] bool empty() const { return size_ == 0; }
-    [[nodiscard]] std::size_t room() const { return mask_ + 1 - size_; }
-    T& operator[](std::size_t index) { return slots_[(head_ + index) & mask_]; }
-    const T& operator[](std::size_t index) const { return slots_[(head_ + index) & mask_]; }
-
-    // The new slot holds whatever it held last.
-    T& push() {
-        assert(room() != 0);
-        return (*this)[size_++];
-    }
-    void pop() { head_ = --size_ == 0 ? 0 : head_ + 1; }
-
-private:
-    using Slots = T[];  // NOLINT(*-avoid-c-arrays): a vector would touch them all.
-
-    std::size_t mask_;
-    std::unique_ptr<Slots> slots_;
-    std::size_t head_ = 0;
-    std::size_t size_ = 0;
-};
-
-// Bytes addressed by their distance from a moving start.
 class ByteRing {
 public:
     explicit ByteRing(std::size_t capacity)
