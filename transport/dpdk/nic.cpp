@@ -42,6 +42,13 @@ bool port_has_checked(const rte_mbuf* mbuf) {
 
 }  // namespace
 
+// If one burst held a whole window of jumbo frames, the two ends would work in turn.
+std::size_t Nic::burst_length() const {
+    constexpr std::size_t largest_plain_buffer = 4096;
+    constexpr std::size_t least_for_vector_drivers = 8;
+    return device_.buffer_size > largest_plain_buffer ? least_for_vector_drivers : burst_size;
+}
+
 bool Nic::ready() {
     if (outgoing_.count >= max_outgoing / 2) flush();
     return outgoing_.count < max_outgoing / 2 && restock(mbufs_for_largest_packet_);
@@ -66,7 +73,7 @@ void Nic::send(const tcpip::Packet& packet) {
         return rte_pktmbuf_free(head);
     }
     outgoing_.slots[outgoing_.count++] = head;
-    if (outgoing_.count % burst_size == 0) flush();
+    if (outgoing_.count % burst_length() == 0) flush();
 }
 
 // Only a packet for the port to segment needs more than one mbuf.
@@ -124,7 +131,7 @@ void Nic::flush() {
 void Nic::fetch() {
     if (incoming_.count != 0 || !running_) return;
     const DriverCall call{device_};
-    incoming_.count = rte_eth_rx_burst(*port_, 0, incoming_.slots.data(), burst_size);
+    incoming_.count = rte_eth_rx_burst(*port_, 0, incoming_.slots.data(), burst_length());
 }
 
 bool Nic::receive(tcpip::Stack& stack, Instant now) {

@@ -55,6 +55,7 @@ private:
     bool restock(std::size_t needed);
     void append(rte_mbuf* head, rte_mbuf*& tail, ByteView bytes);
     bool request_offloads(rte_mbuf* head, const tcpip::Packet& packet) const;
+    [[nodiscard]] std::size_t burst_length() const;
     void fetch();
 
     Device device_;
