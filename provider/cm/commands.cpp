@@ -187,7 +187,8 @@ private:
 // The only command that waits, which it does without the lock.
 Result<> get_event(int fd, const Command& command) {
     return read_next_event<CmChannel>(fd, [&](CmChannel& channel, const Event& event) {
-        channel.last_reader = gettid();
+        thread_local const pid_t this_thread = gettid();
+        channel.last_reader = this_thread;
         return command.respond(command.arguments<rdma_ucm_get_event>().response, Id::deliver(event));
     });
 }

@@ -4,6 +4,7 @@
 #include <sys/eventfd.h>
 #include <sys/uio.h>
 
+#include "core/bells.hpp"
 #include "core/system.hpp"
 
 namespace weft::provider {
@@ -15,6 +16,13 @@ Result<sys::Descriptor> open_counter(std::size_t count, bool nonblocking) {
         .map([](long fd) { return sys::Descriptor{static_cast<int>(fd)}; });
 }
 
+// The application decides whether the descriptor blocks, so this one read asks not to.
+bool read_token_now(int fd) {
+    std::uint64_t token = 0;
+    const iovec buffer{&token, sizeof token};
+    return sys::call(SYS_preadv2, fd, &buffer, 1, -1L, -1L, RWF_NOWAIT).has_value();
+}
+
 }  // namespace
 
 Result<> Channel::open(bool nonblocking) {
@@ -23,12 +31,14 @@ Result<> Channel::open(bool nonblocking) {
 }
 
 void Channel::remove_copy(int fd) {
+    Bells::settle();
     std::erase(fds_, fd);
     if (fds_.empty()) on_closed();
 }
 
 void Channel::after_fork_in_child() {
     withdrawn_in_flight_ = withheld_ = 0;
+    readers_waiting = 0;
     const bool nonblocking = (sys::call(SYS_fcntl, fd(), F_GETFL).value_or(0) & O_NONBLOCK) != 0;
     const auto counter = open_counter(size(), nonblocking);
     std::erase_if(fds_, [&](int fd) {
@@ -47,8 +57,8 @@ void Channel::add_token() {
         ++withheld_;
         return;
     }
-    const std::uint64_t one = 1;
-    if (fd() >= 0) (void)sys::call(SYS_write, fd(), &one, sizeof one);
+    // Whoever polls the descriptor must find the token as soon as what it tells of can be seen.
+    if (fd() >= 0) readers_waiting > 0 ? Bells::ring(fd()) : Bells::ring_now(fd());
 }
 
 void Channel::withdraw_token() {
@@ -56,10 +66,9 @@ void Channel::withdraw_token() {
         --withheld_;
         return;
     }
-    // The application decides whether the descriptor blocks, so this one read asks not to.
-    std::uint64_t token = 0;
-    const iovec buffer{&token, sizeof token};
-    if (!sys::call(SYS_preadv2, fd(), &buffer, 1, -1L, -1L, RWF_NOWAIT)) ++withdrawn_in_flight_;
+    if (Bells::cancel(fd()) || read_token_now(fd())) return;
+    Bells::settle();
+    if (!read_token_now(fd())) ++withdrawn_in_flight_;
 }
 
 bool Channel::redeem_token() {

@@ -7,6 +7,7 @@
 
 #include <sys/types.h>
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -31,6 +32,7 @@ public:
     [[nodiscard]] virtual std::size_t size() const = 0;
     // The thread that last took an event from a connection manager's channel, or 0.
     pid_t last_reader = 0;
+    std::atomic<int> readers_waiting{0};  // Inside a blocking read. It changes without the lock.
 
     // A token that is withheld stays off the descriptor, until its event is taken or all are released.
     void withhold_tokens_if(std::function<bool()> condition) { should_withhold_ = std::move(condition); }

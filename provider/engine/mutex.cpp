@@ -2,6 +2,7 @@
 
 #include <sched.h>
 
+#include "core/bells.hpp"
 #include "core/time.hpp"
 
 namespace weft::provider {
@@ -23,10 +24,30 @@ bool spin_until(Condition condition, Duration limit) {
 
 }  // namespace
 
-void ShardMutex::wait_for_turn() {
+ShardMutex::ShardMutex() { Bells::wait_for_unlock(); }
+
+bool ShardMutex::try_lock() {
+    if (!mutex_.try_lock()) return false;
+    holders_core_.store(sched_getcpu(), std::memory_order_relaxed);
+    return true;
+}
+
+void ShardMutex::lock() {
+    if (try_lock()) return;
     waiters_.fetch_add(1, std::memory_order_relaxed);
-    if (!spin_until([&] { return mutex_.try_lock(); }, spin_for_holder)) mutex_.lock();
+    const bool holder_may_be_running = holders_core_.load(std::memory_order_relaxed) != sched_getcpu();
+    if (!holder_may_be_running || !spin_until([&] { return try_lock(); }, spin_for_holder)) {
+        mutex_.lock();
+        holders_core_.store(sched_getcpu(), std::memory_order_relaxed);
+    }
     waiters_.fetch_sub(1, std::memory_order_relaxed);
+}
+
+void ShardMutex::unlock() { Bells::unlock_and_ring(mutex_); }
+
+void ShardMutex::after_fork_in_child() {
+    waiters_ = 0;
+    Bells::after_fork_in_child();
 }
 
 std::unique_lock<ShardMutex> ShardMutex::lock_after_others() {

@@ -36,6 +36,14 @@ Duration processor_time_of(pid_t thread) {
 
 bool blocks(int fd) { return (sys::call(SYS_fcntl, fd, F_GETFL).value_or(O_NONBLOCK) & O_NONBLOCK) == 0; }
 
+bool await_token(Channel& channel, int fd) {
+    ++channel.readers_waiting;
+    // The thread may be cancelled in the read.
+    const auto leave = [](Channel* left) { --left->readers_waiting; };
+    const std::unique_ptr<Channel, decltype(leave)> waiting{&channel};
+    return Device::get().take_token(fd);
+}
+
 std::errc outwait_closed_channel(bool blocking) {
     if (!blocking) return std::errc::resource_unavailable_try_again;
     // A read, unlike pause, is restarted after a signal if the application has asked for that.

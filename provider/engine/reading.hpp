@@ -7,6 +7,8 @@ namespace weft::provider {
 
 // Whether a read of the descriptor waits.
 bool blocks(int fd);
+// As `Device::take_token`.
+bool await_token(Channel& channel, int fd);
 // A kernel's channel stays open for a thread that is inside a read of it, so closing it ends no wait.
 // Returns only with the error that would: a signal's, or that of a read that does not block.
 std::errc outwait_closed_channel(bool blocking);
@@ -35,7 +37,7 @@ Result<> read_next_event(int fd, Deliver deliver) {
         return hand_over(channel->take());
     });
     while (delivered == false) {
-        const bool has_token = Device::get().take_token(fd);
+        const bool has_token = blocking ? await_token(*channel, fd) : Device::get().take_token(fd);
         const auto error = static_cast<std::errc>(errno);
         if (!has_token && error != std::errc::bad_file_descriptor) return failure(error);
         bool closed = false;

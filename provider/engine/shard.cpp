@@ -26,6 +26,7 @@ constexpr unsigned max_deferral_rounds = 10;
 constexpr unsigned looks_between_yields = 128;
 // A look at a DPDK port makes no system call, so it takes many more of them to outlast a round trip.
 constexpr unsigned dpdk_looks_between_yields = 4096;
+constexpr Duration look_in_after = 1s;
 constexpr Duration patience_at_exit = 200ms;
 
 // Since Linux 6.12, a waking thread preempts a spinning one at once only if its time slice is shorter.
@@ -139,8 +140,11 @@ Result<> Shard::start_thread() {
 void Shard::run() {
     pthread_setname_np(pthread_self(), "weft");
     ask_for_short_slices();
-    for (;;) {
-        auto lock = mutex_.lock_after_others();
+    for (Instant looks_in_at = never;;) {
+        std::unique_lock lock{mutex_, std::defer_lock};
+        const bool was_busy = mutex_.has_waiters() || !lock.try_lock();
+        if (was_busy) lock = mutex_.lock_after_others();
+        found_busy_ = was_busy;
         transport::Transport& transport = *transport_;
         sleeps_until_ = Instant{};
         try {
@@ -149,16 +153,29 @@ void Shard::run() {
         } catch (const std::bad_alloc&) {
             transport.wake();  // There is nobody to tell. Other connections go on.
         }
-        const Instant deadline = sleeps_until_ = timers_.empty() ? never : timers_.begin()->first;
+        // Unless it was idle before, it looks in again by itself, so that a long timer need not wake it.
+        const Instant now = Clock::now();
+        const bool was_idle = now >= std::exchange(looks_in_at, now + look_in_after);
+        const Instant deadline = sleeps_until_ = std::min(next_deadline(), was_idle ? never : looks_in_at);
         lock.unlock();
         transport.wait(deadline);
     }
 }
 
+// What is due for the next thread that comes is left to one that keeps polling.
+Instant Shard::next_deadline() const {
+    const auto first = keeper_ == Keeper::poller ? timers_.upper_bound(Instant{}) : timers_.begin();
+    return first == timers_.end() ? never : first->first;
+}
+
 bool Shard::poll() {
     if (!transport_) return false;
     ++looks_since_review_;
-    if (keeper_ != Keeper::poller && looks_.extend(looks_to_take_over_)) set_keeper(Keeper::poller);
+    if (keeper_ != Keeper::poller) {
+        // Looks are rare while each has to wait for the background thread, however hard a program polls.
+        if (sleeps_until_ == Instant{} && looks_.length() > 1) looks_.restart_clock();
+        if (looks_.extend(looks_to_take_over_)) set_keeper(Keeper::poller);
+    }
     const bool had_due_work = run_due_work();
     if (transport_->poll() || had_due_work) {
         fruitless_looks_ = 0;
@@ -199,7 +216,9 @@ void Shard::end_standing_in(bool sleeps_on) {
 
 void Shard::review_polling() {
     const Duration period = first_review * (1U << std::min(reviews_passed_, max_review_doublings));
-    if (std::exchange(looks_since_review_, 0) >= period / longest_gap) {
+    // Large transfers make each look long. The thread is then found in the middle of one.
+    const unsigned looks = std::exchange(looks_since_review_, 0);
+    if (looks >= period / longest_gap || (looks != 0 && found_busy_)) {
         ++reviews_passed_;
         return review_.start(first_review * (1U << std::min(reviews_passed_, max_review_doublings)));
     }
@@ -238,7 +257,7 @@ void Shard::finish(void (*last_words)()) {
 
 // The child has no background thread, and must not touch the parent's connections.
 void Shard::after_fork_in_child() {
-    mutex_.forget_waiters();
+    mutex_.after_fork_in_child();
     review_.stop();
     keeper_ = Keeper::background;
     has_stand_in_ = false;

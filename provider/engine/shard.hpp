@@ -96,6 +96,8 @@ private:
     public:
         bool extend(unsigned needed);
         void end() { length_ = 0; }
+        void restart_clock() { start_ = Clock::now(); }
+        [[nodiscard]] unsigned length() const { return length_; }
 
     private:
         unsigned length_ = 0;
@@ -105,6 +107,7 @@ private:
     Result<> start_thread();
     [[noreturn]] void run();
     void run_timers(Instant now);
+    [[nodiscard]] Instant next_deadline() const;
     void on_timer_started(Instant deadline);
     void on_deferred();
     void on_deferral_bound();
@@ -126,6 +129,7 @@ private:
     static constexpr unsigned min_looks_to_take_over = 16;
     Keeper keeper_ = Keeper::background;
     bool has_stand_in_ = false;
+    bool found_busy_ = false;  // The background thread had to wait for the lock.
     unsigned looks_to_take_over_ = min_looks_to_take_over;
     Streak looks_;
     Streak sleeps_;

@@ -28,6 +28,9 @@ public:
     // Every peer's buffer is at iova 0, so only its key has to be told.
     using Key = std::uint32_t;
 
+    // From now on it waits for completion events, and does not spin.
+    void use_events() { uses_events_ = true; }
+
     // Returns the port, in network order.
     std::uint16_t listen() {
         rdma_cm_id* listener = new_id();
@@ -83,10 +86,13 @@ public:
         expect_zero(ibv_post_send(id->qp, &request, &refused), "ibv_post_send");
     }
 
-    // Spins, and passes over the completions before it.
+    // Passes over the completions before it.
     void await(ibv_wc_opcode opcode) {
         for (ibv_wc completion{};;) {
-            if (checked(ibv_poll_cq(cq_, 1, &completion), "ibv_poll_cq") == 0) continue;
+            if (checked(ibv_poll_cq(cq_, 1, &completion), "ibv_poll_cq") == 0) {
+                if (uses_events_) sleep_and_arm();
+                continue;
+            }
             if (completion.status != IBV_WC_SUCCESS)
                 errx(1, "a request failed: %s", ibv_wc_status_str(completion.status));
             if (completion.opcode == opcode) return;
@@ -133,12 +139,26 @@ private:
     }
 
     void open(ibv_context* device) {
-        cq_ = made(ibv_create_cq(device, 64, nullptr, nullptr, 0), "ibv_create_cq");
+        ibv_comp_channel* events = made(ibv_create_comp_channel(device), "ibv_create_comp_channel");
+        cq_ = made(ibv_create_cq(device, 64, nullptr, events, 0), "ibv_create_cq");
         region_ = made(ibv_reg_mr_iova(made(ibv_alloc_pd(device), "ibv_alloc_pd"), buffer_.data(),
                                        buffer_size, 0, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ),
                        "ibv_reg_mr_iova");
     }
 
+    // The CQ is polled once more after arming, or a completion could be missed.
+    void sleep_and_arm() {
+        if (std::exchange(was_armed_, true)) {
+            ibv_cq* cq = nullptr;
+            void* context = nullptr;
+            expect_zero(ibv_get_cq_event(cq_->channel, &cq, &context), "ibv_get_cq_event");
+            ibv_ack_cq_events(cq, 1);
+        }
+        expect_zero(ibv_req_notify_cq(cq_, 0), "ibv_req_notify_cq");
+    }
+
+    bool uses_events_ = false;
+    bool was_armed_ = false;
     rdma_event_channel* channel_ = made(rdma_create_event_channel(), "rdma_create_event_channel");
     rdma_cm_id* early_request_ = nullptr;
     std::vector<char> buffer_ = std::vector<char>(buffer_size, 1);

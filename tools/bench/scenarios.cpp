@@ -97,6 +97,7 @@ int crowd(std::size_t count, std::size_t idle) {
 
 int connections(std::size_t count) {
     const auto serve = [&](Peer& server) {
+        server.use_events();
         for (std::size_t i = 0; i < count; ++i) {
             rdma_cm_id* id = server.accept();
             answer(server, id);
@@ -104,6 +105,7 @@ int connections(std::size_t count) {
         }
     };
     return run_peers(serve, [&](Peer& client, std::uint16_t port) {
+        client.use_events();
         const Times cycles = time_each(count, [&] {
             rdma_cm_id* id = client.connect(port);
             ask(client, id);

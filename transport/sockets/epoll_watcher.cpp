@@ -4,6 +4,7 @@
 
 #include <span>
 
+#include "core/bells.hpp"
 #include "core/log.hpp"
 
 namespace weft::transport::sockets {
@@ -40,8 +41,7 @@ void EpollWatcher::forget(Watch& watch) {
 }
 
 void EpollWatcher::wake() {
-    const std::uint64_t one = 1;
-    if (!std::exchange(bell_rung_, true)) (void)sys::call(SYS_write, bell_.get(), &one, sizeof one);
+    if (!std::exchange(bell_rung_, true)) Bells::ring(bell_.get());
 }
 
 void EpollWatcher::collect(std::vector<Report>& reports) {

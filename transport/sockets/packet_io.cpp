@@ -8,6 +8,7 @@ namespace weft::transport::sockets {
 namespace {
 
 constexpr int send_buffer_size = 4 << 20;  // The kernel grants at most net.core.wmem_max.
+constexpr unsigned heavy_read = 4096;
 
 template <typename T>
 T value_of(const cmsghdr& header) {
@@ -75,11 +76,23 @@ void describe(const PacketBatch::Train& train, MessageParts& parts, msghdr& mess
     if (train.length > 1) add_control(message, IPPROTO_UDP, UDP_SEGMENT, train.packet_size);
 }
 
+std::size_t receive(int fd, std::span<mmsghdr> messages) {
+    if (messages.size() > 1) {
+        const auto count = sys::call(SYS_recvmmsg, fd, messages.data(), messages.size(), 0, nullptr);
+        return static_cast<std::size_t>(count.value_or(0));
+    }
+    const auto size = sys::call(SYS_recvmsg, fd, &messages[0].msg_hdr, 0);
+    messages[0].msg_len = static_cast<unsigned>(size.value_or(0));
+    return size ? 1 : 0;
+}
+
 }  // namespace
 
 std::span<const PacketReader::Read> PacketReader::read(int fd, std::uint16_t port) {
-    std::array<mmsghdr, max_reads> messages{};
-    for (std::size_t i = 0; i < max_reads; ++i) {
+    // Asking for several ends with one try in vain, which an exchange of small messages would feel.
+    const std::size_t wanted = wanted_;
+    std::array<mmsghdr, max_reads> messages;  // NOLINT(*-member-init): filled as far as used.
+    for (std::size_t i = 0; i < wanted; ++i) {
         MessageParts& parts = parts_.at(i);
         parts.body = {buffers_->at(i).data(), buffers_->at(i).size()};
         messages.at(i).msg_hdr = {.msg_name = &parts.peer,
@@ -89,8 +102,10 @@ std::span<const PacketReader::Read> PacketReader::read(int fd, std::uint16_t por
                                   .msg_control = parts.control.data(),
                                   .msg_controllen = parts.control.size()};
     }
-    const auto count = static_cast<std::size_t>(
-        sys::call(SYS_recvmmsg, fd, messages.data(), messages.size(), 0, nullptr).value_or(0));
+    const std::size_t count = receive(fd, std::span{messages}.first(wanted));
+    const bool is_heavy = count > 1 || (count == 1 && (had_input_ || messages[0].msg_len > heavy_read));
+    had_input_ = count != 0;
+    wanted_ = is_heavy ? max_reads : 1;
     for (std::size_t i = 0; i < count; ++i) {
         msghdr& message = messages.at(i).msg_hdr;
         const ByteView bytes = std::span{buffers_->at(i)}.first(messages.at(i).msg_len);

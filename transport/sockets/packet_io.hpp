@@ -25,7 +25,8 @@ public:
         std::size_t packet_size = 0;
     };
 
-    // From a socket that is bound to `port`. The result is good until the next call.
+    // From a socket that is bound to `port`. The result is good until the next call, and may leave some
+    // unread.
     std::span<const Read> read(int fd, std::uint16_t port);
 
 private:
@@ -34,6 +35,8 @@ private:
     std::unique_ptr<Buffers> buffers_ = std::make_unique_for_overwrite<Buffers>();
     std::array<MessageParts, max_reads> parts_;
     std::array<Read, max_reads> reads_;
+    std::size_t wanted_ = 1;
+    bool had_input_ = false;
 };
 
 class PacketWriter {

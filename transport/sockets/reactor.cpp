@@ -52,7 +52,7 @@ void Reactor::cool(Socket*& slot) {
 
 void Reactor::set_deadline(Socket& socket, Duration delay) {
     const auto entry = deadlines_.emplace(Clock::now() + delay, socket.watch_.token);
-    if (entry == deadlines_.begin()) wake();
+    if (entry == deadlines_.begin() && entry->first < waits_until_.load()) wake();
 }
 
 std::unique_ptr<Backlog> Reactor::take_backlog() {
@@ -75,6 +75,7 @@ bool Reactor::serve(Socket& socket, Events ready) {
 }
 
 void Reactor::dispatch() {
+    waits_until_ = never;
     reports_.clear();
     watcher_->collect(reports_);
     // Oldest socket first, so that connection requests are read in the order in which they were made.
@@ -103,6 +104,11 @@ void Reactor::run_deadlines() {
         update(socket);
     }
     first_deadline_ = deadlines_.empty() ? never : deadlines_.begin()->first;
+}
+
+void Reactor::wait(Instant deadline) {
+    waits_until_ = deadline = std::min(deadline, first_deadline_);
+    watcher_->wait(deadline);
 }
 
 void Reactor::wake() {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <map>
 #include <unordered_map>
 
@@ -75,7 +76,7 @@ public:
 
     // As in `Transport`.
     void dispatch();
-    void wait(Instant deadline) { watcher_->wait(std::min(deadline, first_deadline_)); }
+    void wait(Instant deadline);
     void wake();
     bool poll();
     void set_polled(bool polled);
@@ -100,6 +101,7 @@ private:
     std::vector<Report> reports_;
     std::multimap<Instant, std::uint64_t> deadlines_;
     Instant first_deadline_ = never;  // Written only by the background thread, which reads it unlocked.
+    std::atomic<Instant> waits_until_ = never;
 
     std::array<Socket*, max_hot> hot_{};
     std::uint64_t tick_ = 0;  // Counts looks and touches. Only differences matter.
