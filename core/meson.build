@@ -13,6 +13,7 @@ core_lib = static_library('core',
   'setting_kinds.cpp',
   'setting_table.cpp',
   'setting_variables.cpp',
+  'snapshot.cpp',
   'spelling.cpp',
   include_directories: root_include,
   dependencies: [fmt, verbs_headers])

@@ -10,6 +10,7 @@
 #include "provider/abi/library.hpp"
 #include "provider/cm/commands.hpp"
 #include "provider/engine/reading.hpp"
+#include "provider/stat/stat.hpp"
 #include "provider/verbs/verbs.hpp"
 
 namespace weft::provider {
@@ -89,6 +90,7 @@ std::uint64_t read_guid() {
     shelter_descriptors(shim);
     Device::create(std::move(*settings), shim, read_guid());
     (void)std::atexit([] { Device::get().shard().finish([] { Device::get().protocol().finish(); }); });
+    stats::prepare(Device::get().settings());
     abi::register_driver(driver);
 }
 

@@ -13,6 +13,8 @@ subdir('tools')
 subdir('interop')
 subdir('captures')
 subdir('verbs')
+subdir('check')
+subdir('stat')
 if have_dpdk
   subdir('dpdk')
 endif

@@ -37,6 +37,9 @@ weft_command = executable('weft',
   'command/profiles_command.cpp',
   'command/run_command.cpp',
   'command/settings_command.cpp',
+  'stat/source.cpp',
+  'stat/stat_command.cpp',
+  'stat/text.cpp',
   dependencies: [command, decode_command, probe, transport, dependency('CLI11')],
   install: true)
 

@@ -4,10 +4,9 @@
 #include <sched.h>
 #include <sys/resource.h>
 
-#include <csignal>
-
 #include "core/refusal.hpp"
 #include "core/system.hpp"
+#include "provider/engine/thread.hpp"
 #include "transport/open.hpp"
 
 namespace weft::provider {
@@ -122,19 +121,10 @@ Result<transport::Transport*> Shard::transport() {
 }
 
 Result<> Shard::start_thread() {
-    // The application's signals are for its own threads.
-    sigset_t all{};
-    sigset_t before{};
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    pthread_t thread{};
-    const auto error = static_cast<std::errc>(pthread_create(
-        &thread, nullptr, [](void* shard) -> void* { static_cast<Shard*>(shard)->run(); }, this));
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
-    if (error != std::errc{})
-        return refuse(error, "cannot start the background thread: {}", log::describe(error));
-    pthread_detach(thread);
-    return {};
+    const auto started =
+        start_quiet_thread([](void* shard) -> void* { static_cast<Shard*>(shard)->run(); }, this);
+    if (started) return {};
+    return refuse(started.error(), "cannot start the background thread: {}", log::describe(started.error()));
 }
 
 void Shard::run() {

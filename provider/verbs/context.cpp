@@ -4,6 +4,7 @@
 #include <rdma/ib_user_verbs.h>
 
 #include "provider/engine/reading.hpp"
+#include "provider/stat/stat.hpp"
 #include "provider/verbs/verbs.hpp"
 
 namespace weft::provider {
@@ -80,6 +81,7 @@ void* open_context(ibv_device* device, int command_fd, void* /*private_data*/) {
             std::list<Context*> entry{owner.get()};
             WEFT_TRY(weft.open_channel(channel, shim::Claim::event_channel));
             Context::all().splice(Context::all().end(), entry);
+            stats::note_use();
             return {};
         });
         if (!ready) {

@@ -1,4 +1,5 @@
 // The verbs that create, change and destroy queue pairs.
+#include "provider/stat/stat.hpp"
 #include "provider/verbs/objects.hpp"
 #include "provider/verbs/verbs.hpp"
 
@@ -65,6 +66,7 @@ ibv_qp* create_extended_qp(ibv_context* context, ibv_qp_init_attr_ex* init) {
         const auto number = device.take_qp_number();
         if (!number) return failure(number.error());
         init->cap = *capacity;
+        stats::note_use();
         return &Context::of(context).add<Qp>(*init, *number)->qp_base;
     });
 }

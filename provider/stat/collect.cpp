@@ -1,0 +1,63 @@
+// Gathers a snapshot from the device's objects.
+#include <algorithm>
+
+#include "core/system.hpp"
+#include "provider/stat/stat.hpp"
+#include "provider/verbs/objects.hpp"
+
+namespace weft::provider::stats {
+namespace {
+
+using namespace weft::stats;
+
+QpRow row_of(Qp& qp) {
+    qp.driver->update_counters();
+    const SendQueue& sends = qp.core.sends();
+    const ReceiveQueue& receives = qp.core.receives();
+    return {.identity = static_cast<std::uint64_t>(qp.core.identity().qp),
+            .number = qp.core.number(),
+            .type = qp.qp_base.qp_type,
+            .state = qp.core.state(),
+            .peer_qp = qp.attributes.dest_qp_num,
+            .peer = qp.driver->peer(),
+            .has_srq = qp.srq.get() != nullptr ? 1U : 0U,
+            .send_queue = {static_cast<std::uint32_t>(sends.posted() - sends.reclaimed()),
+                           qp.core.capacity().max_send_wr},
+            .receive_queue = {receives.size(), receives.depth()},
+            .send_cq = {qp.send_cq->queue.size(), qp.send_cq->queue.depth()},
+            .receive_cq = {qp.receive_cq->queue.size(), qp.receive_cq->queue.depth()},
+            .counters = qp.core.counters()};
+}
+
+}  // namespace
+
+Snapshot collect() {
+    Device& device = Device::get();
+    Snapshot snapshot{.process = {.pid = static_cast<std::uint32_t>(sys::call(SYS_getpid).value_or(0)),
+                                  .protocol = device.settings().protocol,
+                                  .transport = device.settings().transport,
+                                  .program = Name::of(program_invocation_short_name),
+                                  .registered_bytes = device.memory().registered_bytes(),
+                                  .totals = device.past_counters()}};
+    for (std::size_t kind = 0; kind < object_names.size(); ++kind) {
+        snapshot.process.objects.at(kind) = Context::count_in_device(static_cast<Kind>(kind));
+    }
+    for (Context* context : Context::all()) {
+        context->for_each<Qp>(
+            [&](Qp& qp) { snapshot.process.totals += snapshot.qps.emplace_back(row_of(qp)).counters; });
+    }
+    std::ranges::sort(snapshot.qps, {}, &QpRow::identity);
+
+    NamedCounts counts;
+    device.protocol().count(counts);
+    device.shard().count(counts);
+    for (const NamedCount& count : counts) snapshot.counts.push_back({Name::of(count.name), count.value});
+    return snapshot;
+}
+
+void reset_counters() {
+    Device::get().past_counters() = {};
+    for (Context* context : Context::all()) context->for_each<Qp>([](Qp& qp) { qp.core.counters() = {}; });
+}
+
+}  // namespace weft::provider::stats

@@ -1,0 +1,1 @@
+executable('known_counts', 'known_counts.c', dependencies: qp_pair)
