@@ -10,6 +10,7 @@ namespace weft {
 class CompletionQueue;
 class QueuePair;
 class ReceiveQueue;
+struct Address;
 struct Completion;
 struct Receive;
 struct SendRequest;
@@ -67,6 +68,10 @@ public:
 
     // The QP is in its new state, and has yet to flush or discard its requests.
     virtual void on_state_changed(QueuePair& /*qp*/, ibv_qp_state /*before*/) {}
+    // iWARP: the QP has been given its TCP connection, and has sent nothing over it yet.
+    virtual void on_connected(QueuePair& /*qp*/, const Address& /*local*/, const Address& /*remote*/) {}
+    // The asynchronous event with which it is about to enter ERR.
+    virtual void on_fatal_event(QueuePair& /*qp*/, ibv_event_type /*event*/) {}
 
     // Before any of it is sent. `position` numbers a QP's send requests from 0.
     virtual void on_send_posted(QueuePair& /*qp*/, std::uint64_t /*position*/,

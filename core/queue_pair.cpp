@@ -77,6 +77,7 @@ void QueuePair::flush() {
 void QueuePair::fail(ibv_event_type event) {
     if (state_ == IBV_QPS_ERR) return;
     ++counters_.fatal_events;
+    Observer::tell([&](Observer& observer) { observer.on_fatal_event(*this, event); });
     events_.raise(event);
     set_state(IBV_QPS_ERR);
 }

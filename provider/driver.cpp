@@ -11,6 +11,7 @@
 #include "provider/cm/commands.hpp"
 #include "provider/engine/reading.hpp"
 #include "provider/stat/stat.hpp"
+#include "provider/tap/tap.hpp"
 #include "provider/verbs/verbs.hpp"
 
 namespace weft::provider {
@@ -89,6 +90,7 @@ std::uint64_t read_guid() {
     const shim::Shim& shim = *attach(&for_shim);
     shelter_descriptors(shim);
     Device::create(std::move(*settings), shim, read_guid());
+    tap::install(Device::get().settings(), Device::get().shard());
     (void)std::atexit([] { Device::get().shard().finish([] { Device::get().protocol().finish(); }); });
     stats::prepare(Device::get().settings());
     abi::register_driver(driver);

@@ -22,7 +22,8 @@ command_lib = static_library('command',
   'command/profile.cpp',
   'command/settings_file.cpp',
   'command/sysfs_tree.cpp',
-  dependencies: [core, toml])
+  'command/trace_file.cpp',
+  dependencies: [core, toml, trace])
 command = declare_dependency(link_with: command_lib, dependencies: core)
 
 subdir('decode')

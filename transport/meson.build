@@ -12,6 +12,7 @@ transport_lib = static_library('transport',
   'sockets/tcp_stream.cpp',
   'sockets/udp_port.cpp',
   'sockets/uring_watcher.cpp',
+  'wrapper.cpp',
   dependencies: [core, liburing])
 
 transport = declare_dependency(link_with: transport_lib, dependencies: core)

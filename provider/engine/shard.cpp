@@ -7,6 +7,7 @@
 #include "core/refusal.hpp"
 #include "core/system.hpp"
 #include "provider/engine/thread.hpp"
+#include "provider/tap/tap.hpp"
 #include "transport/open.hpp"
 
 namespace weft::provider {
@@ -111,7 +112,7 @@ Result<transport::Transport*> Shard::transport() {
     if (!transport_) {
         auto opened = transport::open(settings_);
         if (!opened) return failure(opened.error());
-        transport_ = std::move(*opened);
+        transport_ = tap::wrap(std::move(*opened));
         if (const auto started = start_thread(); !started) {
             transport_.reset();
             return failure(started.error());

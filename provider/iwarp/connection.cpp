@@ -1,6 +1,7 @@
 #include "provider/iwarp/connection.hpp"
 
 #include "core/log.hpp"
+#include "core/observer.hpp"
 
 namespace weft::provider::iwarp {
 namespace {
@@ -45,6 +46,8 @@ void Connection::start(ParkedLink& parked) {
     link_ = parked.take();
     link_->pass_to(*this);
     peer_ = link_->stream().remote();
+    Observer::tell(
+        [this](Observer& observer) { observer.on_connected(qp_->core(), link_->stream().local(), peer_); });
     // Our ready-to-receive message must go even if the peer has already spoken.
     transmit();
     on_received(parked.early_bytes());

@@ -56,6 +56,7 @@ std::vector<Option> SettingOptions::options() {
         options.push_back({"--" + key, &shortcuts_[key], std::string{setting.help}, values});
     }
     options.push_back({"--check", &check_, "Report the program's mistakes with verbs.", ""});
+    options.push_back({"--trace", &trace_, "Record packets and verbs events, as pcapng.", "FILE"});
     options.push_back({"--config", &config_, "A TOML file of settings.", "FILE"});
     options.push_back({"--set", &sets_, "One setting. `weft settings` lists them.", "KEY=VALUE"});
     return options;
@@ -67,6 +68,7 @@ Result<Assignments, std::string> SettingOptions::flags() const {
         if (!text.empty()) flags.push_back({find_setting(key).value(), text, "--" + key});
     }
     if (check_) flags.push_back({find_setting("check.enabled").value(), "on", "--check"});
+    if (!trace_.empty()) flags.push_back({find_setting("trace.file").value(), trace_, "--trace"});
     for (const std::string_view set : sets_) {
         const std::size_t equals = set.find('=');
         if (equals == std::string_view::npos)

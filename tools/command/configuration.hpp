@@ -16,7 +16,7 @@ struct Configuration {
     Environment variables;    // The WEFT_ variables that give a provider these settings.
 };
 
-// --protocol, --transport, --profile, --check, --config and --set.
+// --protocol, --transport, --profile, --check, --trace, --config and --set.
 class SettingOptions {
 public:
     std::vector<Option> options();
@@ -27,6 +27,7 @@ private:
 
     std::map<std::string, std::string> shortcuts_;  // From a key to the value of the option of that name.
     bool check_ = false;
+    std::string trace_;
     std::string config_;
     std::vector<std::string> sets_;
 };

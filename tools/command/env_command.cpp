@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include "tools/command/launch.hpp"
+#include "tools/command/trace_file.hpp"
 
 namespace weft::command {
 namespace {
@@ -45,8 +46,10 @@ public:
                         fmt::format("--format cannot be '{}': it takes shell, systemd or mpirun", format_));
         }
         const Environment environment = current_environment();
-        const auto configuration = settings_.resolve(environment);
+        auto configuration = settings_.resolve(environment);
         if (!configuration) return stop(exit_bad_usage, configuration.error());
+        if (const auto prepared = prepare_trace(*configuration, environment); !prepared)
+            return stop(exit_bad_usage, prepared.error());
         const auto variables = launch_variables(*configuration, environment);
         if (!variables) return stop(exit_failed, variables.error());
 

@@ -20,7 +20,7 @@ probe_lib = static_library('probe',
   'runner.cpp',
   'session.cpp',
   'survey.cpp',
-  dependencies: [ddp_rdmap, dependency('libpcap'), dependency('nlohmann_json')])
+  dependencies: [ddp_rdmap, trace, dependency('nlohmann_json')])
 probe = declare_dependency(sources: files('probe_command.cpp'), link_with: probe_lib, dependencies: ddp_rdmap)
 
 executable('target', 'target.c', dependencies: [ibverbs, rdmacm])

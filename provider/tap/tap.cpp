@@ -1,0 +1,50 @@
+#include "provider/tap/tap.hpp"
+
+#include <pthread.h>
+
+#include "provider/tap/faulty_transport.hpp"
+#include "provider/tap/traced_transport.hpp"
+
+namespace weft::provider::tap {
+namespace {
+
+// Like the device, never destroyed.
+Tracer* tracer = nullptr;
+Injector* injector = nullptr;
+
+template <typename T, typename... Args>
+T* add_observer(Args&&... args) {
+    T* observer = new T{std::forward<Args>(args)...};
+    Observer::add(*observer);
+    return observer;
+}
+
+void after_fork_in_child() {
+    if (tracer != nullptr) tracer->after_fork_in_child();
+    if (injector != nullptr) injector->after_fork_in_child();
+}
+
+}  // namespace
+
+void install(const Settings& settings, Shard& shard) {
+    const FaultSettings& faults = settings.fault;
+    const bool traces = !settings.trace.file.empty();
+    const bool injects = faults.strike_messages() || faults.registration.any() || faults.completion.any();
+    if (!traces && !injects) return;
+
+    const QpDirectory* qps = add_observer<QpDirectory>();
+    if (traces) tracer = add_observer<Tracer>(settings, *qps);
+    if (injects) injector = add_observer<Injector>(settings, shard, *qps, tracer);
+    // Then the same requests complete before a fault, however they happened to be batched.
+    if (faults.strike_messages()) shard.batch().take_frames_singly();
+    pthread_atfork(nullptr, nullptr, after_fork_in_child);
+}
+
+std::unique_ptr<transport::Transport> wrap(std::unique_ptr<transport::Transport> transport) {
+    if (tracer != nullptr) transport = with_trace(std::move(transport), *tracer);
+    if (injector != nullptr && injector->settings().fault.strike_messages())
+        transport = std::make_unique<FaultyTransport>(std::move(transport), *injector);
+    return transport;
+}
+
+}  // namespace weft::provider::tap

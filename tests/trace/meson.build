@@ -1,0 +1,1 @@
+executable('talker', 'talker.c', dependencies: [ibverbs, rdmacm])

@@ -1,0 +1,278 @@
+/* Connects two QPs in one process, takes the steps on its command line, and prints what comes of them.
+ *
+ *   connect[:TIMEOUT]  connect6  datagrams   Make the QPs: RC, or UD on RoCE. TIMEOUT is RoCE's for ACKs.
+ *   recv:COUNT                               Post receives at the server.
+ *   send:SIZE  write:SIZE  immediate:SIZE  read:SIZE  add    Post a signaled request at the client.
+ *   quiet:SIZE  reply:SIZE                   An unsignaled Write; a Write from the server.
+ *   client:COUNT  server:COUNT               Wait for completions there, and print them.
+ *   client-cm  server-cm  async              Wait for an event, and print it.
+ *   states  diff:SIZE  register  clock       Print both states, the bits that differ, the outcome, the time.
+ *   fork  exit  exec  cd                     A child takes the steps up to `exit`, and then the parent goes
+ * on.
+ *
+ * Requests and receives are numbered from 1, each kind by itself. */
+#include <arpa/inet.h>
+#include <errno.h>
+#include <rdma/rdma_cma.h>
+#include <sched.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#define CHECK(condition) check((condition), #condition)
+
+enum { depth = 256, buffer_size = 1 << 20, patience_ms = 60000, qkey = 7 };
+
+struct end {
+    const char* name;
+    struct rdma_cm_id* id;
+    struct ibv_qp* qp;
+    struct ibv_mr* mr;
+    _Alignas(8) unsigned char buffer[buffer_size];
+};
+
+static struct end client, server;
+static struct ibv_pd* pd;
+static struct ibv_ah* to_server;
+static uint64_t requests, receives;
+
+static void check(bool holds, const char* condition) {
+    if (holds) return;
+    fprintf(stderr, "%s does not hold (last error: %s)\n", condition, strerror(errno));
+    exit(1);
+}
+
+static void open_device(void) {
+    struct ibv_context** contexts = rdma_get_devices(NULL);
+    CHECK(contexts != NULL && contexts[0] != NULL && (pd = ibv_alloc_pd(contexts[0])) != NULL);
+    rdma_free_devices(contexts);
+}
+
+static struct ibv_qp_init_attr equip(struct end* end, enum ibv_qp_type type) {
+    end->mr = ibv_reg_mr(
+        pd, end->buffer, buffer_size,
+        IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC);
+    struct ibv_cq* cq = ibv_create_cq(pd->context, 2 * depth, NULL, NULL, 0);
+    CHECK(end->mr != NULL && cq != NULL);
+    return (struct ibv_qp_init_attr){
+        .send_cq = cq, .recv_cq = cq, .cap = {depth, depth, 1, 1, 0}, .qp_type = type};
+}
+
+static struct rdma_cm_id* create_id(void) {
+    struct rdma_event_channel* channel = rdma_create_event_channel();
+    struct rdma_cm_id* id = NULL;
+    CHECK(channel != NULL && rdma_create_id(channel, &id, NULL, RDMA_PS_TCP) == 0);
+    return id;
+}
+
+static struct rdma_cm_event next_event(struct rdma_cm_id* id) {
+    struct rdma_cm_event* event = NULL;
+    CHECK(rdma_get_cm_event(id->channel, &event) == 0);
+    const struct rdma_cm_event copy = *event;
+    rdma_ack_cm_event(event);
+    return copy;
+}
+
+static void create_connected_qp(struct end* end, uint8_t timeout) {
+    if (timeout != 0)
+        CHECK(rdma_set_option(end->id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout, 1) == 0);
+    struct ibv_qp_init_attr init = equip(end, IBV_QPT_RC);
+    CHECK(rdma_create_qp(end->id, pd, &init) == 0);
+    end->qp = end->id->qp;
+}
+
+static void connect_ends(bool ipv6, uint8_t timeout) {
+    struct sockaddr_in four = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    struct sockaddr_in6 six = {.sin6_family = AF_INET6, .sin6_addr = IN6ADDR_LOOPBACK_INIT};
+    struct rdma_cm_id* listener = create_id();
+    CHECK(rdma_bind_addr(listener, ipv6 ? (struct sockaddr*)&six : (struct sockaddr*)&four) == 0);
+    CHECK(rdma_listen(listener, 1) == 0);
+
+    client.id = create_id();
+    CHECK(rdma_resolve_addr(client.id, NULL, rdma_get_local_addr(listener), patience_ms) == 0);
+    CHECK(next_event(client.id).event == RDMA_CM_EVENT_ADDR_RESOLVED);
+    CHECK(rdma_resolve_route(client.id, patience_ms) == 0);
+    CHECK(next_event(client.id).event == RDMA_CM_EVENT_ROUTE_RESOLVED);
+    create_connected_qp(&client, timeout);
+    CHECK(rdma_connect(client.id, NULL) == 0);
+
+    server.id = next_event(listener).id;
+    create_connected_qp(&server, timeout);
+    CHECK(rdma_accept(server.id, NULL) == 0);
+    CHECK(next_event(client.id).event == RDMA_CM_EVENT_ESTABLISHED);
+    CHECK(next_event(server.id).event == RDMA_CM_EVENT_ESTABLISHED);
+    to_server = NULL;
+}
+
+static void create_datagram_qp(struct end* end) {
+    struct ibv_qp_init_attr init = equip(end, IBV_QPT_UD);
+    /* The PSN wraps after two packets. */
+    struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT, .qkey = qkey, .sq_psn = 0xfffffe, .port_num = 1};
+    CHECK((end->qp = ibv_create_qp(pd, &init)) != NULL);
+    CHECK(ibv_modify_qp(end->qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY) == 0);
+    attr.qp_state = IBV_QPS_RTR;
+    CHECK(ibv_modify_qp(end->qp, &attr, IBV_QP_STATE) == 0);
+    attr.qp_state = IBV_QPS_RTS;
+    CHECK(ibv_modify_qp(end->qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN) == 0);
+}
+
+static void make_datagram_ends(void) {
+    create_datagram_qp(&client);
+    create_datagram_qp(&server);
+    const union ibv_gid loopback = {.raw = {[10] = 0xff, 0xff, 127, 0, 0, 1}};
+    struct ibv_ah_attr vector = {.grh = {.dgid = loopback, .hop_limit = 1}, .is_global = 1, .port_num = 1};
+    for (union ibv_gid gid;; ++vector.grh.sgid_index) {
+        CHECK(ibv_query_gid(pd->context, 1, vector.grh.sgid_index, &gid) == 0);
+        if (memcmp(gid.raw, loopback.raw, sizeof gid.raw) == 0) break;
+    }
+    CHECK((to_server = ibv_create_ah(pd, &vector)) != NULL);
+}
+
+static void post_receive(void) {
+    struct ibv_sge sge = {(uintptr_t)server.buffer, buffer_size, server.mr->lkey};
+    struct ibv_recv_wr request = {.wr_id = ++receives, .sg_list = &sge, .num_sge = 1};
+    struct ibv_recv_wr* refused = NULL;
+    CHECK(ibv_post_recv(server.qp, &request, &refused) == 0);
+}
+
+static void post(struct end* from, enum ibv_wr_opcode opcode, uint32_t size, unsigned flags) {
+    const struct end* to = from == &client ? &server : &client;
+    struct ibv_sge sge = {(uintptr_t)from->buffer, size, from->mr->lkey};
+    struct ibv_send_wr request = {
+        .wr_id = ++requests, .sg_list = &sge, .num_sge = 1, .opcode = opcode, .send_flags = flags};
+    if (to_server != NULL) {
+        request.wr.ud.ah = to_server;
+        request.wr.ud.remote_qpn = to->qp->qp_num;
+        request.wr.ud.remote_qkey = qkey;
+    } else if (opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
+        request.wr.atomic.remote_addr = (uintptr_t)to->buffer;
+        request.wr.atomic.rkey = to->mr->rkey;
+    } else {
+        request.wr.rdma.remote_addr = (uintptr_t)to->buffer;
+        request.wr.rdma.rkey = to->mr->rkey;
+    }
+    struct ibv_send_wr* refused = NULL;
+    CHECK(ibv_post_send(from->qp, &request, &refused) == 0);
+}
+
+static void print_completions(const struct end* end, unsigned count) {
+    for (struct ibv_wc wc; count != 0;) {
+        const int polled = ibv_poll_cq(end->qp->send_cq, 1, &wc);
+        CHECK(polled >= 0);
+        if (polled == 0) {
+            sched_yield();
+            continue;
+        }
+        printf("%s %lu: %s", end->name, wc.wr_id, ibv_wc_status_str(wc.status));
+        if (wc.status == IBV_WC_SUCCESS && (wc.opcode & IBV_WC_RECV) != 0) printf(", %u bytes", wc.byte_len);
+        printf("\n");
+        --count;
+    }
+}
+
+static void print_async_event(void) {
+    struct ibv_async_event event;
+    CHECK(ibv_get_async_event(pd->context, &event) == 0);
+    printf("%s: %s\n", event.element.qp == client.qp ? client.name : server.name,
+           ibv_event_type_str(event.event_type));
+    ibv_ack_async_event(&event);
+}
+
+static const char* state_of(const struct end* end) {
+    struct ibv_qp_attr attr;
+    struct ibv_qp_init_attr init;
+    CHECK(ibv_query_qp(end->qp, &attr, IBV_QP_STATE, &init) == 0);
+    return attr.qp_state == IBV_QPS_RTS ? "RTS" : attr.qp_state == IBV_QPS_ERR ? "ERR" : "other";
+}
+
+static void print_difference(unsigned size) {
+    unsigned count = 0;
+    unsigned first = 0;
+    for (unsigned bit = 0; bit < 8 * size; ++bit) {
+        if (((client.buffer[bit / 8] ^ server.buffer[bit / 8]) >> bit % 8 & 1) != 0 && count++ == 0)
+            first = bit;
+    }
+    if (count == 0) {
+        puts("no bits differ");
+    } else {
+        printf("%u bits differ, from %u\n", count, first);
+    }
+}
+
+static void print_registration(void) {
+    struct ibv_mr* mr = ibv_reg_mr(pd, client.buffer, 4096, 0);
+    printf("register: %s\n", mr != NULL ? "done" : strerror(errno));
+    if (mr != NULL) CHECK(ibv_dereg_mr(mr) == 0);
+}
+
+static void print_clock(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    printf("clock %ld\n", now.tv_sec * 1000 + now.tv_nsec / 1000000);
+}
+
+/* Returns the step that the caller has come to. */
+static char** run_child(char** step) {
+    const pid_t child = fork();
+    CHECK(child >= 0);
+    if (child == 0) return step;
+    int status = 0;
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+    printf("child %d\n", child);
+    while (strcmp(*step, "exit") != 0) ++step;
+    return step;
+}
+
+static bool is(const char* step, const char* name) {
+    return strcspn(step, ":") == strlen(name) && strncmp(step, name, strlen(name)) == 0;
+}
+
+static void take_step(const char* step) {
+    const char* colon = strchr(step, ':');
+    const unsigned number = colon != NULL ? (unsigned)strtoul(colon + 1, NULL, 10) : 0;
+    if (is(step, "connect") || is(step, "connect6")) connect_ends(is(step, "connect6"), (uint8_t)number);
+    if (is(step, "datagrams")) make_datagram_ends();
+    for (unsigned i = 0; is(step, "recv") && i < number; ++i) post_receive();
+    if (is(step, "send")) post(&client, IBV_WR_SEND, number, IBV_SEND_SIGNALED);
+    if (is(step, "write")) post(&client, IBV_WR_RDMA_WRITE, number, IBV_SEND_SIGNALED);
+    if (is(step, "quiet")) post(&client, IBV_WR_RDMA_WRITE, number, 0);
+    if (is(step, "reply")) post(&server, IBV_WR_RDMA_WRITE, number, IBV_SEND_SIGNALED);
+    if (is(step, "immediate")) post(&client, IBV_WR_RDMA_WRITE_WITH_IMM, number, IBV_SEND_SIGNALED);
+    if (is(step, "read")) post(&client, IBV_WR_RDMA_READ, number, IBV_SEND_SIGNALED);
+    if (is(step, "add")) post(&client, IBV_WR_ATOMIC_FETCH_AND_ADD, 8, IBV_SEND_SIGNALED);
+    if (is(step, "client")) print_completions(&client, number);
+    if (is(step, "server")) print_completions(&server, number);
+    if (is(step, "client-cm")) printf("client: %s\n", rdma_event_str(next_event(client.id).event));
+    if (is(step, "server-cm")) printf("server: %s\n", rdma_event_str(next_event(server.id).event));
+    if (is(step, "async")) print_async_event();
+    if (is(step, "states")) printf("client %s, server %s\n", state_of(&client), state_of(&server));
+    if (is(step, "diff")) print_difference(number);
+    if (is(step, "register")) print_registration();
+    if (is(step, "clock")) print_clock();
+    if (is(step, "cd")) CHECK(chdir("/") == 0);
+    if (is(step, "exit")) exit(0);
+}
+
+int main(int count, char** words) {
+    (void)count;
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    client.name = "client";
+    server.name = "server";
+    memset(client.buffer, 0xff, buffer_size);
+    open_device();
+    for (char** step = words + 1; *step != NULL; ++step) {
+        if (is(*step, "fork")) {
+            step = run_child(step);
+        } else if (is(*step, "exec")) {
+            *step = words[0];
+            CHECK(execv(*step, step) == 0);
+        } else {
+            take_step(*step);
+        }
+    }
+    return 0;
+}

@@ -1,0 +1,93 @@
+// Bases for whatever stands between the engine and a transport. Each passes every call and event on.
+#pragma once
+
+#include "transport/roce_port.hpp"
+
+namespace weft::transport {
+
+class StreamWrapper : public Stream, public StreamEvents {
+public:
+    void attach(Handle<Stream> inner) { inner_ = std::move(inner); }
+    void set_events(StreamEvents& events) { events_ = &events; }
+    // A listener is about to be given the stream.
+    virtual void on_accepted() {}
+
+    void send(const FrameBatch& frames) override { inner_->send(frames); }
+    [[nodiscard]] bool busy() const override { return inner_->busy(); }
+    void abort() override { inner_->abort(); }
+    [[nodiscard]] std::size_t mss() const override { return inner_->mss(); }
+    [[nodiscard]] Address local() const override { return inner_->local(); }
+    [[nodiscard]] Address remote() const override { return inner_->remote(); }
+    [[nodiscard]] std::uint64_t retransmissions() const override { return inner_->retransmissions(); }
+    void release() override { delete this; }
+
+    void on_connected() override { events_->on_connected(); }
+    void on_received(ByteView bytes) override { events_->on_received(bytes); }
+    void on_drained() override { events_->on_drained(); }
+    void on_closed(std::errc reason) override { events_->on_closed(reason); }
+
+protected:
+    Handle<Stream> take_inner() { return std::move(inner_); }
+
+private:
+    Handle<Stream> inner_;
+    StreamEvents* events_ = nullptr;
+};
+
+class RocePortWrapper : public RocePort, public RoceEvents {
+public:
+    explicit RocePortWrapper(RoceEvents& events) : events_(events) {}
+    void attach(Handle<RocePort> inner) { inner_ = std::move(inner); }
+
+    [[nodiscard]] std::uint8_t member() const override { return inner_->member(); }
+    [[nodiscard]] std::uint16_t source_port() const override { return inner_->source_port(); }
+    [[nodiscard]] bool takes_trains() const override { return inner_->takes_trains(); }
+    Result<std::uint32_t> mtu_to(const Address& remote) override { return inner_->mtu_to(remote); }
+    std::size_t send(const PacketBatch& batch) override { return inner_->send(batch); }
+    Result<Handle<Resource>> join(const Address& group, std::span<const std::uint32_t> interfaces) override {
+        return inner_->join(group, interfaces);
+    }
+    bool claim(Name name) override { return inner_->claim(name); }
+    void unclaim(Name name) override { inner_->unclaim(name); }
+    bool pass_on(Name name, const Arrival& arrival, ByteView bytes) override {
+        return inner_->pass_on(name, arrival, bytes);
+    }
+    void release() override { delete this; }
+
+    void on_packet(const Arrival& arrival, ByteView bytes) override { events_.on_packet(arrival, bytes); }
+    void on_burst_end() override { events_.on_burst_end(); }
+
+private:
+    Handle<RocePort> inner_;
+    RoceEvents& events_;
+};
+
+class TransportWrapper : public Transport {
+public:
+    explicit TransportWrapper(std::unique_ptr<Transport> inner) : inner_(std::move(inner)) {}
+
+    virtual std::unique_ptr<StreamWrapper> make_stream() = 0;
+    virtual std::unique_ptr<RocePortWrapper> make_roce_port(RoceEvents& events) = 0;
+
+    Result<Address> source_for(const Address& remote) override { return inner_->source_for(remote); }
+    Result<Handle<Port>> bind(const Address& local, const StreamOptions& options) override;
+    Result<Handle<DatagramPort>> bind_datagram(const Address& local, DatagramEvents& events) override {
+        return inner_->bind_datagram(local, events);
+    }
+    Result<Handle<RocePort>> bind_roce(const RoceSettings& settings, RoceEvents& events) override;
+
+    void dispatch() override { inner_->dispatch(); }
+    void wait(Instant deadline) override { inner_->wait(deadline); }
+    void wake() override { inner_->wake(); }
+    bool poll() override { return inner_->poll(); }
+    void set_polled(bool polled) override { inner_->set_polled(polled); }
+    std::size_t lend(std::span<pollfd> room) override { return inner_->lend(room); }
+    void count(NamedCounts& counts) const override { inner_->count(counts); }
+    void finish() override { inner_->finish(); }
+    void abandon() override { inner_->abandon(); }
+
+private:
+    std::unique_ptr<Transport> inner_;
+};
+
+}  // namespace weft::transport
