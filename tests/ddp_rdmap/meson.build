@@ -1,5 +1,5 @@
 test('ddp_rdmap',
   executable('ddp_rdmap_test', 'faults_test.cpp', 'replay_test.cpp', 'transfer_test.cpp',
     cpp_args: '-DCAPTURES="@0@"'.format(meson.current_source_dir() / 'captures'),
-    dependencies: [ddp_rdmap, gtest, dependency('libpcap')]),
+    dependencies: [capture, ddp_rdmap, gtest]),
   protocol: 'gtest', suite: 'unit')

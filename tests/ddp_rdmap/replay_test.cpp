@@ -1,10 +1,9 @@
 // Recordings of Linux's siw. weft takes the place of each side in turn: it is given what the other side
 // sent, and must send what this side did, byte for byte but for the STags that it chooses itself.
-#include <pcap/pcap.h>
-
 #include <map>
 
 #include "tests/ddp_rdmap/pair.hpp"
+#include "tests/support/segments.hpp"
 
 namespace weft::test {
 namespace {
@@ -25,23 +24,13 @@ struct Recording {
     [[nodiscard]] mpa::Framing framing() const { return {.crc = reply.crc}; }
 };
 
-// The recordings are of IPv4 on Ethernet, in order and without loss.
+// The recordings are in order and without loss.
 std::vector<std::pair<Role, Bytes>> tcp_payloads(const std::string& name) {
-    std::array<char, PCAP_ERRBUF_SIZE> error{};
-    const std::unique_ptr<pcap_t, decltype(&pcap_close)> file{
-        pcap_open_offline((CAPTURES "/siw-" + name + ".pcap").c_str(), error.data()), pcap_close};
-    if (!file) throw std::runtime_error{error.data()};
     std::vector<std::pair<Role, Bytes>> payloads;
-    pcap_pkthdr* header = nullptr;
-    const u_char* data = nullptr;
-    while (pcap_next_ex(file.get(), &header, &data) == 1) {
-        const ByteView ip = std::as_bytes(std::span{data, header->caplen}).subspan(14);
-        const ByteView tcp = ip.first(load_be<std::uint16_t>(ip, 2)).subspan(20);
-        const ByteView payload = tcp.subspan(std::size_t{4} * (load_be<std::uint8_t>(tcp, 12) >> 4));
-        const bool from_server = load_be<std::uint8_t>(ip, 15) == 11;
-        if (!payload.empty())
-            payloads.emplace_back(from_server ? Role::responder : Role::initiator, to_bytes(payload));
-    }
+    for_each_segment(CAPTURES "/siw-" + name + ".pcap", [&](const decode::Segment& segment) {
+        const Role from = segment.source.host() == "192.0.2.11" ? Role::responder : Role::initiator;
+        if (!segment.payload.empty()) payloads.emplace_back(from, to_bytes(segment.payload));
+    });
     return payloads;
 }
 

@@ -1,10 +1,7 @@
-pcap = dependency('libpcap')
-
 test('roce',
   executable('roce_test', 'wire_test.cpp', 'transport_test.cpp',
     cpp_args: '-DCAPTURES="@0@"'.format(meson.current_source_dir() / 'captures'),
-    dependencies: [roce, pcap, gtest]),
+    dependencies: [capture, roce, gtest]),
   protocol: 'gtest', suite: 'unit', timeout: 300)
 
-executable('check_icrc', 'check_icrc.cpp', dependencies: [roce, pcap])
 executable('peer', 'peer.cpp', dependencies: [fmt, ibverbs, rdmacm, threads])

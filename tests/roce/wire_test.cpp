@@ -5,8 +5,9 @@
 
 #include "roce/attributes.hpp"
 #include "roce/cm_manager.hpp"
+#include "roce/icrc.hpp"
 #include "roce/wire.hpp"
-#include "tests/roce/capture.hpp"
+#include "tests/support/segments.hpp"
 
 namespace weft::roce::test {
 namespace {
@@ -15,7 +16,22 @@ using namespace std::chrono_literals;
 
 constexpr std::array rxe_captures{"bad-rkey", "reject", "rping-ipv4", "rping-ipv6", "write"};
 
-std::vector<Captured> rxe(const std::string& name) { return read_capture(CAPTURES "/rxe-" + name + ".pcap"); }
+struct Captured {
+    Arrival arrival;
+    std::vector<std::byte> bytes;
+};
+
+std::vector<Captured> rxe(const std::string& name) {
+    std::vector<Captured> datagrams;
+    weft::test::for_each_segment(CAPTURES "/rxe-" + name + ".pcap", [&](const decode::Segment& udp) {
+        const bool ipv4 = udp.source.family == Address::Family::ipv4;
+        const std::uint16_t ip_id = ipv4 ? load_be<std::uint16_t>(udp.headers, 4) : 0;
+        datagrams.push_back(
+            {{{udp.source, udp.destination}, ip_id, true}, {udp.payload.begin(), udp.payload.end()}});
+    });
+    return datagrams;
+}
+
 Packet packet_of(const Captured& captured) {
     return read_datagram(captured.arrival, captured.bytes).value().packet;
 }
@@ -30,7 +46,7 @@ TEST(Wire, EveryPacketOfRxeIsReproducedByteForByte) {
     for (const char* name : rxe_captures) {
         for (const Captured& captured : rxe(name)) {
             SCOPED_TRACE(std::string{name} + " " + std::to_string(++count));
-            EXPECT_TRUE(captured.icrc_is_reproduced());
+            EXPECT_EQ(check_icrc({captured.arrival.path}, captured.bytes), captured.arrival.ip_id);
             const Packet packet = packet_of(captured);
             const Path& path = captured.arrival.path;
             PacketBatch batch{path.source.port, path.destination.port};

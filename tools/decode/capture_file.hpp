@@ -19,7 +19,7 @@ ReadSome read_from(ByteView file);
 Result<std::optional<std::string>, std::string> read_capture(const ReadSome& read,
                                                              const std::function<void(const Packet&)>& take);
 
-// Gives the sink everything, with its `finish`. On failure the sink has been given nothing.
+// Runs a `Decoder` over it, and so is in decoder.cpp. On failure the sink has been given nothing.
 Result<void, std::string> decode_file(const ReadSome& read, Sink& sink);
 
 }  // namespace weft::decode

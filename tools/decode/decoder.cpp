@@ -1,5 +1,6 @@
 #include "tools/decode/decoder.hpp"
 
+#include "tools/decode/capture_file.hpp"
 #include "tools/decode/roce_flows.hpp"
 #include "tools/decode/rules.hpp"
 #include "tools/decode/tcp_connection.hpp"
@@ -64,7 +65,7 @@ public:
         report.request = mark ? mark->cause : 0;
         if (segment->is_tcp) {
             take_tcp(*segment);
-        } else if (segment->destination.port == RoceFlows::udp_port || mark) {
+        } else {
             roce_.take(*segment, stamp);
         }
     }
@@ -143,6 +144,7 @@ private:
             }
         }
         report.add(event);
+        if (const auto port = text.number("udp_port")) roce_.expect_on(static_cast<std::uint16_t>(*port));
         if (text.name == "start" && text.number("version") > trace::format_version) {
             report.add(stamp, rules::newer_trace,
                        "a newer weft wrote this trace, so some of it may be misread");
@@ -187,5 +189,14 @@ void Decoder::cut_short(std::string_view reason) {
 }
 
 void Decoder::finish() { state_->finish(); }
+
+Result<void, std::string> decode_file(const ReadSome& read, Sink& sink) {
+    Decoder decoder{sink};
+    const auto ending = read_capture(read, [&](const Packet& packet) { decoder.feed(packet); });
+    if (!ending) return failure(ending.error());
+    if (*ending) decoder.cut_short(**ending);
+    decoder.finish();
+    return {};
+}
 
 }  // namespace weft::decode

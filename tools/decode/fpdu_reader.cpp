@@ -60,8 +60,8 @@ bool crc_matches(ByteView wire) {
 void FpduReader::begin() {
     advance(rest().size());
     compact();
-    skipped_ = owed_ = 0;
-    origin_ = offset_;
+    owed_ = 0;
+    origin_ = reported_ = offset_;
     expected_ = at_boundary_ = true;
 }
 
@@ -88,10 +88,7 @@ void FpduReader::skip(std::uint64_t size) {
         emit(*shape);
     }
     const std::uint64_t owed = std::min(owed_, size);
-    if (const std::uint64_t lost = rest().size() + size - owed) {
-        skipped_ += lost;
-        at_boundary_ = false;
-    }
+    if (rest().size() + size != owed) at_boundary_ = false;
     owed_ -= owed;
     advance(rest().size());
     offset_ += size;
@@ -102,10 +99,9 @@ std::uint64_t FpduReader::finish() {
     // A wrong header is worth showing, although the length that came with it was never made good.
     const auto shape = drain(0);
     if (shape && look_at(rest(), shape->position) == Look::wrong) emit(*shape);
-    const std::uint64_t left = std::exchange(skipped_, 0) + rest().size();
     advance(rest().size());
     compact();
-    return left;
+    return offset_ - std::min(offset_, reported_);
 }
 
 auto FpduReader::edge_from(std::uint64_t offset) const -> std::vector<Edge>::const_iterator {
@@ -160,6 +156,7 @@ auto FpduReader::weigh(const Shape& shape, Closure closure) -> Evidence {
     const bool starts_segment = is_edge(offset_);
     int weight = (at_boundary_ ? 2 : 0) + (expected_ ? 1 : 0) + (starts_segment ? 1 : 0) +
                  (look == Look::untagged ? 1 : 0);
+    if (!markers_ && shape.position.value_or(0) != 0) ++weight;  // A marker that points here.
     if (shape.size > bytes.size()) {
         if (closure.value_or(0) == 0) return {.is_pending = !closure};
         if (!starts_segment && !at_boundary_) return {};
@@ -179,7 +176,7 @@ auto FpduReader::weigh(const Shape& shape, Closure closure) -> Evidence {
 }
 
 auto FpduReader::search(Closure closure) -> std::optional<Shape> {
-    for (; rest().size() >= (closure ? lead_size : longest_lead); advance(1), ++skipped_) {
+    for (; rest().size() >= (closure ? lead_size : longest_lead); advance(1)) {
         if (has_lead(rest()) || has_marker_and_lead(rest())) {
             std::optional<Shape> best;
             int best_weight = enough_evidence - 1;
@@ -202,14 +199,20 @@ auto FpduReader::search(Closure closure) -> std::optional<Shape> {
 
 // The FPDU at the front, which may not be whole yet.
 auto FpduReader::locate(Closure closure) -> std::optional<Shape> {
-    if (!at_boundary_ || !markers_) return search(closure);
-    if (in_doubt_) {
-        const Look look = look_at(rest(), known_position());
-        if (look == Look::too_short) return std::nullopt;
-        at_boundary_ = look != Look::wrong;
-        if (!at_boundary_) return search(closure);
+    if (doubted_ != 0) {
+        const Look look = markers_ ? look_at(rest(), known_position()) : Look::tagged;
+        if (look == Look::too_short && !closure) return std::nullopt;
+        const std::size_t doubted = std::exchange(doubted_, 0);
+        if (look == Look::wrong || look == Look::too_short) {
+            // Its length may have been the damage, and have taken in the FPDUs that follow.
+            const std::size_t back = effort_ >= doubted ? doubted : 0;
+            effort_ -= back;
+            consumed_ -= back;
+            offset_ -= back;
+            at_boundary_ = false;
+        }
     }
-    return shape_with(known_position());
+    return at_boundary_ && markers_ ? shape_with(known_position()) : search(closure);
 }
 
 // Reports the whole FPDUs, and returns the one that is not.
@@ -229,7 +232,7 @@ void FpduReader::emit(const Shape& shape) {
               .size = shape.size,
               .plain = unmarked(wire, shape.position, storage),
               .position = shape.position,
-              .skipped = std::exchange(skipped_, 0)};
+              .skipped = offset_ - std::min(offset_, reported_)};
     judge(fpdu);
 
     if (!markers_) {
@@ -237,8 +240,12 @@ void FpduReader::emit(const Shape& shape) {
         if (shape.position) origin_ = offset_ - *shape.position;
         if (shape.position || unmarked_run_ >= mpa::marker_interval) markers_ = shape.position.has_value();
     }
-    in_doubt_ = fpdu.crc != Crc::ok &&
-                (fpdu.crc == Crc::bad || fpdu.has_bad_marker || look_at(wire, shape.position) == Look::wrong);
+    const bool is_damaged = fpdu.crc == Crc::bad || fpdu.has_bad_marker ||
+                            (fpdu.crc != Crc::ok && look_at(wire, shape.position) == Look::wrong);
+    const std::size_t lead =
+        shape.position && mpa::distance_to_marker(*shape.position) == 0 ? longest_lead : lead_size;
+    doubted_ = is_damaged && wire.size() == shape.size ? shape.size - lead : 0;
+    reported_ = offset_ + shape.size;
     expected_ = at_boundary_ = true;
     output_.on_fpdu(fpdu);
     advance(wire.size());
@@ -272,10 +279,12 @@ void FpduReader::advance(std::size_t size) {
 
 // An idle connection holds no memory.
 void FpduReader::compact() {
-    if (consumed_ < rest().size()) return;
-    window_ = std::vector<std::byte>(rest().begin(), rest().end());
-    edges_ = std::vector<Edge>(window_.empty() ? edges_.cend() : edge_from(offset_), edges_.cend());
-    consumed_ = 0;
+    if (consumed_ < rest().size() + 2 * doubted_) return;
+    const ByteView kept = ByteView{window_}.subspan(consumed_ - doubted_);
+    window_ = std::vector<std::byte>(kept.begin(), kept.end());
+    edges_ =
+        std::vector<Edge>(window_.empty() ? edges_.cend() : edge_from(offset_ - doubted_), edges_.cend());
+    consumed_ = doubted_;
 }
 
 }  // namespace weft::decode

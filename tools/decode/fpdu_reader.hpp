@@ -86,21 +86,21 @@ private:
     void compact();
 
     Output& output_;
-    std::vector<std::byte> window_;  // At most two FPDUs and a segment.
+    std::vector<std::byte> window_;  // At most a few FPDUs and a segment.
     std::vector<Edge> edges_;
     std::size_t consumed_ = 0;
-    std::uint64_t offset_ = 0;  // In the stream, of `rest()`.
-    std::uint64_t owed_ = 0;    // The rest of an FPDU that has a hole, and has been reported.
-    std::uint64_t skipped_ = 0;
+    std::uint64_t offset_ = 0;    // In the stream, of `rest()`.
+    std::uint64_t owed_ = 0;      // The rest of an FPDU that has a hole, and has been reported.
+    std::uint64_t reported_ = 0;  // Where the last FPDU ended.
+    std::size_t doubted_ = 0;     // If it was damaged: how much of it stays in the window, to be searched.
 
     bool expected_ = false;
-    bool at_boundary_ = false;  // An FPDU should start here,
-    bool in_doubt_ = false;     // but the one before it was damaged.
+    bool at_boundary_ = false;  // An FPDU should start here.
     std::optional<bool> crc_;
     std::optional<bool> markers_;
     std::optional<std::uint64_t> origin_;  // The offset of a marker, if there are any.
     std::uint64_t unmarked_run_ = 0;
-    std::uint64_t effort_ = 1 << 20;  // How many bytes the search may still take the CRC of.
+    std::uint64_t effort_ = 1 << 20;  // How many bytes the search may still go over a second time.
 };
 
 }  // namespace weft::decode

@@ -1,9 +1,12 @@
+# Apart, for the tests that only want a capture's packets.
+capture_lib = static_library('capture', 'capture_file.cpp', 'headers.cpp',
+  dependencies: [core, dependency('libpcap'), dependency('zlib')])
+capture = declare_dependency(link_with: capture_lib, dependencies: core)
+
 decode_lib = static_library('decode',
-  'capture_file.cpp',
   'cm_messages.cpp',
   'decoder.cpp',
   'fpdu_reader.cpp',
-  'headers.cpp',
   'iwarp_messages.cpp',
   'iwarp_rules.cpp',
   'json_output.cpp',
@@ -13,6 +16,6 @@ decode_lib = static_library('decode',
   'tcp_connection.cpp',
   'tcp_stream.cpp',
   'text_output.cpp',
-  dependencies: [ddp_rdmap, roce, dependency('libpcap'), dependency('zlib')])
-decode = declare_dependency(link_with: decode_lib, dependencies: [ddp_rdmap, roce])
+  dependencies: [capture, ddp_rdmap, roce])
+decode = declare_dependency(link_with: decode_lib, dependencies: [capture, ddp_rdmap, roce])
 decode_command = declare_dependency(sources: files('decode_command.cpp'), dependencies: decode)

@@ -20,17 +20,24 @@ constexpr std::uint32_t least_mtu = 256;
 // `index` counts the packets of a batch, whose IPv4 IDs go up by one.
 Crc check_icrc(const Segment& datagram, ByteView packet, std::size_t index = 0) {
     if (packet.size() < least_size) return Crc::unchecked;
-    if (datagram.made_up) {
-        // A socket does not show the IPv4 ID, so this is the check that the provider makes.
-        return roce::check_icrc({{datagram.source, datagram.destination}}, packet) ? Crc::ok : Crc::bad;
-    }
     const bool ipv4 = datagram.source.family == Address::Family::ipv4;
+    const auto id =
+        static_cast<std::uint16_t>(ipv4 ? load_be<std::uint16_t>(datagram.headers, 4) + index : 0);
+    // The provider's check expects no IP options, and Don't Fragment. It can do without the ID, which a trace
+    // lacks because a socket does not show it.
+    constexpr std::uint16_t dont_fragment = 0x4000;
+    const bool is_usual = datagram.ip_size == (ipv4 ? 20 : 40) &&
+                          (!ipv4 || load_be<std::uint16_t>(datagram.headers, 6) == dont_fragment);
+    if (is_usual || datagram.made_up) {
+        const Arrival arrival{{datagram.source, datagram.destination}, id, !datagram.made_up};
+        return roce::check_icrc(arrival, packet) ? Crc::ok : Crc::bad;
+    }
     std::vector<std::byte> headers{datagram.headers.begin(), datagram.headers.end()};
     const std::size_t udp_size = headers.size() - datagram.ip_size + packet.size();
     store_be(headers, ipv4 ? 2 : 4,
              static_cast<std::uint16_t>(datagram.ip_size + udp_size - (ipv4 ? 0 : 40)));
     store_be(headers, datagram.ip_size + 4, static_cast<std::uint16_t>(udp_size));
-    if (ipv4) store_be(headers, 4, static_cast<std::uint16_t>(load_be<std::uint16_t>(headers, 4) + index));
+    if (ipv4) store_be(headers, 4, id);
     return roce::icrc_matches(headers, packet) ? Crc::ok : Crc::bad;
 }
 
@@ -148,8 +155,12 @@ auto RoceFlows::flow_of(const Segment& datagram, const roce::Packet& packet) -> 
 }
 
 void RoceFlows::take(const Segment& datagram, const Stamp& stamp) {
-    if (datagram.payload.size() < datagram.size) return take_packet(datagram, stamp, Crc::unchecked);
-    const Crc crc = check_icrc(datagram, datagram.payload);
+    const bool is_expected = ports_.test(datagram.destination.port);
+    if (!is_expected && (datagram.made_up || datagram.size % 4 != 0)) return;
+    const Crc crc =
+        datagram.payload.size() < datagram.size ? Crc::unchecked : check_icrc(datagram, datagram.payload);
+    if (!is_expected && crc != Crc::ok) return;
+    expect_on(datagram.destination.port);
     const auto size = crc == Crc::bad && !datagram.made_up ? size_in_batch(datagram) : std::nullopt;
     if (!size) return take_packet(datagram, stamp, crc);
     for (std::size_t at = 0; at < datagram.size; at += *size) {

@@ -1,6 +1,8 @@
 // Sorts RoCEv2 packets into connections, and checks the rules that span packets.
 #pragma once
 
+#include <bitset>
+
 #include "tools/decode/headers.hpp"
 #include "tools/decode/recent.hpp"
 #include "tools/decode/roce_messages.hpp"
@@ -17,10 +19,10 @@ struct Party {
 
 class RoceFlows {
 public:
-    static constexpr std::uint16_t udp_port = 4791;
+    explicit RoceFlows(Report& report) : report_(report) { expect_on(4791); }
 
-    explicit RoceFlows(Report& report) : report_(report) {}
-
+    // Any other UDP port counts as RoCE's from its first packet with a right ICRC.
+    void expect_on(std::uint16_t port) { ports_.set(port); }
     void take(const Segment& datagram, const Stamp& stamp);
     // A trace says which QPs belong together. Returns the local end.
     Party connect(const Address& local, std::uint32_t qp, const Address& remote, std::uint32_t remote_qp);
@@ -60,6 +62,7 @@ private:
     static void check_request(Draft& draft, Flow& flow, const roce::Packet& packet);
 
     Report& report_;
+    std::bitset<1 << 16> ports_;
     Recent<Key, Flow> flows_;
 };
 

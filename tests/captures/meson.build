@@ -1,1 +1,0 @@
-executable('parse_iwarp', 'parse_iwarp.cpp', dependencies: ddp_rdmap)
