@@ -72,8 +72,8 @@ private:
         auto connector = device_.protocol().make_connector(static_cast<rdma_ucm_port_space>(arguments.ps),
                                                            static_cast<ibv_qp_type>(arguments.qp_type));
         if (!connector) return failure(connector.error());
-        const Id& id = Id::create(channel_, arguments.uid, std::move(*connector));
-        return command_.respond(arguments.response, rdma_ucm_create_id_resp{id.handle()});
+        const std::uint32_t handle = Id::create(channel_, arguments.uid, std::move(*connector)).handle();
+        return command_.respond(arguments.response, rdma_ucm_create_id_resp{handle});
     }
 
     Result<> destroy_id(Id& id, const rdma_ucm_destroy_id& arguments) {

@@ -89,11 +89,12 @@ private:
             case IBV_WR_DRIVER1:
                 return fill_fast_register(request, reinterpret_cast<const weftdv_fastreg&>(posted_));
             case IBV_WR_ATOMIC_WRITE: return fill_atomic_write(aim(request, Operation::atomic_write));
-            case IBV_WR_TSO:
-                return reject(std::errc::not_supported, log::Level::info, "opcode {} is not supported",
-                              int{posted_.opcode});
+            default: break;
         }
-        return invalid("{} is not an opcode", int{posted_.opcode});
+        constexpr int flush = 14;  // IBV_WR_FLUSH, which the headers of rdma-core 44 lack.
+        const int opcode = posted_.opcode;
+        if (opcode != IBV_WR_TSO && opcode != flush) return invalid("{} is not an opcode", opcode);
+        return reject(std::errc::not_supported, log::Level::info, "opcode {} is not supported", opcode);
     }
 
     SendRequest& aim(SendRequest& request, Operation operation) const {

@@ -7,6 +7,8 @@
 #include <string>
 #include <string_view>
 
+#include "core/log.hpp"
+
 namespace weft::probe {
 
 enum class Verdict : std::uint8_t { pass, fail, unsupported, inconclusive };
@@ -34,13 +36,13 @@ struct PeerGone {
 
 template <typename... Args>
 [[noreturn]] void end_as(Verdict verdict, fmt::format_string<Args...> detail, Args&&... args) {
-    throw Outcome{verdict, fmt::vformat(detail, fmt::make_format_args(args...))};
+    throw Outcome{verdict, fmt::vformat(log::text_of(detail), fmt::make_format_args(args...))};
 }
 
 // Fails the case unless the condition holds.
 template <typename... Args>
 void require(bool condition, fmt::format_string<Args...> detail, Args&&... args) {
-    if (!condition) throw Outcome{Verdict::fail, fmt::vformat(detail, fmt::make_format_args(args...))};
+    if (!condition) throw Outcome{Verdict::fail, fmt::vformat(log::text_of(detail), fmt::make_format_args(args...))};
 }
 
 inline void require_support(bool supported, std::string_view detail) {
