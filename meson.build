@@ -2,7 +2,8 @@ project('weft', 'cpp', 'c',
   version: '0.1.0',
   license: 'MIT',
   meson_version: '>=1.0',
-  default_options: ['cpp_std=c++20', 'c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized'])
+  default_options: ['cpp_std=c++20', 'c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized',
+    'pkgconfig.relocatable=true'])
 
 cxx = meson.get_compiler('cpp')
 add_project_arguments(
@@ -13,6 +14,10 @@ add_project_arguments(
   '-fvisibility=hidden',
   language: ['c', 'cpp'])
 add_project_arguments('-fvisibility-inlines-hidden', language: 'cpp')
+if cxx.get_id() == 'clang'
+  # It takes std::byte's shift for a stream's.
+  add_project_arguments('-Wno-overloaded-shift-op-parentheses', language: 'cpp')
+endif
 
 root_include = include_directories('.')
 fmt = dependency('fmt')
@@ -28,6 +33,9 @@ rdmacm = dependency('librdmacm')
 # The provider binds to whichever libibverbs loads it, so it takes the headers alone.
 verbs_headers = ibverbs.partial_dependency(compile_args: true, includes: true)
 
+if get_option('self_contained')
+  subdir('tools/package')
+endif
 subdir('core')
 subdir('mpa')
 subdir('ddp_rdmap')

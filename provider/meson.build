@@ -5,6 +5,7 @@ private_dir = get_option('libdir') / 'weft'
 shim = shared_module('weft-shim',
   'shim/descriptors.cpp',
   'shim/paths.cpp',
+  'shim/unknown_release.cpp',
   include_directories: root_include,
   cpp_args: ['-fno-rtti', '-fno-exceptions', '-fasynchronous-unwind-tables'],
   link_args: ['-Wl,-z,now', '-Wl,--no-undefined'],

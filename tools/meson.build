@@ -18,6 +18,7 @@ toml = dependency('tomlplusplus')
 command_lib = static_library('command',
   'command/configuration.cpp',
   'command/launch.cpp',
+  'command/preloadable.cpp',
   'command/private_directory.cpp',
   'command/profile.cpp',
   'command/settings_file.cpp',
@@ -32,9 +33,11 @@ subdir('probe')
 # Each subcommand registers itself, so its file is listed here, not in a library that the linker could skip.
 weft_command = executable('weft',
   'command/main.cpp',
+  'command/complete_command.cpp',
   'command/doctor_command.cpp',
   'command/env_command.cpp',
   'command/loopback_check.cpp',
+  'command/manual_command.cpp',
   'command/profiles_command.cpp',
   'command/run_command.cpp',
   'command/settings_command.cpp',
@@ -43,5 +46,15 @@ weft_command = executable('weft',
   'stat/text.cpp',
   dependencies: [command, decode_command, probe, transport, dependency('CLI11')],
   install: true)
+
+if meson.can_run_host_binaries()
+  foreach page, section : {'weft.1': 'man1', 'weft-settings.7': 'man7'}
+    custom_target(page, output: page, command: [weft_command, 'manual', page], capture: true,
+      install: true, install_dir: get_option('mandir') / section)
+  endforeach
+endif
+install_data('completion/weft.bash', rename: 'weft',
+  install_dir: get_option('datadir') / 'bash-completion/completions')
+install_data('completion/weft.zsh', rename: '_weft', install_dir: get_option('datadir') / 'zsh/site-functions')
 
 subdir('bench')

@@ -13,8 +13,8 @@ dpdk::Opened open_dpdk(const Settings& settings, const std::filesystem::path& li
     const auto& file = exists(installed, error) ? installed : built;
     if (!exists(file, error)) {
         return failure(
-            fmt::format("this weft was built without DPDK ({} is missing): install libdpdk-dev and "
-                        "libsodium-dev, run `meson configure -Ddpdk=enabled` and build again",
+            fmt::format("this weft was built without DPDK ({} is missing): install the package weft-dpdk, or "
+                        "install libdpdk-dev and libsodium-dev and build with `-Ddpdk=enabled`",
                         installed.native()));
     }
     void* const library = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);

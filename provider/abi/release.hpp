@@ -40,8 +40,7 @@ inline std::optional<unsigned> release_from_path(std::string_view path) {
     const std::size_t dot = path.find('.', start + stem.size());
     if (dot == std::string_view::npos) return std::nullopt;
     unsigned release = 0;
-    const std::string_view rest = path.substr(dot + 1);
-    if (std::from_chars(rest.begin(), rest.end(), release).ec != std::errc{}) return std::nullopt;
+    if (std::from_chars(path.begin() + dot + 1, path.end(), release).ec != std::errc{}) return std::nullopt;
     return release;
 }
 

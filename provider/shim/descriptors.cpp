@@ -17,6 +17,7 @@
 #include <string_view>
 
 #include "provider/shim/interpose.hpp"
+#include "provider/shim/unknown_release.hpp"
 
 namespace weft::shim {
 namespace {
@@ -194,6 +195,7 @@ WEFT_INTERPOSE(int, __fxstat64, int version, int fd, struct stat* status) {
 // libibverbs and librdmacm ask the kernel for its devices first, and read SYSFS_PATH only if they cannot.
 WEFT_INTERPOSE(int, socket, int domain, int type, int protocol) {
     if (domain == AF_NETLINK && protocol == NETLINK_RDMA) {
+        if (provider() == nullptr) report_unknown_release();
         errno = EPROTONOSUPPORT;
         return -1;
     }

@@ -14,7 +14,9 @@ namespace {
 
 void print_overview(std::FILE* stream) {
     fmt::print(stream, "weft is a software RDMA device.\n\nUsage: weft SUBCOMMAND [OPTIONS]\n\n");
-    for (const auto& [name, entry] : subcommands()) fmt::print(stream, "  {:<10}{}\n", name, entry.summary);
+    for (const auto& [name, entry] : subcommands()) {
+        if (entry.is_listed()) fmt::print(stream, "  {:<10}{}\n", name, entry.summary);
+    }
     fmt::print(stream,
                "\n`weft SUBCOMMAND --help` lists its options. `weft --version` prints the version.\n");
 }
@@ -88,7 +90,7 @@ int dispatch(int argc, char** argv) {
     std::vector<std::string> known{"--help", "--version"};
     for (const auto& [name, entry] : subcommands()) {
         if (name == word) return run_subcommand(name, entry, argc - 1, argv + 1);
-        known.push_back(name);
+        if (entry.is_listed()) known.push_back(name);
     }
     std::string advice = did_you_mean(word, known);
     if (advice.empty()) advice = "; `weft run COMMAND...` runs a program, and `weft --help` lists the rest";

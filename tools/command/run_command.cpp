@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include "tools/command/launch.hpp"
+#include "tools/command/preloadable.hpp"
 #include "tools/command/trace_file.hpp"
 
 namespace weft::command {
@@ -29,6 +30,10 @@ public:
             return stop(exit_bad_usage, prepared.error());
         const auto variables = launch_variables(*configuration, environment);
         if (!variables) return stop(exit_failed, variables.error());
+        // It runs all the same: it may only start the program that matters.
+        if (configuration->settings.log >= log::Level::warn) {
+            if (const auto reason = why_not_preloadable(command_.front())) log::warn("{}", *reason);
+        }
 
         const std::errc error = execute(command_, *variables);
         return stop(error == std::errc::no_such_file_or_directory ? exit_not_found : exit_not_executable,

@@ -44,6 +44,9 @@ public:
 struct RegisteredSubcommand {
     std::string summary;
     std::unique_ptr<Subcommand> (*make)();
+
+    // One without a summary is for weft's own use.
+    [[nodiscard]] bool is_listed() const { return !summary.empty(); }
 };
 
 inline std::map<std::string, RegisteredSubcommand>& subcommands() {

@@ -1,0 +1,1 @@
+"""`tools/dev package`: the Debian packages and the tarball."""

@@ -1,0 +1,45 @@
+"""Configures, builds and installs weft into a directory that is then packed."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+SOURCE = Path(__file__).resolve().parents[2]
+BUILD = SOURCE / "build-package"
+
+
+class PackagingError(Exception):
+    pass
+
+
+def run(*command: object, cwd: Path = SOURCE) -> None:
+    subprocess.run([str(word) for word in command], cwd=cwd, check=True, stdout=sys.stderr, umask=0o022)
+
+
+def output_of(*command: object) -> str:
+    return subprocess.check_output([str(word) for word in command], cwd=SOURCE, text=True).strip()
+
+
+def version() -> str:
+    return str(json.loads(output_of("meson", "introspect", "--projectinfo", BUILD))["version"])
+
+
+def empty_directory(name: str) -> Path:
+    shutil.rmtree(BUILD / name, ignore_errors=True)
+    (BUILD / name).mkdir(parents=True)
+    return BUILD / name
+
+
+def install(destination: Path, options: list[str]) -> None:
+    """The compiler's flags are CI's, so what is shipped is what was tested."""
+    again = ["--reconfigure"] if (BUILD / "build.ninja").exists() else []
+    run("meson", "setup", *again, BUILD, "-Dtests=false", "-Ddebug=false", "--prefix=/usr",
+        "-Dcpp_link_args=-Wl,-z,relro,-z,now", *options)
+    run("ninja", "-C", BUILD, "-j", os.environ.get("JOBS", len(os.sched_getaffinity(0))))
+    run("meson", "install", "-C", BUILD, "--no-rebuild", "--quiet", "--strip", "--destdir", destination)
+    documents = destination / "usr/share/doc/weft"
+    shutil.copytree(SOURCE / "docs", documents / "docs")
+    shutil.copy(SOURCE / "README.md", documents)
