@@ -1,6 +1,7 @@
 // The verbs that post requests.
 #include "provider/verbs/staging.hpp"
 #include "provider/verbs/verbs.hpp"
+#include "transport/late_send.hpp"
 
 namespace weft::provider {
 namespace {
@@ -78,7 +79,8 @@ int bind_window(ibv_qp* qp, ibv_mw* window, ibv_mw_bind* bind) {
 
 // The whole list is queued before any of it is sent, so that it leaves in one system call.
 int post_requests(Qp& qp, ibv_send_wr* list, ibv_send_wr** refused, bool all_or_none) {
-    return posting_verb([&](Device& device) {
+    transport::LateSend late;
+    const int error = posting_verb([&](Device& device) {
         const Result<> staged = post_each(list, refused, [&](const ibv_send_wr& request) {
             return qp.core.state() < IBV_QPS_RTS ? wrong_state(qp, "sends", "RTS")
                                                  : stage(device, qp, request);
@@ -89,10 +91,18 @@ int post_requests(Qp& qp, ibv_send_wr* list, ibv_send_wr** refused, bool all_or_
         if (qp.core.state() == IBV_QPS_ERR) {
             qp.core.flush();
         } else {
-            qp.driver->on_posted();
+            late.offer_during([&] { qp.driver->on_posted(); });
         }
         return staged;
     });
+    if (late.with_lock_again) {
+        late.send_now();
+        (void)locked_for_posting([&](Device&) -> Result<> {
+            late.with_lock_again();
+            return {};
+        });
+    }
+    return error;
 }
 
 void add_posting_verbs(Operations& operations) {

@@ -74,6 +74,11 @@ bool Reactor::serve(Socket& socket, Events ready) {
     return progressed;
 }
 
+void Reactor::revisit(std::uint64_t token) {
+    const auto entry = sockets_.find(token);
+    if (entry != sockets_.end() && !entry->second->is_in_use()) serve(*entry->second, 0);
+}
+
 void Reactor::dispatch() {
     waits_until_ = never;
     reports_.clear();
@@ -122,7 +127,7 @@ bool Reactor::poll() {
         if (slot == nullptr) continue;
         if (last_touch_ - slot->last_active_ > stale_after) {
             cool(slot);
-        } else {
+        } else if (!slot->is_in_use()) {
             progressed |= serve(*slot, readable | writable);
         }
     }

@@ -25,6 +25,7 @@ protected:
     [[nodiscard]] Reactor& reactor() const { return reactor_; }
     // -1 once retired, or abandoned in a forked child.
     [[nodiscard]] int fd() const { return descriptor_.get(); }
+    [[nodiscard]] std::uint64_t token() const { return watch_.token; }
     // Only for a socket that has never been interested in anything.
     sys::Descriptor take_descriptor() { return std::move(descriptor_); }
 
@@ -35,6 +36,8 @@ private:
     [[nodiscard]] virtual Events interest() const = 0;
     // Tries what `ready` names, which may only be a guess. Returns whether anything came of it.
     virtual bool service(Events ready) = 0;
+    // Another thread is using it without the lock, so `service` would have to wait.
+    [[nodiscard]] virtual bool is_in_use() const { return false; }
     virtual void on_deadline() {}
     // In a forked child: closes any further descriptors.
     virtual void on_abandoned() {}
@@ -65,6 +68,8 @@ public:
     void retire(Socket& socket);
     // After a change of interest outside `service`.
     void update(Socket& socket);
+    // Lets a socket catch up with what was done without the lock, unless it has gone meanwhile.
+    void revisit(std::uint64_t token);
     // The socket has carried data, so it is worth a polling thread's attention.
     void touch(Socket& socket);
     void set_deadline(Socket& socket, Duration delay);

@@ -13,6 +13,15 @@ namespace {
 constexpr std::chrono::seconds linger_time{10};
 // The MSS grows with the peer's window, and shrinks with the path's MTU.
 constexpr std::size_t bytes_between_mss_reads = std::size_t{1} << 20;
+// It has to be copied first, because application memory is touched only under the lock.
+constexpr std::size_t largest_late_send = std::size_t{16} * 1024;
+
+// Yielding is quicker, but does not help a thread of lower priority.
+void let_other_thread_run(int turns_so_far) {
+    constexpr timespec pause{.tv_sec = 0, .tv_nsec = 1000};
+    (void)(turns_so_far < 100 ? sys::call(SYS_sched_yield)
+                              : sys::call(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &pause, nullptr));
+}
 
 }  // namespace
 
@@ -34,14 +43,39 @@ void TcpStream::read_mss() {
 void TcpStream::send(const FrameBatch& frames) {
     assert(!busy());
     reactor().touch(*this);
+    sent_since_mss_read_ += frames.size();
+    if (sent_since_mss_read_ >= bytes_between_mss_reads) read_mss();
+    if (!segment_per_frame_ && frames.size() <= largest_late_send) {
+        if (LateSend* offer = LateSend::take_offer()) return send_late(frames, *offer);
+    }
     const std::size_t written = segment_per_frame_ ? 0 : write(frames.pieces(), 0);
     if (written < frames.size() && error_ == std::errc{}) {
         keep_rest(frames, written);
         if (segment_per_frame_) flush_backlog();
         reactor().update(*this);
     }
-    sent_since_mss_read_ += frames.size();
-    if (sent_since_mss_read_ >= bytes_between_mss_reads) read_mss();
+}
+
+void TcpStream::send_late(const FrameBatch& frames, LateSend& offer) {
+    keep_rest(frames, 0);
+    late_send_ = Late::under_way;
+    offer.without_lock = [this] {
+        late_result_ = sys::call(SYS_sendto, fd(), backlog_->data(), record_ends_.back(),
+                                 MSG_NOSIGNAL | MSG_DONTWAIT, nullptr, 0);
+        late_send_.store(Late::done, std::memory_order_release);  // From here on, the stream may be gone.
+    };
+    offer.with_lock_again = [&reactor = reactor(), token = token()] { reactor.revisit(token); };
+}
+
+// Returns whether there was one. The peer's answer must not be read before this.
+bool TcpStream::conclude_late_send() {
+    if (late_send_ == Late::none) return false;
+    LateSend::hurry();
+    for (int turns = 0; is_in_use(); ++turns) let_other_thread_run(turns);
+    late_send_.store(Late::none, std::memory_order_relaxed);
+    backlog_sent_ = count_written(late_result_);
+    if (backlog_sent_ == record_ends_.back()) record_ends_.clear();
+    return true;
 }
 
 std::size_t TcpStream::write(std::span<const ByteView> pieces, int flags) {
@@ -57,6 +91,10 @@ std::size_t TcpStream::write(std::span<const ByteView> pieces, int flags) {
         const msghdr message{.msg_iov = vectors.data(), .msg_iovlen = pieces.size()};
         written = sys::call(SYS_sendmsg, fd(), &message, flags);
     }
+    return count_written(written);
+}
+
+std::size_t TcpStream::count_written(const Result<long>& written) {
     if (!written && !would_block(written.error())) error_ = written.error();
     return static_cast<std::size_t>(written.value_or(0));
 }
@@ -101,19 +139,25 @@ std::uint64_t TcpStream::retransmissions() const {
 Events TcpStream::interest() const {
     if (state_ == State::connecting) return writable;
     if (state_ == State::closed) return 0;
-    return (peer_closed_ ? 0 : readable) | (backlog_ && error_ == std::errc{} ? writable : 0);
+    const bool needs_room = backlog_ && error_ == std::errc{} && late_send_ == Late::none;
+    return (peer_closed_ ? 0 : readable) | (needs_room ? writable : 0);
 }
 
 bool TcpStream::service(Events ready) {
     if (state_ == State::connecting) return ready != 0 && finish_connecting();
-    bool progressed = (ready & readable) != 0 && receive();
-    if ((ready & interest() & writable) != 0 && fd() >= 0) {
-        progressed |= flush_backlog();
-        if (state_ == State::lingering) {
-            linger();
-        } else if (!busy() && events_ != nullptr) {
-            events_->on_drained();
-        }
+    bool progressed = conclude_late_send() && send_more();
+    if ((ready & interest() & readable) != 0 && fd() >= 0) progressed |= receive();
+    if ((ready & writable) != 0) progressed |= send_more();
+    return progressed;
+}
+
+bool TcpStream::send_more() {
+    if ((interest() & writable) == 0 || fd() < 0) return false;
+    const bool progressed = flush_backlog();
+    if (state_ == State::lingering) {
+        linger();
+    } else if (!busy() && events_ != nullptr) {
+        events_->on_drained();
     }
     return progressed;
 }
@@ -157,6 +201,7 @@ void TcpStream::end(std::errc reason) {
 
 // Unlike close, this takes effect even while the ring or a forked child holds the socket.
 void TcpStream::reset() {
+    conclude_late_send();
     const sockaddr nowhere{.sa_family = AF_UNSPEC};
     (void)sys::call(SYS_connect, fd(), &nowhere, sizeof nowhere);
     state_ = State::closed;
@@ -170,6 +215,7 @@ void TcpStream::abort() {
 
 void TcpStream::release() {
     events_ = nullptr;
+    if (conclude_late_send()) send_more();
     if (state_ == State::connecting) reset();
     if (state_ == State::closed || fd() < 0) return reactor().retire(*this);
     state_ = State::lingering;

@@ -1,6 +1,7 @@
 // A stream over one of the kernel's TCP sockets.
 #pragma once
 
+#include "transport/late_send.hpp"
 #include "transport/sockets/reactor.hpp"
 #include "transport/transport.hpp"
 
@@ -25,14 +26,22 @@ public:
     void release() override;
 
 private:
+    enum class Late : std::uint8_t { none, under_way, done };
+
     [[nodiscard]] Events interest() const override;
     bool service(Events ready) override;
+    [[nodiscard]] bool is_in_use() const override { return late_send_ == Late::under_way; }
     void on_deadline() override;
+    void on_abandoned() override { late_send_ = Late::none; }
 
     bool finish_connecting();
     bool receive();
+    bool send_more();
     bool flush_backlog();
+    void send_late(const FrameBatch& frames, LateSend& offer);
+    bool conclude_late_send();
     std::size_t write(std::span<const ByteView> pieces, int flags);
+    std::size_t count_written(const Result<long>& written);
     void keep_rest(const FrameBatch& frames, std::size_t written);
     void end(std::errc reason);
     void reset();
@@ -51,6 +60,8 @@ private:
 
     std::unique_ptr<Backlog> backlog_;
     std::size_t backlog_sent_ = 0;
+    std::atomic<Late> late_send_ = Late::none;
+    Result<long> late_result_;
     std::vector<std::uint32_t> record_ends_;  // Within the backlog, the last first.
 };
 
