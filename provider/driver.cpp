@@ -8,6 +8,7 @@
 #include <fstream>
 
 #include "provider/abi/library.hpp"
+#include "provider/check/check.hpp"
 #include "provider/cm/commands.hpp"
 #include "provider/engine/reading.hpp"
 #include "provider/stat/stat.hpp"
@@ -89,9 +90,11 @@ std::uint64_t read_guid() {
     }
     const shim::Shim& shim = *attach(&for_shim);
     shelter_descriptors(shim);
+    settings->guard_memory |= check::is_wanted(settings->check);
     Device::create(std::move(*settings), shim, read_guid());
     tap::install(Device::get().settings(), Device::get().shard());
     (void)std::atexit([] { Device::get().shard().finish([] { Device::get().protocol().finish(); }); });
+    check::install(Device::get().settings().check);
     stats::prepare(Device::get().settings());
     abi::register_driver(driver);
 }

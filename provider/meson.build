@@ -12,8 +12,20 @@ shim = shared_module('weft-shim',
   install: true,
   install_dir: private_dir)
 
+# --check loads the library itself, if it is there.
+libdw_headers = dependency('libdw').partial_dependency(compile_args: true, includes: true)
+
 provider = shared_module('weft',
+  'abi/cm_id.cpp',
   'abi/library.cpp',
+  'check/backtrace.cpp',
+  'check/buffer_rules.cpp',
+  'check/check.cpp',
+  'check/key_rules.cpp',
+  'check/ledger.cpp',
+  'check/object_rules.cpp',
+  'check/queue_rules.cpp',
+  'check/reporter.cpp',
   'cm/commands.cpp',
   'cm/id.cpp',
   'driver.cpp',
@@ -63,7 +75,7 @@ provider = shared_module('weft',
   'verbs/srq.cpp',
   'verbs/staging.cpp',
   include_directories: weftdv_include,
-  dependencies: [ddp_rdmap, roce, trace, transport, threads],
+  dependencies: [ddp_rdmap, libdw_headers, roce, trace, transport, threads],
   # It exports nothing, and is never unloaded because its thread never ends.
   link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'provider.map',
               '-Wl,-z,nodelete', '-Wl,--no-undefined'],

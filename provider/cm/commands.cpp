@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 
+#include "core/system.hpp"
+#include "provider/check/check.hpp"
 #include "provider/cm/id.hpp"
 #include "provider/engine/reading.hpp"
 
@@ -184,7 +186,7 @@ private:
     const Command& command_;
 };
 
-// The only command that waits, which it does without the lock.
+// Apart from what --check adds, the only command that waits, which it does without the lock.
 Result<> get_event(int fd, const Command& command) {
     return read_next_event<CmChannel>(fd, [&](CmChannel& channel, const Event& event) {
         thread_local const pid_t this_thread = gettid();
@@ -193,12 +195,31 @@ Result<> get_event(int fd, const Command& command) {
     });
 }
 
+// Once the id is gone, librdmacm waits for its events' acknowledgements where nobody can see it.
+Result<> check_acknowledgements(std::uint32_t handle) {
+    const Instant overdue = Clock::now() + std::chrono::seconds{seconds_until_overdue};
+    for (;;) {
+        const auto missing = locked([&](Device&) -> Result<std::uint32_t> {
+            const Id* id = Id::find(handle);
+            return id != nullptr ? id->unacknowledged_events() : 0;
+        });
+        if (missing.value_or(0) == 0) return {};
+        if (Clock::now() > overdue)
+            return locked([&](Device&) { return check::on_cm_acknowledgements_overdue(*missing); });
+        const timespec pause{.tv_nsec = 1'000'000};
+        (void)sys::call(SYS_nanosleep, &pause, nullptr);
+    }
+}
+
 Result<> execute(int fd, ByteView bytes) {
     Command command;
     if (bytes.size() < sizeof command.header) return failure(std::errc::invalid_argument);
     std::memcpy(&command.header, bytes.data(), sizeof command.header);
     command.body = bytes.subspan(sizeof command.header);
     if (command.header.cmd == RDMA_USER_CM_CMD_GET_EVENT) return get_event(fd, command);
+    if (command.header.cmd == RDMA_USER_CM_CMD_DESTROY_ID && check::is_installed()) {
+        WEFT_TRY(check_acknowledgements(command.arguments<rdma_ucm_destroy_id>().id));
+    }
     return locked([&](Device& device) -> Result<> {
         const auto channel = device.find_channel<CmChannel>(fd);
         if (!channel) return failure(std::errc::bad_file_descriptor);

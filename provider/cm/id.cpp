@@ -1,6 +1,7 @@
 #include "provider/cm/id.hpp"
 
 #include "core/refusal.hpp"
+#include "provider/abi/cm_id.hpp"
 #include "provider/engine/reserve.hpp"
 
 namespace weft::provider::cm {
@@ -62,6 +63,12 @@ Id& Id::create(std::shared_ptr<CmChannel> channel, std::uint64_t user, std::uniq
 
 Id* Id::find(std::uint32_t handle) {
     return handle < table().ids.size() ? table().ids[handle].get() : nullptr;
+}
+
+std::uint32_t Id::unacknowledged_events() const {
+    const std::uint32_t acknowledged =
+        abi::acknowledged_cm_events(user_, handle_).value_or(events_delivered_);
+    return events_delivered_ - std::min(acknowledged, events_delivered_);
 }
 
 std::uint32_t Id::destroy(Id& id) {

@@ -42,6 +42,8 @@ public:
     [[nodiscard]] std::uint32_t handle() const { return handle_; }
     [[nodiscard]] const CmChannel& channel() const { return *channel_; }
     [[nodiscard]] Connector& connector() const { return *connector_; }
+    // Events that rdma_destroy_id would wait for, as far as we can tell.
+    [[nodiscard]] std::uint32_t unacknowledged_events() const;
     CmOptions& options() { return options_; }
 
     Result<> bind(const Address& local);

@@ -10,9 +10,6 @@
 namespace weft::provider {
 namespace {
 
-// Another thread may be just about to acknowledge.
-constexpr std::time_t seconds_until_overdue = 2;
-
 void close_context(ibv_context* context) {
     (void)verb([&](Device&) -> Result<> {
         Context::all().remove(&Context::of(context));

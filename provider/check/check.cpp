@@ -1,0 +1,166 @@
+// Follows the verbs events: keeps the ledger, and calls the rules that each event concerns.
+#include "provider/check/check.hpp"
+
+#include <pthread.h>
+
+#include "provider/check/rules.hpp"
+
+namespace weft::provider::check {
+namespace {
+
+using CoreQp = weft::QueuePair;
+
+class Checker final : public Observer {
+public:
+    explicit Checker(const CheckSettings& settings) : fails_(settings.fail), reporter_(settings.ignore) {}
+
+    bool finish(bool has_lock) {
+        if (!is_active_) return false;
+        if (has_lock) objects_.on_exit();
+        reporter_.summarize();
+        return fails_ && reporter_.total() != 0;
+    }
+
+    Result<> on_cm_overdue(std::uint32_t missing) {
+        return objects_.on_overdue("rdma_cm id", nullptr, missing);
+    }
+
+    // A child answers only for what it does itself, and one that does nothing says nothing.
+    void after_fork_in_child() {
+        for (auto& [object, record] : ledger_.objects) record.is_inherited = true;
+        reporter_.forget_counts();
+        is_active_ = false;
+    }
+
+private:
+    void on_created(Kind kind, Interface& object) override {
+        is_active_ = true;
+        ledger_.add(kind, Object::of(object));
+    }
+
+    void on_destroying(Kind kind, Interface& handle, bool abandoned) override {
+        Object& object = Object::of(handle);
+        if (abandoned) {
+            objects_.on_abandoned(object);
+        } else if (kind == Kind::qp) {
+            if (const QpRecord* record = ledger_.find(static_cast<Qp&>(object).core))
+                buffers_.on_destroying(*record);
+        }
+        ledger_.remove(kind, object);
+    }
+
+    Result<> on_acknowledgements_overdue(Interface& object, std::uint32_t missing) override {
+        return objects_.on_acknowledgements_overdue(Object::of(object), missing);
+    }
+
+    void on_state_changed(CoreQp& qp, ibv_qp_state /*before*/) override {
+        QpRecord* record = ledger_.find(qp);
+        if (record == nullptr) return;
+        if (qp.state() == IBV_QPS_RESET) Ledger::discard_requests(*record);
+        if (qp.state() != IBV_QPS_ERR) return;
+        for (PostedSend& send : record->sends) send.watched.clear();
+    }
+
+    void on_send_posted(CoreQp& qp, std::uint64_t position, const SendRequest& request) override {
+        QpRecord* record = ledger_.find(qp);
+        if (record == nullptr) return;
+        PostedSend& send = ledger_.add_send(*record, position, request);
+        if (request.remap != nullptr) remaps_[index_of(request.remap->key)] = send.where;
+        if (request.signaled) queues_.on_promised(*record->send_cq, send.where);
+        buffers_.on_posted(*record, send);
+    }
+
+    void on_send_queue_full(CoreQp& qp) override {
+        if (QpRecord* record = ledger_.find(qp)) queues_.on_send_queue_full(*record);
+    }
+
+    void on_receive_posted(CoreQp* qp, ReceiveQueue& queue, const ibv_recv_wr& request) override {
+        ledger_.add_receive(qp != nullptr ? ledger_.find(*qp) : nullptr, queue, request);
+        const ReceiveRecord& receives = ledger_.receive_queues[&queue];
+        if (!receives.users.empty())
+            queues_.on_promised(*(*receives.users.begin())->receive_cq, receives.last_post);
+    }
+
+    void on_no_receive(CoreQp& qp) override {
+        if (const QpRecord* record = ledger_.find(qp)) queues_.on_no_receive(*record);
+    }
+
+    void on_send_retired(CoreQp& qp, std::uint64_t position, const SendRequest& /*request*/,
+                         ibv_wc_status status) override {
+        QpRecord* record = ledger_.find(qp);
+        PostedSend* send = record != nullptr ? record->find(position) : nullptr;
+        if (send == nullptr) return;
+        if (send->signaled) --record->send_cq->promised;
+        if (status != IBV_WC_SUCCESS) send->watched.clear();
+        buffers_.verify(*record, *send);
+    }
+
+    void on_receive_completed(CoreQp& qp, const ibv_wc& completion) override {
+        if (QpRecord* record = ledger_.find(qp)) Ledger::complete_receive(*record, completion.wr_id);
+    }
+
+    void on_overrun(CompletionQueue& cq) override { queues_.on_overrun(ledger_.cqs[&cq]); }
+
+    void on_polled(CompletionQueue& /*cq*/, const Completion& completion) override {
+        if (completion.send_queue == nullptr) return buffers_.on_receive_polled();
+        QpRecord* record = ledger_.owner_of(completion.send_queue);
+        if (record == nullptr) return;
+        for (auto& sends = record->sends;
+             !sends.empty() && sends.front().position < completion.next_position;) {
+            buffers_.verify(*record, sends.front());
+            sends.pop_front();
+        }
+    }
+
+    // A register request or a bind may be carried out by another thread than the one that posted it.
+    void on_registered(const Region& region) override {
+        const bool is_ordinary = region.kind == Region::Kind::ordinary;
+        keys_.on_registered(region, is_ordinary ? ledger_.backtraces.here() : remaps_[index_of(region.key)]);
+    }
+
+    void on_invalidating(const Region& region, Accessor who, Invalidation how) override {
+        keys_.on_invalidating(region, who, how);
+    }
+
+    void on_deregistering(const Region& region) override {
+        const Backtrace here = ledger_.backtraces.here();
+        buffers_.on_deregistering(region, here);
+        keys_.bury(region.key, {.finding = Finding::deregistered, .what = "deregistered", .where = here});
+        remaps_.erase(index_of(region.key));
+    }
+
+    void on_access(const MemoryAccess& access, Result<Extent, AccessError>& outcome) override {
+        if (!outcome) return keys_.on_refused(access, outcome.error());
+        QpRecord* record = (access.access & any_change) != 0 ? ledger_.find(access.who.qp) : nullptr;
+        if (record != nullptr && access.length != 0) buffers_.on_answered(*record);
+    }
+
+    bool fails_;
+    bool is_active_ = true;
+    Reporter reporter_;
+    Ledger ledger_;
+    std::unordered_map<std::uint32_t, Backtrace> remaps_;  // The last posted for each index.
+    QueueRules queues_{ledger_, reporter_};
+    BufferRules buffers_{ledger_, reporter_};
+    KeyRules keys_{ledger_, reporter_};
+    ObjectRules objects_{ledger_, reporter_};
+};
+
+Checker* checker = nullptr;  // Never destroyed, like the device.
+
+}  // namespace
+
+void install(const CheckSettings& settings) {
+    if (!is_wanted(settings)) return;
+    checker = new Checker{settings};
+    Observer::add(*checker);
+    pthread_atfork(nullptr, nullptr, [] { checker->after_fork_in_child(); });
+}
+
+Result<> on_cm_acknowledgements_overdue(std::uint32_t missing) { return checker->on_cm_overdue(missing); }
+
+bool is_installed() { return checker != nullptr; }
+
+bool finish(bool has_lock) { return checker != nullptr && checker->finish(has_lock); }
+
+}  // namespace weft::provider::check

@@ -1,0 +1,67 @@
+// The rules, in four groups. Each looks at the ledger, and tells the reporter.
+#pragma once
+
+#include "provider/check/ledger.hpp"
+
+namespace weft::provider::check {
+
+// unsignaled, cq-too-small and no-receive.
+struct QueueRules {
+    Ledger& ledger;
+    Reporter& reporter;
+
+    void on_send_queue_full(QpRecord& record);
+    void on_promised(const CqRecord& record, Backtrace post);
+    void on_overrun(const CqRecord& record);
+    void on_no_receive(const QpRecord& record);
+};
+
+// buffer-changed, and memory that is deregistered or unmapped under an outstanding request.
+struct BufferRules {
+    Ledger& ledger;
+    Reporter& reporter;
+    std::set<QpId> unanswered{};  // Those that have posted since they were last answered.
+
+    void on_posted(QpRecord& record, PostedSend& send);
+    void verify(const QpRecord& record, PostedSend& send);
+    // Something has come from the peer, which may tell the application that its requests have arrived.
+    void on_answered(QpRecord& record);
+    void on_receive_polled();
+    void on_deregistering(const Region& region, Backtrace here);
+    void on_destroying(const QpRecord& record);
+};
+
+// Accesses that were refused: deregistered, invalidated, unmapped and truncated-iova.
+struct KeyRules {
+    struct Death {
+        Finding finding{};
+        std::string_view what;
+        Backtrace where = nullptr;
+        Backtrace registered = nullptr;
+    };
+
+    Ledger& ledger;
+    Reporter& reporter;
+    std::unordered_map<Key, Backtrace> living{};  // Where each was registered.
+    std::unordered_map<Key, Death> dead{};
+    std::deque<Key> order_of_death{};
+
+    void on_registered(const Region& region, Backtrace where);
+    void on_invalidating(const Region& region, Accessor who, Invalidation how);
+    void bury(Key key, Death death);
+    void on_refused(const MemoryAccess& access, AccessError error);
+};
+
+// unacknowledged and leak.
+struct ObjectRules {
+    Ledger& ledger;
+    Reporter& reporter;
+    bool has_refused_to_destroy = false;
+
+    Result<> on_acknowledgements_overdue(Object& object, std::uint32_t missing);
+    Result<> on_overdue(std::string_view what, Backtrace created, std::uint32_t missing);
+    void on_abandoned(Object& object);
+    void on_exit();
+};
+
+}  // namespace weft::provider::check
