@@ -206,6 +206,20 @@ def test_a_message_that_the_capture_missed_is_nobodys_fault(host):
             assert not findings(decode(host, pcap(packets[:lost] + packets[lost + 1:])))
 
 
+def test_a_capture_that_starts_within_the_set_up_blames_nobody(host):
+    segments = up(ONE_EACH, ONE_EACH).send(CLIENT, read()).send(SERVER, response()).segments
+    streams = [segments[2:], segments[3:], [segments[2], *segments[4:]]]
+    lines = decode(host, pcap(each.packet(port=port) for port, part in enumerate(streams) for each in part))
+    assert not findings(lines)
+    assert [line["side"] for line in lines if line["op"] == "read-response"] == ["server"] * 3
+
+
+def test_a_qp_may_come_back_with_another_path_mtu(host):
+    sizes = [(SEND_FIRST, 256), (SEND_LAST, 1), (SEND_FIRST, 512), (SEND_LAST, 300), (SEND_ONLY, 1000)]
+    packets = [roce(CLIENT, opcode, psn, bytes(size)) for psn, (opcode, size) in enumerate(sizes)]
+    assert [line["findings"] for line in decode(host, pcap(packets))] == [[]] * 5
+
+
 def test_roce_loss_and_recovery_are_noted(host):
     first, middle, last = (
         roce(CLIENT, opcode, opcode, FULL) for opcode in (SEND_FIRST, SEND_MIDDLE, SEND_LAST))

@@ -232,7 +232,12 @@ void RoceFlows::check_size(Draft& draft, Flow& flow, const roce::Packet& packet)
     const roce::Layout& layout = packet.layout();
     if (layout.kind != Kind::send && layout.kind != Kind::write && layout.kind != Kind::read_response) return;
     const auto size = static_cast<std::uint32_t>(packet.payload.size());
-    if (!layout.last && !flow.mtu && size >= least_mtu && std::has_single_bit(size)) flow.mtu = size;
+    // Without the CM, a QP may have been set up anew since its last message.
+    if (layout.first && flow.mtu_is_inferred && (!layout.last || size > flow.mtu)) flow.mtu.reset();
+    if (!layout.last && !flow.mtu && size >= least_mtu && std::has_single_bit(size)) {
+        flow.mtu = size;
+        flow.mtu_is_inferred = true;
+    }
     if (layout.last ? size > flow.mtu.value_or(roce::max_mtu) : size != flow.mtu) {
         draft.blame(rules::bad_length, "put {} in a {}, and {}", counted(size, "byte"), draft.title,
                     flow.mtu ? fmt::format("the path MTU is {}", *flow.mtu) : "that is no path MTU");

@@ -43,6 +43,7 @@ private:
         std::uint32_t qp = 0;
         std::optional<std::uint32_t> source_qp;
         std::optional<std::uint32_t> mtu;
+        bool mtu_is_inferred = false;
         // Of its requests:
         std::optional<roce::Psn> due;
         std::uint32_t slack = 0;  // A Read may have used this many more PSNs, if the MTU is not known.

@@ -103,7 +103,8 @@ void TcpConnection::Direction::take(const Segment& segment, const Stamp& stamp) 
 
 // Once the peer's set-up frame has come, the next bytes can be nothing but ours.
 bool TcpConnection::Direction::owes_setup() const {
-    return !had_hole_ && owner_.carries_mpa() && owner_.rules_.setup(1 - end());
+    const bool has_missed_nothing = !had_hole_ && (owner_.made_up_ ? end() == 1 : stream.syn().has_value());
+    return has_missed_nothing && owner_.carries_mpa() && owner_.rules_.setup(1 - end());
 }
 
 Kind TcpConnection::Direction::setup_kind(ByteView start) const {
@@ -126,7 +127,7 @@ void TcpConnection::Direction::read_setup(ByteView bytes) {
     }
     if (!may_begin_key(bytes) && !owes_setup()) {
         // A stream that was seen from its start has no FPDUs before its set-up frame.
-        if (had_hole_ || !stream.syn()) fpdus.feed(bytes, stamp_);
+        if (had_hole_ || !stream.syn() || owner_.made_up_) fpdus.feed(bytes, stamp_);
         return;
     }
     const std::size_t size = report_setup(bytes, bytes.size());
