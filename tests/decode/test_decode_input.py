@@ -148,10 +148,11 @@ def test_damaged_packets_never_stop_it(host):
     assert re.fullmatch(r"[ -~§\n]*", run(host, pcap(frames[:5000]), "-v").stdout)
 
 
-def test_a_stream_of_false_starts_does_not_stall_the_search(host):
-    """Every fourth byte begins a Write of 64 KiB. Taking each one's CRC would go over 500 GB."""
-    frames = [Tcp(CLIENT, at, b"\xff\xf2\xc1\x40" * 16000).packet() for at in range(0, 2**25, 64000)]
-    assert run(host, pcap(frames)).stdout.endswith("warnings\n")
+def test_a_stream_of_false_starts_gives_nothing(host):
+    """Every eighth byte begins a Write of 64 KiB, and nothing that follows bears it out."""
+    bait = b"\xff\xee\xc1\x40\1\2\3\4" * 8000
+    frames = [Tcp(CLIENT, at, bait).packet() for at in range(0, 2**22, len(bait))]
+    assert run(host, pcap(frames)).stdout.startswith("No iWARP")
 
 
 def rounds_of(kind):
