@@ -12,6 +12,10 @@ struct LateSend {
     static LateSend* take_offer() {
         return offered != nullptr && !offered->with_lock_again ? offered : nullptr;
     }
+    // Under the lock. Whatever this post sends from now on leaves at once.
+    static void decline_offer() {
+        if (take_offer() != nullptr) offered = nullptr;
+    }
     // Under the lock, before waiting for a late send: it may be this very thread's.
     static void hurry() {
         if (offered != nullptr) offered->send_now();

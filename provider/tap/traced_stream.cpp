@@ -3,6 +3,7 @@
 
 #include "provider/tap/mpa_frames.hpp"
 #include "provider/tap/traced_transport.hpp"
+#include "transport/late_send.hpp"
 
 namespace weft::provider::tap {
 
@@ -21,6 +22,8 @@ public:
     void send(const FrameBatch& frames) override {
         if (tracing_.on() && is_open()) record_outbound(frames);
         tracer().set_handled(0);
+        // Otherwise a peer in this process could act on the frames before their completion is recorded.
+        transport::LateSend::decline_offer();
         StreamWrapper::send(frames);
     }
 
