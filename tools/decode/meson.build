@@ -3,10 +3,13 @@ capture_lib = static_library('capture', 'capture_file.cpp', 'headers.cpp',
   dependencies: [core, dependency('libpcap'), dependency('zlib')])
 capture = declare_dependency(link_with: capture_lib, dependencies: core)
 
+subdir('page')
+
 decode_lib = static_library('decode',
   'cm_messages.cpp',
   'decoder.cpp',
   'fpdu_reader.cpp',
+  'html_output.cpp',
   'iwarp_messages.cpp',
   'iwarp_rules.cpp',
   'json_output.cpp',
@@ -16,6 +19,6 @@ decode_lib = static_library('decode',
   'tcp_connection.cpp',
   'tcp_stream.cpp',
   'text_output.cpp',
-  dependencies: [capture, ddp_rdmap, roce])
+  dependencies: [capture, ddp_rdmap, roce, dependency('zlib')])
 decode = declare_dependency(link_with: decode_lib, dependencies: [capture, ddp_rdmap, roce])
 decode_command = declare_dependency(sources: files('decode_command.cpp'), dependencies: decode)

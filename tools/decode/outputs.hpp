@@ -1,7 +1,8 @@
-// The text and JSON outputs.
+// The text, JSON and HTML outputs.
 #pragma once
 
 #include <cstdio>
+#include <functional>
 #include <memory>
 
 #include "tools/decode/model.hpp"
@@ -17,6 +18,9 @@ struct Style {
 // Both throw if they cannot write. A finding about the file itself goes to standard error.
 std::unique_ptr<Sink> make_text_output(std::FILE* out, Style style);
 std::unique_ptr<Sink> make_json_output(std::FILE* out, Style style);
+// It too throws. It calls `open` when it has something to write, so a file that is no capture spoils no page.
+std::unique_ptr<Sink> make_html_output(std::function<std::FILE*()> open, Style style,
+                                       std::string_view capture_name);
 
 // "0.000312"
 std::string seconds(std::chrono::nanoseconds time);
