@@ -3,3 +3,9 @@ example_support = static_library('example_support', 'loopback.c', dependencies: 
 foreach name : ['fast_registration', 'iova', 'large_registration', 'selective_signaling', 'srq_resize']
   executable(name, name + '.c', link_with: example_support, dependencies: [rdmacm, weftdv])
 endforeach
+
+# Students build these with course/Makefile. Here they meet the project's warnings and its linter.
+static_library('course_programs',
+  'course/completions.c', 'course/lesson.c', 'course/one_io.c', 'course/one_send.c', 'course/placement.c',
+  'course/reads.c', 'course/roce_write.c',
+  dependencies: [ibverbs, weftdv])

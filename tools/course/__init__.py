@@ -1,0 +1,1 @@
+"""Runs the lessons of docs/course, for their tests and for their HTML pages."""
