@@ -105,8 +105,8 @@ def main(build: Path, arguments: list[str]) -> None:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting of weft")
     parser.add_argument("--json", action="store_true", help="print JSON, with every sample")
     instead = parser.add_mutually_exclusive_group()
-    instead.add_argument("--chart", type=Path, metavar="FILE", help="measure by message size, and draw an SVG")
-    instead.add_argument("--guest", choices=["siw", "rxe"], help="compare with that driver in the lab; needs root")
+    instead.add_argument("--chart", type=Path, metavar="FILE", help="measure by size, and draw an SVG")
+    instead.add_argument("--guest", choices=["siw", "rxe"], help="compare with it in the lab; needs root")
     options = parser.parse_args(arguments)
     rounds = options.rounds if options.rounds is not None else 1 if options.quick else 5
     if rounds < 1:

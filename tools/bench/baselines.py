@@ -39,7 +39,8 @@ class Ucx:
         port = free_port()
         server = ["env", "UCX_TLS=tcp", "UCX_NET_DEVICES=lo", "ucx_perftest", "-p", port]
         count = bench.scaled(self.count)
-        client = [*server, "127.0.0.1", "-t", self.test, "-s", self.size, "-n", count, "-w", count // 10, "-f"]
+        client = [*server, "127.0.0.1", "-f", "-t", self.test, "-s", self.size,
+                  "-n", count, "-w", count // 10]
         # The last line: iterations, three latencies, two bandwidths and two rates. The overall one is last.
         cells = [float(cell) for cell in client_output(server, client, port).splitlines()[-1].split()[-8:]]
         return {"median": cells[1], "MiB/s": cells[5], "M/s": cells[7] / 1e6}

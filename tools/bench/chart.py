@@ -10,8 +10,9 @@ from bench.rows import KIB, MIB, ROCE, Figure, Row, stream, tcp_stream
 
 SIZES = {"64 B": 64, "512 B": 512, "4 KiB": 4 * KIB, "16 KiB": 16 * KIB, "64 KiB": 64 * KIB, "1 MiB": MIB}
 PANELS = {"Send latency": "us", "Write bandwidth": "MiB/s"}
-COLOURS = {"weft, iWARP": "#0072b2", "weft, RoCE": "#56b4e9", "bare TCP": "#000000", "UCX over TCP": "#e69f00",
-           "libfabric's tcp": "#009e73"}
+STYLE = "with linespoints linewidth 2 pointtype 7 pointsize 0.5"
+COLOURS = {"weft, iWARP": "#0072b2", "weft, RoCE": "#56b4e9", "bare TCP": "#000000",
+           "UCX over TCP": "#e69f00", "libfabric's tcp": "#009e73"}
 
 
 def curves(panel: str, size: int) -> dict[str, Figure]:
@@ -47,10 +48,9 @@ def draw(medians: Mapping[str, Optional[float]], path: Path) -> None:
         names = list(curves(panel, 1))
         script += [f'set title "{panel}, {unit.replace("us", "µs")}"',
                    "set key " + ("top left Left reverse" if unit == "us" else "bottom right"),
-                   "plot " + ", ".join(
-                       f'"-" with linespoints lw 2 pt 7 ps 0.5 lc "{COLOURS[name]}" title "{name}"' for name in names)]
+                   "plot " + ", ".join(f'"-" {STYLE} lc "{COLOURS[name]}" title "{name}"' for name in names)]
         for name in names:
-            points = {size: medians.get(row_name(panel, name, size_name)) for size_name, size in SIZES.items()}
+            points = {size: medians.get(row_name(panel, name, text)) for text, size in SIZES.items()}
             script += [*(f"{size} {value}" for size, value in points.items() if value), "e"]
     path.write_text(subprocess.run(["gnuplot"], input="\n".join(script), stdout=subprocess.PIPE, text=True,
                                    check=True).stdout)

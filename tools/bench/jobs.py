@@ -135,8 +135,9 @@ class Registration:
     settings: tuple[str, ...] = ()
 
     def run(self, bench: Bench) -> Figures:
-        command = [bench.build / "tools/bench/registration", *map(bench.scaled, (self.regions, self.mappings))]
-        return printed_figures(bench.start(*command, settings=self.settings))
+        program = bench.build / "tools/bench/registration"
+        crowds = map(bench.scaled, (self.regions, self.mappings))
+        return printed_figures(bench.start(program, *crowds, settings=self.settings))
 
 
 @dataclass(frozen=True)

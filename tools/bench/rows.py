@@ -54,7 +54,8 @@ def stream(verb: str, size: int, *settings: str) -> Perftest:
 
 
 def tcp_stream(size: int, over_veth: bool = False) -> Figure:
-    return Figure(BareSockets("tcp", "stream", size, messages(size), over_veth=over_veth), "MiB/s", "spinning TCP")
+    job = BareSockets("tcp", "stream", size, messages(size), over_veth=over_veth)
+    return Figure(job, "MiB/s", "spinning TCP")
 
 
 LATENCY_ROWS = [
@@ -68,8 +69,8 @@ LATENCY_ROWS = [
     Row("64 B Send latency, with events", "us", Figure(latency("send", "-e"), "median"), BLOCKING_TCP,
         at_most=1.5),
     Row("64 B Write latency", "us", Figure(latency("write"), "median"), BLOCKING_TCP, at_most=1.5),
-    Row("64 B Read latency, polling peer", "us", Figure(Scenario("read", (ROUND_TRIPS,)), "median"), ROUND_TRIP,
-        at_most=1.2),
+    Row("64 B Read latency, polling peer", "us", Figure(Scenario("read", (ROUND_TRIPS,)), "median"),
+        ROUND_TRIP, at_most=1.2),
     Row("64 B Read latency, sleeping peer", "us", Figure(latency("read"), "median"), ROUND_TRIP),
 ]
 
@@ -137,7 +138,8 @@ REGISTRATION_ROWS = [
     Row("Registering 1 TiB, time", "us", Figure(REGISTRATION, "1 TiB us"), at_most=1000),
     Row("Registering 1 TiB, added memory", "KiB", Figure(REGISTRATION, "1 TiB added KiB"), at_most=1024),
     Row("Registering and deregistering 4 KiB", "us", Figure(REGISTRATION, "4 KiB us")),
-    Row("Registering 4 KiB, above one PROCMAP_QUERY", "us", Figure(REGISTRATION, "above query us"), at_most=1),
+    Row("Registering 4 KiB, above one PROCMAP_QUERY", "us", Figure(REGISTRATION, "above query us"),
+        at_most=1),
     Row("Registering 4 KiB, among a million regions", "us", Figure(REGISTRATION, "among regions us"), ALONE,
         at_most=1.1),
     Row("Registering 4 KiB, among 10,000 mappings", "us", Figure(REGISTRATION, "among mappings us"), ALONE,
