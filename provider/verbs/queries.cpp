@@ -41,8 +41,9 @@ ibv_device_attr basic_attributes(const Device& device) {
     attributes.max_qp_rd_atom = as_int(settings.max_ird);
     attributes.max_qp_init_rd_atom = as_int(settings.max_ord);
     attributes.max_res_rd_atom = as_int(std::uint64_t{settings.max_ird} * settings.max_qp);
-    // They are the processor's own atomic instructions.
-    attributes.atomic_cap = settings.atomics ? IBV_ATOMIC_GLOB : IBV_ATOMIC_NONE;
+    // They are the processor's own atomic instructions, so GLOB would be true as well. But devices report
+    // HCA, and programs compare with that for equality.
+    attributes.atomic_cap = settings.atomics ? IBV_ATOMIC_HCA : IBV_ATOMIC_NONE;
 
     attributes.device_cap_flags =
         IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_MEM_MGT_EXTENSIONS;

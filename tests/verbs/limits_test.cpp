@@ -283,7 +283,7 @@ TEST_F(Limits, AFeatureWorksExactlyIfItIsAdvertised) {
     link.receive({});
     const Remote target = exchange(buffer.remote());
     if (server) return;
-    EXPECT_EQ(device.atomic_cap != IBV_ATOMIC_NONE, error_unless("atomics") == 0);
+    EXPECT_EQ(device.atomic_cap, error_unless("atomics") == 0 ? IBV_ATOMIC_HCA : IBV_ATOMIC_NONE);
     EXPECT_EQ(link.try_post({IBV_WR_ATOMIC_FETCH_AND_ADD, {buffer.sge()}, target, unsignaled}),
               error_unless("atomics"));
     EXPECT_EQ(link.try_post({.opcode = IBV_WR_RDMA_WRITE_WITH_IMM, .flags = unsignaled}),
