@@ -74,8 +74,9 @@ private:
         auto connector = device_.protocol().make_connector(static_cast<rdma_ucm_port_space>(arguments.ps),
                                                            static_cast<ibv_qp_type>(arguments.qp_type));
         if (!connector) return failure(connector.error());
-        const std::uint32_t handle = Id::create(channel_, arguments.uid, std::move(*connector)).handle();
-        return command_.respond(arguments.response, rdma_ucm_create_id_resp{handle});
+        Id* id = &Id::create(channel_, arguments.uid, std::move(*connector));
+        id->set_datagram(arguments.ps == RDMA_PS_UDP || arguments.qp_type == IBV_QPT_UD);
+        return command_.respond(arguments.response, rdma_ucm_create_id_resp{id->handle()});
     }
 
     Result<> destroy_id(Id& id, const rdma_ucm_destroy_id& arguments) {
@@ -105,13 +106,11 @@ private:
     }
 
     Result<> query_route(Id& id, const rdma_ucm_query& arguments) {
-        const Address local = id.connector().local();
         rdma_ucm_query_route_resp response{};
-        response.src_addr = local.to_sockaddr();
+        response.src_addr = id.connector().local().to_sockaddr();
         response.dst_addr = id.connector().remote().to_sockaddr();
         response.ibdev_index = UINT32_MAX;  // None, so librdmacm goes by the GUID.
-        // As in the kernel, a wildcard address selects no device.
-        if (!local.is_wildcard()) {
+        if (id.has_device()) {
             response.node_guid = device_.guid();
             response.port_num = 1;
             response.ib_route[0].pkey = 0xffff;

@@ -133,10 +133,20 @@ Result<> Id::expect(State state, const char* call) const {
                           names.at(static_cast<std::size_t>(state_)));
 }
 
+// In Linux, binding to a wildcard or loopback address selects no device. Programs bind "localhost" with no
+// port to say "anywhere", and stay on loopback if that finds one. But weft does serve loopback, so an id has
+// the device as soon as it means to be reached there.
+bool Id::has_device() const {
+    const Address local = connector_->local();
+    const bool is_undecided = state_ == State::bound && asked_for_any_port_ && !is_datagram_;
+    return !local.is_wildcard() && !(local.is_loopback() && is_undecided);
+}
+
 Result<> Id::bind(const Address& local) {
     if (local.family == Address::Family::none) return failure(std::errc::address_family_not_supported);
     WEFT_TRY(expect(State::idle, "rdma_bind_addr"));
     WEFT_TRY(connector_->bind(local, options_));
+    asked_for_any_port_ = local.port == 0;
     state_ = State::bound;
     return {};
 }

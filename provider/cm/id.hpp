@@ -45,6 +45,9 @@ public:
     // Events that rdma_destroy_id would wait for, as far as we can tell.
     [[nodiscard]] std::uint32_t unacknowledged_events() const;
     CmOptions& options() { return options_; }
+    void set_datagram(bool is_datagram) { is_datagram_ = is_datagram; }
+    // Whether librdmacm is to give the id a device context.
+    [[nodiscard]] bool has_device() const;
 
     Result<> bind(const Address& local);
     Result<> resolve_address(const Address& local, Address remote);
@@ -101,6 +104,8 @@ private:
     std::uint32_t unread_events_ = 0;  // Once for each that it owns, and once for each that is about it.
     std::uint32_t backlog_ = 0;
     std::uint32_t unread_requests_ = 0;
+    bool is_datagram_ = false;
+    bool asked_for_any_port_ = false;
     bool has_warned_of_backlog_ = false;
 };
 

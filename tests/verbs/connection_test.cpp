@@ -166,6 +166,25 @@ TEST_F(ConnectingAlone, PortZeroPicksAFreePortAndATakenOneIsRefused) {
               EADDRINUSE);
 }
 
+TEST_F(ConnectingAlone, LoopbackSelectsTheDeviceOnceTheIdHasAPortOrListens) {
+    const auto bound_to = [&](std::uint16_t port) {
+        rdma_cm_id* id = make_id(make_cm_channel());
+        sockaddr_in address = loopback(port);
+        rdma_bind_addr(id, reinterpret_cast<sockaddr*>(&address));
+        return id;
+    };
+    rdma_cm_id* undecided = bound_to(0);
+    ASSERT_NE(port_of(undecided), 0);
+    EXPECT_EQ(undecided->verbs, nullptr);
+    must(rdma_listen(undecided, 1));
+    EXPECT_NE(undecided->verbs, nullptr);
+
+    rdma_cm_id* with_port = nullptr;
+    for (std::uint16_t port = 9000; port < 9100 && (with_port == nullptr || port_of(with_port) == 0); ++port)
+        with_port = bound_to(port);
+    EXPECT_NE(with_port->verbs, nullptr);
+}
+
 TEST_F(ConnectingAlone, NobodyListeningIsARejection) {
     // Bound, so that nobody else can begin to listen there.
     rdma_cm_id* deaf = make_id(make_cm_channel());
