@@ -16,7 +16,7 @@ std::uint64_t nanoseconds(auto duration) {
 
 // Hands up to `limit` completions to `take`. If there are none, this thread makes the progress itself.
 template <typename Take>
-Result<int> poll(Cq& cq, int limit, Take take) {
+Result<int> poll(Cq& cq, int limit, Take take, bool may_yield = true) {
     Shard& shard = Device::get().shard();
     auto lock = shard.mutex().lock_after_others();
     const auto should_yield =
@@ -26,8 +26,10 @@ Result<int> poll(Cq& cq, int limit, Take take) {
     if (count > 0) cq.queue.remind_of_leftovers();
     if (count == 0 && cq.queue.overrun()) return failure(std::errc::value_too_large);
     lock.unlock();
-    if (should_yield.value_or(false)) sched_yield();
-    return count;
+    if (count != 0 || !may_yield || !should_yield.value_or(false)) return count;
+    sched_yield();
+    // That can last milliseconds, and programs act on "empty": they look for a disconnect and destroy the QP.
+    return poll(cq, limit, take, false);
 }
 
 int poll_cq(ibv_cq* cq, int limit, ibv_wc* out) {

@@ -13,3 +13,7 @@ def test_closing_a_channel_does_not_fail_its_event_thread(host):
 @pytest.mark.parametrize("protocol", ["iwarp", "roce"])
 def test_a_thread_that_sleeps_often_waits_as_in_a_read(host, protocol, case):
     (on_roce(host) if protocol == "roce" else host).run(host.build / "tests/provider/waiting", case)
+
+
+def test_a_poll_looks_again_after_it_has_yielded(host):
+    host.run(host.build / "tests/provider/poll_after_yield")
