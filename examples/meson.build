@@ -9,3 +9,9 @@ static_library('course_programs',
   'course/completions.c', 'course/lesson.c', 'course/one_io.c', 'course/one_send.c', 'course/placement.c',
   'course/reads.c', 'course/roce_write.c',
   dependencies: [ibverbs, weftdv])
+
+# tests/lab runs these against Linux's own servers.
+storage_client = static_library('storage_client', 'storage_client.c', dependencies: [rdmacm, weftdv])
+foreach name : ['nfs_rdma', 'nvme_rdma']
+  executable(name, name + '.c', link_with: [storage_client, example_support], dependencies: [rdmacm, weftdv])
+endforeach

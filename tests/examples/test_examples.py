@@ -36,3 +36,18 @@ def test_example(host, name, profile, lines, log):
     example = host.run(host.build / "examples" / name, settings={"profile": profile})
     assert set(lines) <= set(example.stdout.splitlines())
     assert log in example.stderr if log else example.stderr == ""
+
+
+@pytest.mark.parametrize("name", ["nfs_rdma", "nvme_rdma"])
+@pytest.mark.parametrize("iova, file, message", [
+    ("0x1001", "image", "'0x1001' is no iova"),
+    ("-4096", "image", "'-4096' is no iova"),
+    ("0", "absent", "cannot read absent"),
+    ("0", "/dev/null", "/dev/null must be a regular file"),
+    ("0", "image", "cannot connect to 127.0.0.1"),
+])
+def test_a_storage_client_says_what_is_wrong(host, port, name, iova, file, message):
+    """tests/lab runs them against real servers."""
+    (host.scratch / "image").write_text("data")
+    client = [host.build / "examples" / name, "127.0.0.1", "name", iova, file, port]
+    assert message in host.run(*client, status=1, settings={"mpa.redial": "0ms"}).stderr
