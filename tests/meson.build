@@ -15,6 +15,7 @@ subdir('interop')
 subdir('verbs')
 subdir('check')
 subdir('stat')
+subdir('apps')
 if have_dpdk
   subdir('dpdk')
 endif

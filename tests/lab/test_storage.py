@@ -1,4 +1,4 @@
-"""The example NFS and NVMe-oF clients against Linux's own servers, which run over siw and rxe in the guest."""
+"""The example NFS and NVMe-oF clients against Linux's own servers, over siw and rxe in the guest."""
 
 import hashlib
 import json

@@ -1,0 +1,1 @@
+"""Applications from Debian, unmodified, on weft. docs/applications.md has the table."""
