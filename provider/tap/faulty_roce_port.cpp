@@ -42,14 +42,13 @@ private:
 
     // After a cut, no request arrives either. The answers to what was sent before it still do.
     void on_packet(const Arrival& arrival, ByteView bytes) override {
-        const auto packet =
-            Packet::parse(bytes.first(bytes.size() - std::min(bytes.size(), roce::icrc_size)));
+        const auto packet = parse_datagram(bytes);
         if (packet && !packet->layout().is_response() && injector_.is_cut(packet->destination_qp)) return;
         RocePortWrapper::on_packet(arrival, bytes);
     }
 
     void take(const Path& path, ByteView bytes) {
-        const auto packet = Packet::parse(bytes.first(bytes.size() - roce::icrc_size));
+        const auto packet = parse_datagram(bytes);
         const QpDirectory::Entry* qp = packet ? injector_.qps().sender_of(path, *packet) : nullptr;
         if (qp == nullptr) return pass_on(path, bytes, {});
         const Fate fate = is_message(*packet) ? fate_of(*qp, *packet) : Fate{};

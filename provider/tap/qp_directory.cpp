@@ -1,6 +1,7 @@
 #include "provider/tap/qp_directory.hpp"
 
 #include "provider/verbs/objects.hpp"
+#include "roce/icrc.hpp"
 
 namespace weft::provider::tap {
 namespace {
@@ -13,6 +14,10 @@ Ends ends_towards(const Address& peer, std::uint32_t qp_number) {
 }
 
 }  // namespace
+
+Result<roce::Packet, roce::Counter> parse_datagram(ByteView bytes) {
+    return roce::Packet::parse(bytes.first(bytes.size() - std::min(bytes.size(), roce::icrc_size)));
+}
 
 std::optional<std::uint32_t> qp_number_of(ObjectKind kind, Interface& object) {
     return kind == ObjectKind::qp ? std::optional{as_qp(object).core.number()} : std::nullopt;

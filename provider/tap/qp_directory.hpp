@@ -59,6 +59,9 @@ private:
     std::map<Ends, const Entry*> by_ends_;
 };
 
+// Takes a whole UDP payload, and does not check its ICRC.
+Result<roce::Packet, roce::Counter> parse_datagram(ByteView bytes);
+
 // The number of the QP that `Observer::on_destroying` is about, if it is about one.
 std::optional<std::uint32_t> qp_number_of(ObjectKind kind, Interface& object);
 

@@ -1,5 +1,6 @@
 // Records RoCE packets, under the IP and UDP headers that their ICRCs were taken over.
 #include <set>
+#include <tuple>
 
 #include "provider/tap/traced_transport.hpp"
 #include "roce/icrc.hpp"
@@ -10,7 +11,12 @@ namespace {
 using trace::FrameNumber;
 using trace::Mark;
 
-bool has_room_for_icrc(ByteView bytes) { return bytes.size() >= roce::Packet::bth_size + roce::icrc_size; }
+// The same for a packet and its retransmissions.
+using Identity = std::tuple<roce::Opcode, std::uint32_t, std::uint32_t, roce::Psn>;
+
+Identity identity_of(const roce::Packet& packet) {
+    return {packet.opcode, packet.source_qp, packet.destination_qp, packet.psn};
+}
 
 // A packet from this process to itself is recorded only as it leaves.
 class TracedRocePort final : public transport::RocePortWrapper {
@@ -30,39 +36,31 @@ public:
 
 private:
     struct Sent {
-        std::uint32_t icrc = 0;
+        Identity identity;
         FrameNumber frame = 0;
     };
 
     [[nodiscard]] trace::Recorder& recorder() const { return tracing_.tracer.recorder(); }
-    static std::uint32_t icrc_of(ByteView bytes) {
-        return load_be<std::uint32_t>(bytes.last(roce::icrc_size), 0);
-    }
     // Consecutive packets of a QP get consecutive places.
-    Sent& place_of(ByteView bytes) {
-        const std::uint32_t qp = load_be<std::uint32_t>(bytes, 4) & roce::mask_24;
-        const std::uint32_t psn = load_be<std::uint32_t>(bytes, 8) & roce::mask_24;
-        const auto opcode = roce::Opcode{load_be<std::uint8_t>(bytes, 0)};
-        const bool is_response =
-            opcode >= roce::Opcode::read_response_first && opcode <= roce::Opcode::atomic_acknowledge;
-        return lately_sent_[(psn + (2 * qp + (is_response ? 1 : 0)) * 0x9e37'79b9U) % lately_sent_.size()];
+    Sent& place_of(const roce::Packet& packet) {
+        const std::uint32_t flow = 2 * packet.destination_qp + (packet.layout().is_response() ? 1 : 0);
+        return lately_sent_[(value_of(packet.psn) + flow * 0x9e37'79b9U) % lately_sent_.size()];
     }
 
     void record_outbound(const Path& path, std::uint16_t ip_id, ByteView bytes) {
-        const auto packet = roce::Packet::parse(bytes.first(bytes.size() - roce::icrc_size));
+        const auto packet = parse_datagram(bytes);
         const Mark mark{Mark::Kind::sent, packet ? tracing_.tracer.cause_of(path, *packet) : 0};
-        place_of(bytes) = {icrc_of(bytes), recorder().add(trace::Packet::udp(mark, path, ip_id, bytes))};
+        const FrameNumber frame = recorder().add(trace::Packet::udp(mark, path, ip_id, bytes));
+        if (packet) place_of(*packet) = {identity_of(*packet), frame};
     }
 
     FrameNumber record_inbound(const Arrival& arrival, ByteView bytes) {
-        std::optional<std::uint16_t> ip_id;
-        if (has_room_for_icrc(bytes)) {
-            if (own_addresses_.contains(Endpoint{arrival.path.source})) {
-                const Sent& sent = place_of(bytes);
-                return sent.icrc == icrc_of(bytes) ? sent.frame : 0;
-            }
-            ip_id = roce::check_icrc(arrival, bytes);
+        if (own_addresses_.contains(Endpoint{arrival.path.source})) {
+            const auto packet = parse_datagram(bytes);
+            return packet && place_of(*packet).identity == identity_of(*packet) ? place_of(*packet).frame : 0;
         }
+        const bool has_icrc = bytes.size() >= roce::Packet::bth_size + roce::icrc_size;
+        const auto ip_id = has_icrc ? roce::check_icrc(arrival, bytes) : std::nullopt;
         const FrameNumber frame = recorder().add(
             trace::Packet::udp({Mark::Kind::received}, arrival.path, ip_id.value_or(arrival.ip_id), bytes));
         recorder().flush();

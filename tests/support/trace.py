@@ -18,8 +18,8 @@ _ROCE_OPS = {
     **dict.fromkeys(range(0, 6), "send"), **dict.fromkeys(range(6, 12), "write"), 12: "read-request",
     **dict.fromkeys(range(13, 17), "read-response"), 17: "ack"}
 _CM_OPS = dict(enumerate(
-    ["cm-request", "cm-wait", "cm-reject", "cm-reply", "cm-ready", "cm-disconnect-request", "cm-disconnect-reply"],
-    start=0x10))
+    ["cm-request", "cm-wait", "cm-reject", "cm-reply", "cm-ready", "cm-disconnect-request",
+     "cm-disconnect-reply"], start=0x10))
 
 
 @dataclass
@@ -74,13 +74,15 @@ def events(path: Path, name: str) -> list[dict[str, str]]:
 def tshark_options(path: Path) -> list[str]:
     port = records(path)[0].fields.get("udp_port", "4791")
     # These two would take the payload of a Send for their own.
-    return ["-o", f"infiniband.rroce.port:{port}", "--disable-protocol=rpcordma", "--disable-protocol=smb_direct"]
+    return ["-o", f"infiniband.rroce.port:{port}",
+            "--disable-protocol=rpcordma", "--disable-protocol=smb_direct"]
 
 
 def messages_by_tshark(path: Path) -> list[tuple[int, str, str]]:
     """The frame, the source and the operation of each set-up frame, FPDU or RoCE packet."""
-    wanted = ["frame.number", "ip.src", "tcp.srcport", "udp.srcport", "iwarp_mpa.key.req", "iwarp_mpa.key.rep",
-              "iwarp_rdma.opcode", "infiniband.bth.opcode", "infiniband.aeth.syndrome", "infiniband.mad.attributeid"]
+    wanted = ["frame.number", "ip.src", "tcp.srcport", "udp.srcport", "iwarp_mpa.key.req",
+              "iwarp_mpa.key.rep", "iwarp_rdma.opcode", "infiniband.bth.opcode", "infiniband.aeth.syndrome",
+              "infiniband.mad.attributeid"]
     messages = []
     for packet in dissect(path, "iwarp_mpa || infiniband", wanted, *tshark_options(path)):
         frame, address, tcp_port, udp_port, request, reply, rdmap, bth, syndrome, attribute = packet.values()
@@ -135,6 +137,7 @@ def check_traces_of_rping(server: Host, client: Host, port: int, killed: bool) -
         counts = Counter(op for _, _, op in messages)
         wanted = {"send": 4 * PINGS + killed, "write": PINGS, "read-request": PINGS, "read-response": PINGS}
         if start["protocol"] == "iwarp":  # One more Read says that the client is ready to receive.
-            assert counts == Counter(wanted) + Counter(["mpa-request", "mpa-reply", "read-request", "read-response"])
+            setting_up = ["mpa-request", "mpa-reply", "read-request", "read-response"]
+            assert counts == Counter(wanted) + Counter(setting_up)
         else:  # Any packet may have been sent twice.
             assert counts >= Counter(wanted) + Counter(["cm-request", "cm-reply", "cm-ready", "ack"])

@@ -7,8 +7,8 @@
  *   client:COUNT  server:COUNT               Wait for completions there, and print them.
  *   client-cm  server-cm  async              Wait for an event, and print it.
  *   states  diff:SIZE  register  clock       Print both states, the bits that differ, the outcome, the time.
- *   fork  exit  exec  cd                     A child takes the steps up to `exit`, and then the parent goes
- * on.
+ *   fork  exit                               A child takes the steps up to `exit`, then the parent the rest.
+ *   exec  cd  pause                          Start again with the later steps; go to /; wait for input.
  *
  * Requests and receives are numbered from 1, each kind by itself. */
 #include <arpa/inet.h>
@@ -253,6 +253,7 @@ static void take_step(const char* step) {
     if (is(step, "diff")) print_difference(number);
     if (is(step, "register")) print_registration();
     if (is(step, "clock")) print_clock();
+    if (is(step, "pause")) (void)getchar();
     if (is(step, "cd")) CHECK(chdir("/") == 0);
     if (is(step, "exit")) exit(0);
 }

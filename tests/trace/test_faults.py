@@ -10,7 +10,9 @@ from support.trace import events, records
 FLUSHED = "Work Request Flushed Error"
 RETRIES = "transport retry counter exceeded"
 FATAL = "local work queue catastrophic error"
+INVALID = "invalid request local work queue error"
 DISCONNECTED = "RDMA_CM_EVENT_DISCONNECTED"
+THREE_DATAGRAMS = "datagrams recv:3 send:1 send:2 send:3 client:3 server:2"
 SOON = "connect:12"  # RoCE then gives up after about 0.1 s.
 
 
@@ -32,7 +34,7 @@ def struck(process, kind):
 
 def test_the_nth_registration_fails(either, run):
     assert lines(run(either, "register " * 4, registration="2-3")) == [
-        "register: done", "register: Cannot allocate memory", "register: Cannot allocate memory", "register: done"]
+        "register: done", *["register: Cannot allocate memory"] * 2, "register: done"]
 
 
 @pytest.mark.parametrize("status, text", [(None, "general error"), ("rem_access_err", "remote access error")])
@@ -101,7 +103,7 @@ def test_without_crcs_one_bit_arrives_wrong_and_the_seed_says_which(host, run):
 def test_a_dropped_send_on_iwarp_is_noticed_at_the_next(host, run):
     process = run(host, "connect recv:2 send:100000 send:2 server:2 async async", drop=1)
     assert lines(process) == [f"server 1: {FLUSHED}", f"server 2: {FLUSHED}",
-                              "server: invalid request local work queue error", f"client: {FATAL}"]
+                              f"server: {INVALID}", f"client: {FATAL}"]
     assert re.search("the peer sent Terminate: .*MSN", process.stderr)
 
 
@@ -112,7 +114,21 @@ def test_a_dropped_write_on_iwarp_is_never_noticed(host, run):
                               "800000 bits differ, from 0", "client RTS, server RTS"]
     trace = records(host.scratch / "t.pcapng")
     assert events(host.scratch / "t.pcapng", "fault") == [{"kind": "drop", "number": "1"}]
-    assert [trace[each.cause - 1].fields["op"] for each in trace if each.kind == "sent" and each.cause] == ["send"]
+    causes = [trace[record.cause - 1] for record in trace if record.kind == "sent" and record.cause]
+    assert [post.fields["op"] for post in causes] == ["send"]
+
+
+def test_a_dropped_read_on_iwarp_is_noticed_at_the_next(host, run):
+    assert lines(run(host, "connect read:8 read:16 client:2 async async", drop=1)) == [
+        f"client 1: {FLUSHED}", "client 2: remote invalid request error",
+        f"server: {INVALID}", f"client: {FATAL}"]
+
+
+def test_a_dropped_response_on_iwarp_is_noticed_at_one_that_does_not_fit(host, talker):
+    process = host.start(talker, *"connect read:8 pause read:16 client:2".split(), settings={"fault.drop": 2})
+    process.wait_for_output("strikes message 2").wait()
+    assert len(lines(process)) == 2 and "success" not in process.stdout
+    assert "we sent Terminate" in process.stderr
 
 
 @pytest.mark.parametrize("kind", ["drop", "corrupt"])
@@ -128,8 +144,16 @@ def test_reliable_roce_recovers_from_a_fault_in_every_message(host, run, kind):
 
 @pytest.mark.parametrize("kind", ["drop", "corrupt"])
 def test_a_datagram_is_lost_for_good(host, run, kind):
-    assert lines(run(on_roce(host), "datagrams recv:3 send:1 send:2 send:3 client:3 server:2", **{kind: 2})) == [
-        *(f"client {n}: success" for n in (1, 2, 3)), "server 1: success, 41 bytes", "server 2: success, 43 bytes"]
+    assert lines(run(on_roce(host), THREE_DATAGRAMS, **{kind: 2})) == [
+        *(f"client {n}: success" for n in (1, 2, 3)),
+        "server 1: success, 41 bytes", "server 2: success, 43 bytes"]
+
+
+def test_datagrams_come_late_and_in_order_after_a_delay_and_never_after_a_cut(host, run):
+    process = run(on_roce(host), THREE_DATAGRAMS, {"trace.file": "t.pcapng"}, delay=1, cut=2)
+    assert lines(process)[2:] == [
+        "client 3: success", "server 1: success, 41 bytes", "server 2: success, 42 bytes"]
+    assert len([record for record in records(host.scratch / "t.pcapng") if record.kind == "sent"]) == 2
 
 
 @pytest.mark.parametrize("rtr", ["read", "write", "send", "none"])

@@ -40,13 +40,14 @@ def test_a_forked_child_and_a_new_program_each_get_a_file(either, talker):
         path = either.scratch / name
         assert [start["pid"] for start in events(path, "start")] == [str(pid)]
         assert posted_lengths(path) == lengths
-        assert all(records(path)[int(done["post"]) - 1].name == "post-send" for done in events(path, "completion"))
+        causes = [records(path)[int(done["post"]) - 1] for done in events(path, "completion")]
+        assert [cause.name for cause in causes] == ["post-send"] * len(lengths)
 
 
 def test_a_second_run_replaces_the_file_unless_the_first_is_still_writing(host, talker):
     path = host.scratch / "t.pcapng"
     traced(host, "t.pcapng", talker, "connect", "write:1", "client:1")
-    first = host.spawn(host.weft, "run", "--trace", path, talker, "connect", "write:2", "client:1", "async")
+    first = host.spawn(host.weft, "run", "--trace", path, talker, "connect", "read:2", "client:1", "async")
     first.wait_for_output("client 1")
     second = traced(host, "t.pcapng", talker, "connect", "write:3", "client:1")
     assert posted_lengths(path) == [2]

@@ -1,5 +1,6 @@
 #include "tools/command/trace_file.hpp"
 
+#include <algorithm>
 #include <filesystem>
 
 #include "trace/file.hpp"
@@ -14,7 +15,10 @@ Result<void, std::string> prepare_trace(Configuration& configuration, const Envi
     configuration.variables[setting.variable()] = name;
 
     // Within a run that is being traced, the file may hold the trace of a program that has ended.
-    if (environment.contains(files_variable) && value_of(environment, setting.variable()) == name) return {};
+    const auto& assignments = configuration.assignments;
+    const auto last = std::find_if(assignments.rbegin(), assignments.rend(),
+                                   [&](const Assignment& each) { return each.setting == &setting; });
+    if (environment.contains(files_variable) && last->origin == setting.variable()) return {};
     return trace::File::prepare(name);
 }
 
