@@ -5,14 +5,14 @@
 namespace weft::provider::tap {
 namespace {
 
-using roce::Kind;
 using roce::Packet;
 
 // Beyond this, packets are lost, as in a switch.
 constexpr std::size_t most_packets_held = 8192;
 
 bool is_message(const Packet& packet) {
-    return packet.layout().kind != Kind::acknowledge && packet.layout().kind != Kind::notification;
+    return packet.layout().kind != roce::Kind::acknowledge &&
+           packet.layout().kind != roce::Kind::notification;
 }
 
 class FaultyRocePort final : public transport::RocePortWrapper {
@@ -79,8 +79,9 @@ private:
         if (flow.is_cut) return {.drop = true};
 
         half.next =
-            packet.psn + (layout.kind == Kind::read_request ? roce::packets_for(packet.length, qp.mtu()) : 1);
-        const bool is_whole = layout.kind == Kind::atomic_acknowledge;
+            packet.psn +
+            (layout.kind == roce::Kind::read_request ? roce::packets_for(packet.length, qp.mtu()) : 1);
+        const bool is_whole = layout.kind == roce::Kind::atomic_acknowledge;
         Fate fate;
         if (layout.first || is_whole) {
             fate = injector_.next_message();

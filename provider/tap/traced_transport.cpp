@@ -3,10 +3,10 @@
 namespace weft::provider::tap {
 namespace {
 
+using trace::Mark;
 using transport::DatagramEvents;
 using transport::DatagramPort;
 using transport::Handle;
-using Kind = trace::Mark::Kind;
 
 // For the iWARP port mapper.
 class TracedDatagramPort final : public DatagramPort, public DatagramEvents {
@@ -16,24 +16,24 @@ public:
 
     [[nodiscard]] Address local() const override { return inner_->local(); }
     Result<> send(const Address& to, ByteView bytes) override {
-        record(Kind::sent, to, bytes);
+        record(Mark::Kind::sent, to, bytes);
         return inner_->send(to, bytes);
     }
     void release() override { delete this; }
 
 private:
     void on_datagram(const Address& from, ByteView bytes) override {
-        record(Kind::received, from, bytes);
+        record(Mark::Kind::received, from, bytes);
         events_.on_datagram(from, bytes);
     }
     void on_unreachable() override { events_.on_unreachable(); }
 
-    void record(Kind kind, const Address& peer, ByteView bytes) {
+    void record(Mark::Kind kind, const Address& peer, ByteView bytes) {
         if (!tracing_.on()) return;
         Path path{local().unmapped(), peer.unmapped()};
         path.source.family = path.destination.family;  // A wildcard may stand for both.
         trace::Recorder& recorder = tracing_.tracer.recorder();
-        recorder.add(trace::Packet::udp({kind}, kind == Kind::sent ? path : path.reversed(), 0, bytes));
+        recorder.add(trace::Packet::udp({kind}, kind == Mark::Kind::sent ? path : path.reversed(), 0, bytes));
         recorder.flush();
     }
 
