@@ -3,6 +3,7 @@
 #include "mpa/fpdu.hpp"
 #include "provider/tap/faulty_transport.hpp"
 #include "provider/tap/mpa_frames.hpp"
+#include "transport/late_send.hpp"
 
 namespace weft::provider::tap {
 namespace {
@@ -118,6 +119,8 @@ private:
             scratch_.clear();
             scratch_.borrow(frame_);
             scratch_.end_frame();
+            // Otherwise its completion would race with what the peer does about it.
+            transport::LateSend::decline_offer();
             StreamWrapper::send(scratch_);
         }
         if (!fate_.cut || inside_message_) return;

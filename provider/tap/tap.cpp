@@ -19,6 +19,11 @@ T* add_observer(Args&&... args) {
     return observer;
 }
 
+// Counting completions needs the wrapper too, which keeps them in a repeatable order.
+bool needs_wrapper(const FaultSettings& faults) {
+    return faults.strike_messages() || faults.completion.any();
+}
+
 void after_fork_in_child() {
     if (tracer != nullptr) tracer->after_fork_in_child();
     if (injector != nullptr) injector->after_fork_in_child();
@@ -29,20 +34,20 @@ void after_fork_in_child() {
 void install(const Settings& settings, Shard& shard) {
     const FaultSettings& faults = settings.fault;
     const bool traces = !settings.trace.file.empty();
-    const bool injects = faults.strike_messages() || faults.registration.any() || faults.completion.any();
+    const bool injects = needs_wrapper(faults) || faults.registration.any();
     if (!traces && !injects) return;
 
     const QpDirectory* qps = add_observer<QpDirectory>();
     if (traces) tracer = add_observer<Tracer>(settings, *qps);
     if (injects) injector = add_observer<Injector>(settings, shard, *qps, tracer);
     // Then the same requests complete before a fault, however they happened to be batched.
-    if (faults.strike_messages()) shard.batch().take_frames_singly();
+    if (needs_wrapper(faults)) shard.batch().take_frames_singly();
     pthread_atfork(nullptr, nullptr, after_fork_in_child);
 }
 
 std::unique_ptr<transport::Transport> wrap(std::unique_ptr<transport::Transport> transport) {
     if (tracer != nullptr) transport = with_trace(std::move(transport), *tracer);
-    if (injector != nullptr && injector->settings().fault.strike_messages())
+    if (injector != nullptr && needs_wrapper(injector->settings().fault))
         transport = std::make_unique<FaultyTransport>(std::move(transport), *injector);
     return transport;
 }
