@@ -7,21 +7,37 @@
 namespace weft::provider::check {
 namespace {
 
+// Checksums are taken under the lock, and peers time out if it is held for long.
+constexpr std::uint64_t watched_at_each_end = 2 << 20;
+
+std::vector<MutableBytes> ends_of(std::vector<MutableBytes> spans) {
+    std::uint64_t length = 0;
+    for (const MutableBytes span : spans) length += span.size();
+    if (length <= 2 * watched_at_each_end) return spans;
+    std::vector<MutableBytes> ends;
+    for (const std::uint64_t start : {std::uint64_t{0}, length - watched_at_each_end}) {
+        std::uint64_t offset = 0;
+        for (const MutableBytes span : spans) {
+            const std::uint64_t from = std::max(start, offset);
+            const std::uint64_t to = std::min(start + watched_at_each_end, offset + span.size());
+            if (from < to) ends.push_back(span.subspan(from - offset, to - from));
+            offset += span.size();
+        }
+    }
+    return ends;
+}
+
 // Nothing if they are not all mapped.
 std::optional<mpa::Crc32c::Field> checksum_of(std::span<const MutableBytes> spans) {
     mpa::Crc32c crc;
     for (const MutableBytes span : spans) {
         if (!AddressSpace::fault_in(span, false)) return std::nullopt;
-        for (ByteView rest = span; !rest.empty();) {
-            const ByteView part = rest.first(std::min<std::size_t>(rest.size(), 1 << 30));
-            crc.add(part);
-            rest = rest.subspan(part.size());
-        }
+        crc.add(span);
     }
     return crc.field();
 }
 
-// Empty if a key is bad, or may change its pages at will.
+// Empty if a key is bad.
 std::vector<MutableBytes> spans_of(const Posted& request, Accessor who) {
     std::vector<MutableBytes> spans;
     for (const Sge& sge : request.sges) {
@@ -50,7 +66,7 @@ void BufferRules::on_posted(QpRecord& record, PostedSend& send) {
     // A request ahead of it may yet change what its keys mean.
     if (qp.state() == IBV_QPS_ERR || record.after_last_local > qp.sends().retired()) return;
     if (!reporter.wants(Finding::buffer_changed) && !reporter.wants(Finding::unmapped)) return;
-    std::vector<MutableBytes> spans = spans_of(send, qp.identity());
+    std::vector<MutableBytes> spans = ends_of(spans_of(send, qp.identity()));
     if (const auto checksum = checksum_of(spans)) {
         send.watched = std::move(spans);
         send.checksum = *checksum;

@@ -92,6 +92,7 @@ static void send_without_receive(void) {
 }
 
 static void reuse_before_completion(void) {
+    pair.a.memory[4999] = 1;
     for (volatile int i = 0; i < 3; ++i) {
         MUST(write_to_b(IBV_SEND_SIGNALED, piece(pair.a.mr, 5000)) == 0);
         while (((volatile char*)pair.b.memory)[4999] != pair.a.memory[4999]) usleep(50);
@@ -99,6 +100,20 @@ static void reuse_before_completion(void) {
         succeeds(pair.a.cq);
         ++pair.a.memory[4999];
     }
+}
+
+static void reuse_end_of_large_buffer(void) {
+    enum { size = 5 << 20 };
+    char* memory = calloc(2, size);
+    struct ibv_mr* mr = ibv_reg_mr(pair.pd, memory, 2 * size, ALL_RIGHTS);
+    memory[size - 1] = 1;
+    MUST(post(pair.a.qp, IBV_WR_RDMA_WRITE, IBV_SEND_SIGNALED, piece(mr, size), (uintptr_t)memory + size,
+              mr->rkey) == 0);
+    while (((volatile char*)memory)[2 * size - 1] == 0) usleep(50);
+    if (wrong) memory[size - 1] = 2;
+    succeeds(pair.a.cq);
+    MUST(ibv_dereg_mr(mr) == 0);
+    free(memory);
 }
 
 /* The right run's data is inline. */
@@ -341,6 +356,7 @@ static const struct {
     CASE(flush_overruns_cq),
     CASE(send_without_receive),
     CASE(reuse_before_completion),
+    CASE(reuse_end_of_large_buffer),
     CASE(reuse_after_unsignaled),
     CASE(reuse_before_answer),
     CASE(reuse_after_fence),

@@ -19,6 +19,7 @@ CASES = [
     ("flush_overruns_cq", ["cq-too-small"], "a CQ of 4 entries overran", "reopen(4, false)"),
     ("send_without_receive", ["no-receive"], "none was ever posted", "pair = open_pair(64"),
     ("reuse_before_completion", ["buffer-changed"], "was changed before its completion", "5000"),
+    ("reuse_end_of_large_buffer", ["buffer-changed"], "was changed", "piece(mr, size)"),
     ("reuse_after_unsignaled", ["buffer-changed"], "of Write 0x0 of QP", "IBV_SEND_INLINE"),
     ("reuse_before_answer", ["buffer-changed"], "of Send 0x0 of QP", "start_send(0"),
     ("reuse_after_fence", ["buffer-changed"], "was changed", "IBV_SEND_FENCE"),
@@ -61,9 +62,11 @@ def test_every_case_and_every_finding_is_listed(host):
     assert all(f"| `{name}` |" in manual for name in names)
 
 
-# What becomes of objects and their events is the same on both protocols.
-RUNS = [(protocol, *case) for case in CASES for protocol in ("iwarp", "roce")
-        if protocol == "iwarp" or not {"leak", "unacknowledged"} & set(case[1])]
+# What becomes of objects and their events is the same on both protocols. On RoCE, a retransmission could read
+# the buffer of unmap_under_send just as it goes.
+RUNS = [("iwarp", *case) for case in CASES] + [
+    ("roce", *case) for case in CASES
+    if not {"leak", "unacknowledged", "unmap_under_send"} & {case[0], *case[1]}]
 
 
 @pytest.mark.parametrize("protocol, case, names, words, line", RUNS, ids=[f"{p}-{c}" for p, c, *_ in RUNS])
