@@ -55,7 +55,7 @@ static void print_completion(const char* end, const struct ibv_wc* completion) {
     if (completion->status == IBV_WC_SUCCESS) {
         if (completion->opcode == IBV_WC_RECV) printf(", %u bytes received", completion->byte_len);
         if (completion->wc_flags & IBV_WC_WITH_INV)
-            printf(", key 0x%08x invalidated", completion->invalidated_rkey);
+            printf(", key %#x invalidated", completion->invalidated_rkey);
     }
     putchar('\n');
 }

@@ -68,7 +68,7 @@ def test_each_lesson_has_its_parts_and_a_solution():
 
 def test_masks_hide_chance_but_not_sameness():
     line = "STag {} at 0x10000, key {}, 127.0.0.1:{}".format
-    assert masked(line("0x1200", "0x1200", 40000)) == masked(line("0x3400", "0x3400", 50000))
+    assert masked(line("0x1200", "0x1200", 40000)) == masked(line("0x340", "0x0340", 50000))
     assert masked(line("0x1200", "0x1200", 40000)) != masked(line("0x1200", "0x3400", 40000))
     assert "at 0x10000" in masked(line("0x1200", "0x1200", 40000))
 

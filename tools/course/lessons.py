@@ -24,13 +24,14 @@ PORT = re.compile(r"(?<=127\.0\.0\.1:)\d+")
 
 def masked(text: str) -> str:
     """Numbers each kind of chance value in order of appearance, so it still matters which ones are equal."""
-    seen: dict[object, list[str]] = {}
+    seen: dict[object, list[int]] = {}
 
     def mask(value: re.Match[str]) -> str:
         values = seen.setdefault(value.lastgroup, [])
-        if value[0] not in values:
-            values.append(value[0])
-        return f"<{value.lastgroup} {values.index(value[0]) + 1}>"
+        number = int(value[0], 0)
+        if number not in values:
+            values.append(number)
+        return f"<{value.lastgroup} {values.index(number) + 1}>"
 
     return PORT.sub("<port>", CHANCE_VALUE.sub(mask, text))
 

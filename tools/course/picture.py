@@ -19,6 +19,7 @@ def main(build: Path, picture: Path) -> None:
         student.type("make one_io; weft run --trace io.pcapng ./one_io; weft decode --html io.html io.pcapng")
         open_page(browser, Path(directory, "io.html"))
         browser.switch_to.active_element.send_keys(Keys.END)
+        wait_for_inspector(browser)
         browser.find_element("css selector", ".row.message[data-op=send]").click()
         wait_for_inspector(browser)
         browser.save_screenshot(str(picture))

@@ -60,6 +60,7 @@ def open_page(browser: Any, page: Path, fragment: str = "") -> None:
 
 
 def wait_for_inspector(browser: Any) -> None:
-    """The chosen row's details are unpacked after it is marked."""
+    """A scroll redraws the rows in the next frame, and the chosen row's details come later still."""
+    browser.execute_async_script("requestAnimationFrame(() => requestAnimationFrame(arguments[0]))")
     wait_for(browser, "byId('inspector').dataset.index === "
                       "byId('scroller').getAttribute('aria-activedescendant')?.replace('row-', '')")
