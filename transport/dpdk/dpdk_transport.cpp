@@ -16,6 +16,7 @@ using State = tcpip::Connection::State;
 constexpr std::uint32_t first_dynamic_port = 49'152;
 constexpr std::uint32_t dynamic_ports = 16'384;
 
+constexpr std::uint32_t tries_for_unused_port = 32;
 constexpr int bursts_per_dispatch = 4;
 // At exit: for the peers to acknowledge what we sent, and then for them to close in turn.
 constexpr Duration delivery_limit = 10s;
@@ -66,9 +67,9 @@ Result<Address> DpdkTransport::choose_port(const Address& local, IsTaken is_take
 
     // A port that old connections still linger on is the second choice.
     const std::uint32_t start = tcpip::port_search_start(stack_.config(), ports_drawn_++) % dynamic_ports;
-    for (std::uint32_t i = 0; i < 2 * dynamic_ports; ++i) {
+    for (std::uint32_t i = 0; i < tries_for_unused_port + dynamic_ports; ++i) {
         const auto port = static_cast<std::uint16_t>(first_dynamic_port + (start + i) % dynamic_ports);
-        if (!is_taken(port) && (i >= dynamic_ports || !is_in_use(port))) return local.with_port(port);
+        if (!is_taken(port) && (i >= tries_for_unused_port || !is_in_use(port))) return local.with_port(port);
     }
     return failure(std::errc::address_in_use);
 }

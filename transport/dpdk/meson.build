@@ -10,7 +10,7 @@ endforeach
 dpdk_as_needed = ['common_iavf', 'security', 'cryptodev', 'gso', 'hash', 'rcu', 'timer', 'meter', 'net', 'mbuf',
   'mempool', 'ring', 'pci', 'telemetry', 'kvargs']
 dpdk_wrapped = ['__printf_chk', '__fprintf_chk', 'puts', 'putchar', 'openlog', 'socket', 'accept',
-  'memif_free_regions']
+  'setsockopt', 'close', 'epoll_create', 'pipe', 'timerfd_create', 'memif_free_regions']
 
 dpdk_libdir = libdpdk.get_variable('libdir')
 dpdk_link_args = ['-Wl,--whole-archive']

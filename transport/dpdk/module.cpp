@@ -56,8 +56,10 @@ Opened open_port(const DpdkSettings& settings) {
                                            std::chrono::microseconds{settings.spin_us});
 }
 
-Opened open(const Settings& settings) {
-    log::set_level(settings.log);  // The module has its own copy of the logger.
+Opened open(const Settings& settings, const sys::Shelter& shelter) {
+    // The module has its own copies of these.
+    log::set_level(settings.log);
+    sys::shelter = shelter;
     Opened opened;
     WEFT_TRY(eal::run_apart([&] { opened = open_port(settings.dpdk); }));
     return opened;

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "core/settings.hpp"
+#include "core/system.hpp"
 #include "transport/transport.hpp"
 
 namespace weft::transport::dpdk {
@@ -16,7 +17,7 @@ struct Module {
     static constexpr const char* symbol = "weft_dpdk_module";
 
     const char* version;  // C++ types cross this edge, so both sides must be of one build.
-    Opened (*open)(const Settings& settings);
+    Opened (*open)(const Settings& settings, const sys::Shelter& shelter);
 };
 
 }  // namespace weft::transport::dpdk

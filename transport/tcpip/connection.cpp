@@ -40,7 +40,7 @@ Connection::Connection(Tcp& tcp, const ConnectionId& id, const transport::Stream
 
 void Connection::open_actively(Instant now) {
     send_syn(now);
-    tcp_.wake_by(deadline());
+    tcp_.wake_by(*this, deadline());
 }
 
 void Connection::open_passively(const Segment& syn, Instant now) {
@@ -128,6 +128,7 @@ void Connection::enter_time_wait(Instant now) {
 
 void Connection::enter_closed() {
     tcp_.end_half_open(*this);
+    tcp_.clear_alarm(*this);
     state_ = State::closed;
     busy_ = true;
     tcp_.schedule(*this);

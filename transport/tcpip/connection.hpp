@@ -2,6 +2,8 @@
 // window never closes.
 #pragma once
 
+#include <map>
+
 #include "transport/tcpip/icmp.hpp"
 #include "transport/tcpip/reassembly.hpp"
 #include "transport/tcpip/sender.hpp"
@@ -10,6 +12,9 @@
 namespace weft::tcpip {
 
 class Tcp;
+class Connection;
+
+using Alarms = std::multimap<Instant, Connection*>;
 
 struct ConnectionId {
     std::uint16_t local_port = 0;
@@ -131,6 +136,11 @@ private:
     Instant keep_alive_at_ = never;
     unsigned unanswered_probes_ = 0;
     Instant next_challenge_at_;
+
+    // For `Tcp`. No timer expires before the alarm. A closed connection has none.
+    Instant alarm_at_ = never;
+    Alarms::iterator alarm_;
+    Alarms::node_type spare_alarm_;  // So that only the first one allocates.
     std::uint64_t retransmissions_ = 0;
 };
 

@@ -24,7 +24,7 @@ void Connection::transmit(Instant now) {
         send(sender_->take(tcp_.ipv4().max_unsegmented(id_.remote.ip), now), *sender_, now);
     }
     if (now >= ack_at_ && link_ready()) send_ack(now);
-    tcp_.wake_by(deadline());
+    tcp_.wake_by(*this, deadline());
 }
 
 void Connection::send(const Transmission& run, Sender& sender, Instant now) {

@@ -108,7 +108,7 @@ void Tcp::on_silent_neighbour(Ip neighbour) {
 }
 
 void Tcp::advance(Instant now) {
-    if (now >= deadline_) schedule_expired(now);
+    schedule_expired(now);
     running_.swap(scheduled_);
     for (const auto& connection : running_) {
         connection->scheduled_ = false;
@@ -120,16 +120,30 @@ void Tcp::advance(Instant now) {
     running_.clear();
 }
 
-// Timers move with every segment and seldom expire, so we keep only a lower bound and look when it passes.
+// Timers move with every segment and seldom expire, so an alarm is only ever brought forward, and may be
+// vain.
+void Tcp::wake_by(Connection& connection, Instant deadline) {
+    if (deadline >= connection.alarm_at_) return;
+    clear_alarm(connection);
+    connection.alarm_at_ = deadline;
+    if (connection.spare_alarm_) {
+        connection.spare_alarm_.key() = deadline;
+        connection.alarm_ = alarms_.insert(std::move(connection.spare_alarm_));
+    } else {
+        connection.alarm_ = alarms_.emplace(deadline, &connection);
+    }
+}
+
+void Tcp::clear_alarm(Connection& connection) {
+    if (std::exchange(connection.alarm_at_, never) != never)
+        connection.spare_alarm_ = alarms_.extract(connection.alarm_);
+}
+
 void Tcp::schedule_expired(Instant now) {
-    deadline_ = never;
-    for (const auto& [id, connection] : connections_) {
-        const Instant deadline = connection->deadline();
-        if (deadline <= now) {
-            schedule(*connection);
-        } else {
-            wake_by(deadline);
-        }
+    while (!alarms_.empty() && alarms_.begin()->first <= now) {
+        Connection& connection = *alarms_.begin()->second;
+        clear_alarm(connection);
+        schedule(connection);
     }
 }
 

@@ -37,7 +37,7 @@ public:
     void advance(Instant now);
     [[nodiscard]] bool has_scheduled() const { return !scheduled_.empty(); }
     // No timer expires before this.
-    [[nodiscard]] Instant deadline() const { return deadline_; }
+    [[nodiscard]] Instant deadline() const { return alarms_.empty() ? never : alarms_.begin()->first; }
 
 private:
     friend class Connection;
@@ -50,7 +50,8 @@ private:
     Ipv4& ipv4() { return ipv4_; }
     Counters& counters() { return counters_; }
     void schedule(Connection& connection);
-    void wake_by(Instant deadline) { deadline_ = std::min(deadline_, deadline); }
+    void wake_by(Connection& connection, Instant deadline);
+    void clear_alarm(Connection& connection);
     void hand_to_listener(Connection& connection);
     void end_half_open(Connection& connection);
     void refuse(Ip source, const Segment& segment, Instant now);
@@ -69,7 +70,7 @@ private:
     std::size_t half_open_ = 0;
     std::vector<std::shared_ptr<Connection>> scheduled_;
     std::vector<std::shared_ptr<Connection>> running_;
-    Instant deadline_ = never;
+    Alarms alarms_;
 };
 
 }  // namespace weft::tcpip
