@@ -10,6 +10,7 @@
 #include "provider/abi/library.hpp"
 #include "provider/check/check.hpp"
 #include "provider/cm/commands.hpp"
+#include "provider/engine/farewell.hpp"
 #include "provider/engine/reading.hpp"
 #include "provider/stat/stat.hpp"
 #include "provider/tap/tap.hpp"
@@ -93,7 +94,7 @@ std::uint64_t read_guid() {
     settings->guard_memory |= check::is_wanted(settings->check);
     Device::create(std::move(*settings), shim, read_guid());
     tap::install(Device::get().settings(), Device::get().shard());
-    (void)std::atexit([] { Device::get().shard().finish([] { Device::get().protocol().finish(); }); });
+    arrange_farewell();
     check::install(Device::get().settings().check);
     stats::prepare(Device::get().settings());
     abi::register_driver(driver);

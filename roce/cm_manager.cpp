@@ -126,6 +126,18 @@ bool Manager::disconnect(Id id, Instant now) {
     return true;
 }
 
+bool Manager::lose_peer(Id id, Instant now) {
+    Exchange* exchange = find(id);
+    if (!disconnect(id, now) || exchange->state != State::disconnect_sent) return false;
+    finish_disconnect(*exchange, now);
+    return true;
+}
+
+Peer Manager::peer_of(Id id) const {
+    const Exchange& exchange = exchanges_.at(id);
+    return {exchange.path, exchange.remote_id, exchange.remote_qp};
+}
+
 bool Manager::release(Id id, Instant now) {
     Exchange* exchange = find(id);
     if (exchange == nullptr || std::exchange(exchange->is_released, true)) return false;
@@ -158,6 +170,7 @@ void Manager::on_message(const Path& arrival, const Message& message, Instant no
     if (message.type == Type::request || message.type == Type::lookup_request) {
         on_request(message, path);
     } else if (Exchange* exchange = find_for(message, path)) {
+        if (exchange->state == State::request_sent) exchange->path.destination.port = path.destination.port;
         advance(*exchange, message, now);
     } else {
         on_stray(message, path);

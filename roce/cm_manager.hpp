@@ -51,6 +51,12 @@ public:
     virtual void transmit(const Path& path, const Mad& mad) = 0;
 };
 
+struct Peer {
+    Path path;  // Towards it. The destination's port is the one that it sends from.
+    std::uint32_t id = 0;
+    std::uint32_t qp_number = 0;
+};
+
 class Manager : Pinned {
 public:
     struct Config {
@@ -69,6 +75,8 @@ public:
     bool confirm(Id id);
     bool reject(Id id, ByteView private_data, Instant now);
     bool disconnect(Id id, Instant now);
+    // Disconnects without waiting for an answer.
+    bool lose_peer(Id id, Instant now);
     // The observer is going away. Whatever is under way is rejected or disconnected.
     bool release(Id id, Instant now);
     void release_all(Instant now);
@@ -77,6 +85,7 @@ public:
     [[nodiscard]] Instant deadline() const { return timers_.empty() ? never : timers_.begin()->first; }
     void on_timer(Instant now);
 
+    [[nodiscard]] Peer peer_of(Id id) const;
     [[nodiscard]] std::size_t exchange_count() const { return exchanges_.size(); }
 
 private:

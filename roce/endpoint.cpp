@@ -21,7 +21,8 @@ void Endpoint::reset() {
     sender_.reset();
     uc_receiver_.reset();
     context_.attributes = {.path_mtu = port_mtu_};
-    heard_from_peer_ = notification_due_ = false;
+    packets_heard_ = 0;
+    notification_due_ = false;
 }
 
 Result<> Endpoint::check_modify(const ibv_qp_attr& change, int mask, ibv_qp_state next) const {
@@ -91,7 +92,7 @@ void Endpoint::on_connected_packet(const Received& received, Instant now) {
         if (requester_) requester_->on_congestion();
         return;
     }
-    if (!std::exchange(heard_from_peer_, true) && context_.qp.state() == IBV_QPS_RTR) {
+    if (packets_heard_++ == 0 && context_.qp.state() == IBV_QPS_RTR) {
         context_.qp.raise(IBV_EVENT_COMM_EST);
     }
     if (received.path.met_congestion()) on_congestion_mark(packet, now);
@@ -150,6 +151,13 @@ void Endpoint::fill(PacketBatch& batch, Instant now) {
     if (responder_ && requests_first_) responder_->fill(batch);
     if (sender_ && !failed()) sender_->fill(batch);
     settle();
+}
+
+void Endpoint::write_probe(PacketBatch& batch) const {
+    if (!requester_ || failed()) return;
+    Packet packet = context_.packet(Opcode::write_only, requester_->last_acknowledged_psn());
+    packet.ack_request = true;
+    write_datagram(batch, context_.path, packet);
 }
 
 Instant Endpoint::deadline() const { return requester_ && !failed() ? requester_->deadline() : never; }

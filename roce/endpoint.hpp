@@ -21,6 +21,8 @@ public:
     // Fills in the attributes that change by themselves.
     void describe(ibv_qp_attr& attributes) const;
     [[nodiscard]] Service service() const { return context_.service; }
+    // Null unless this is an RC QP that has reached RTS.
+    Requester* requester() { return requester_ ? &*requester_ : nullptr; }
 
     void on_packet(const Received& received, Instant now);
     [[nodiscard]] bool has_output() const;
@@ -30,6 +32,13 @@ public:
 
     [[nodiscard]] Instant deadline() const;
     void on_timer(Instant now);
+
+    // A probe repeats a PSN that the peer has had, so the peer acknowledges it and does nothing else.
+    [[nodiscard]] bool can_probe(std::uint32_t peer_qp) const {
+        return requester_ && context_.attributes.dest_qp_num == peer_qp;
+    }
+    void write_probe(PacketBatch& batch) const;
+    [[nodiscard]] std::uint64_t packets_heard() const { return packets_heard_; }
 
     // Says once why the QP has entered ERR or SQE by itself. Otherwise empty.
     std::string_view take_breakdown() { return std::exchange(context_.breakdown, {}); }
@@ -52,7 +61,7 @@ private:
     std::optional<UnreliableSender> sender_;
     std::optional<UcReceiver> uc_receiver_;
 
-    bool heard_from_peer_ = false;
+    std::uint64_t packets_heard_ = 0;
     bool requests_first_ = false;
     bool notification_due_ = false;
     Instant next_notification_;

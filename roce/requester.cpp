@@ -45,6 +45,7 @@ bool Requester::has_output() const {
     if (request.fenced && next_ == cursor_start_ && queries_ != 0) return false;
     if (request.is_local()) return true;
 
+    if (next_ >= allowed_) return false;
     const Count in_flight = next_ - acknowledged_;
     if (!request.awaits_response()) return in_flight < window();
     // With a `max_rd_atomic` of 0 the request goes on, to fail.
@@ -102,7 +103,7 @@ Result<void, ibv_wc_status> Requester::write_data(PacketBatch& batch, const Send
     ++next_;
     // Ask at the end of a message, when the window closes, and often enough between to keep it open.
     segment->packet.ack_request = segment->packet.layout().last || next_ - acknowledged_ >= window() ||
-                                  next_ % std::max(window() / 2, 1U) == 0;
+                                  next_ == allowed_ || next_ % std::max(window() / 2, 1U) == 0;
     write_datagram(batch, context_.path, segment->packet, segment->payload);
     return {};
 }

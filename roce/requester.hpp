@@ -21,9 +21,18 @@ public:
     [[nodiscard]] Instant deadline() const { return std::min(timer_.deadline(), paused_until_); }
     void on_timer(Instant now);
 
+    // For an owner that shares a window among QPs. Until it first calls `allow`, there is no such limit.
+    void allow(std::uint32_t new_packets) { allowed_ = sent_ + new_packets; }
+    [[nodiscard]] bool awaits_allowance() const { return next_ >= allowed_ && cursor_ != queue_.posted(); }
+    // None if the peer has turned them down, or has been silent for so long that it may be gone.
+    [[nodiscard]] std::uint64_t packets_under_way() const {
+        return timer_.expects_answer() ? sent_ - acknowledged_ : 0;
+    }
+
     // Whether every request that was begun is complete.
     [[nodiscard]] bool drained() const { return queue_.retired() == begun_; }
     [[nodiscard]] Psn next_psn() const { return first_psn_ + sent_; }
+    [[nodiscard]] Psn last_acknowledged_psn() const { return previous(first_psn_ + acknowledged_); }
 
 private:
     // Packets are counted from 0 here, in 64 bits, so that only the wire sees a PSN wrap. A Read takes one
@@ -58,6 +67,7 @@ private:
     Count acknowledged_ = 0;
     Count next_ = 0;
     Count sent_ = 0;
+    Count allowed_ = UINT64_MAX;
     Count oldest_start_ = 0;  // The first packet of the oldest request, and of the one at the cursor.
     Count cursor_start_ = 0;
     SendQueue::Position cursor_;

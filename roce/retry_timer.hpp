@@ -17,9 +17,12 @@ public:
     [[nodiscard]] bool running() const { return running_; }
     [[nodiscard]] Instant deadline() const { return running_ ? std::min(early_, timeout_) : never; }
 
+    [[nodiscard]] bool expects_answer() const { return deadline() != never && silence_ < longest_hope; }
+
     void start(Instant now) {
         running_ = true;
         retries_ = 0;
+        silence_ = {};
         interval_ = std::max(shortest_interval, 4 * round_trip_);
         set_timeout(now);
         set_early(now);
@@ -33,6 +36,7 @@ public:
             if (retries_++ >= attributes_.retry_cnt) return Verdict::give_up;
             set_timeout(now);
         }
+        silence_ += interval_;
         interval_ = std::min(2 * interval_, longest_interval);
         set_early(now);
         return Verdict::send_again;
@@ -43,6 +47,7 @@ private:
     // least timeout, and for waiting twice as long as the QP says.
     static constexpr Duration shortest_interval = std::chrono::milliseconds{8};
     static constexpr Duration longest_interval = std::chrono::seconds{4};
+    static constexpr Duration longest_hope = std::chrono::milliseconds{500};
     static constexpr std::uint8_t least_timeout = 12;
 
     void set_timeout(Instant now) {
@@ -56,6 +61,7 @@ private:
     std::uint8_t retries_ = 0;
     Duration round_trip_{};
     Duration interval_{};
+    Duration silence_{};
     Instant early_ = never;
     Instant timeout_ = never;
 };

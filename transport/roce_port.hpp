@@ -24,6 +24,10 @@ public:
 
     [[nodiscard]] virtual std::uint8_t member() const = 0;  // Never 0 or 255.
     [[nodiscard]] virtual std::uint16_t source_port() const = 0;
+    // That of the process that has the number now, or 0 if none has. Nothing if that cannot be told.
+    [[nodiscard]] virtual std::optional<std::uint16_t> source_port_of(std::uint8_t /*member*/) const {
+        return std::nullopt;
+    }
     [[nodiscard]] virtual bool takes_trains() const = 0;
     // The largest IP packet that reaches `remote` whole.
     virtual Result<std::uint32_t> mtu_to(const Address& remote) = 0;

@@ -41,6 +41,9 @@ public:
 
     [[nodiscard]] std::uint8_t member() const override { return inner_->member(); }
     [[nodiscard]] std::uint16_t source_port() const override { return inner_->source_port(); }
+    [[nodiscard]] std::optional<std::uint16_t> source_port_of(std::uint8_t member) const override {
+        return inner_->source_port_of(member);
+    }
     [[nodiscard]] bool takes_trains() const override { return inner_->takes_trains(); }
     Result<std::uint32_t> mtu_to(const Address& remote) override { return inner_->mtu_to(remote); }
     std::size_t send(const PacketBatch& batch) override { return inner_->send(batch); }

@@ -115,6 +115,8 @@ private:
             response.port_num = 1;
             response.ib_route[0].pkey = 0xffff;
             id.connector().describe_route(response);
+            // librdmacm allocates the paths at every query, and would leak those of an earlier one.
+            if (!id.has_route()) response.num_paths = 0;
         }
         return command_.respond(arguments.response, response);
     }

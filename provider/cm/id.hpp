@@ -48,6 +48,7 @@ public:
     void set_datagram(bool is_datagram) { is_datagram_ = is_datagram; }
     // Whether librdmacm is to give the id a device context.
     [[nodiscard]] bool has_device() const;
+    [[nodiscard]] bool has_route() const { return state_ >= State::route_resolved; }
 
     Result<> bind(const Address& local);
     Result<> resolve_address(const Address& local, Address remote);

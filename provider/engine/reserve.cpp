@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstdlib>
 #include <new>
+#include <span>
 
 #include "core/system.hpp"
 
@@ -15,11 +16,16 @@ namespace {
 // In parts, because the application may take what is given back. They are never touched, so they take only
 // address space. When the heap cannot grow, malloc maps 1 MiB at a time.
 constexpr std::size_t part_size = (1 << 20) + (64 << 10);
-constexpr std::size_t largest_need = 512 << 10;
+constexpr std::size_t largest_buffer = 512 << 10;
+constexpr std::size_t largest_record = 16 << 10;
 std::array<std::atomic<long>, 8> parts;
 
-bool give_back_a_part() {
-    for (std::atomic<long>& part : parts) {
+// Buffers may use only half. To do without one costs a connection, but records must be kept in order.
+bool give_back_a_part_for(std::size_t size) {
+    const std::size_t usable = size <= largest_record   ? parts.size()
+                               : size <= largest_buffer ? parts.size() / 2
+                                                        : 0;
+    for (std::atomic<long>& part : std::span{parts}.first(usable)) {
         if (const long address = part.exchange(0))
             return sys::call(SYS_munmap, address, part_size).has_value();
     }
@@ -30,7 +36,7 @@ bool give_back_a_part() {
 void make_room_to_throw() {
     constexpr std::size_t size = 32;
     void* volatile probe = std::malloc(size);
-    while (probe == nullptr && give_back_a_part()) probe = std::malloc(size);
+    while (probe == nullptr && give_back_a_part_for(size)) probe = std::malloc(size);
     std::free(probe);
 }
 
@@ -38,7 +44,7 @@ void* allocate(std::size_t size) {
     make_room_to_throw();
     for (;;) {
         if (void* memory = ::operator new(size, std::nothrow)) return memory;
-        if (size > largest_need || !give_back_a_part()) throw std::bad_alloc{};
+        if (!give_back_a_part_for(size)) throw std::bad_alloc{};
     }
 }
 

@@ -1,5 +1,7 @@
 #include "provider/iwarp/listener.hpp"
 
+#include "provider/engine/reserve.hpp"
+
 #include "core/log.hpp"
 
 namespace weft::provider::iwarp {
@@ -12,6 +14,11 @@ constexpr std::chrono::minutes complaint_period{1};
 }  // namespace
 
 transport::StreamEvents* Listener::on_accepted(transport::Handle<transport::Stream> stream) {
+    if (!replenish_reserve()) {
+        complain(stream->remote(), "this process is out of memory");
+        stream->abort();
+        return nullptr;
+    }
     if (callers_.size() == max_half_open)
         callers_.front().turn_away("too many connections have sent no MPA request");
     Caller& caller = callers_.emplace_back(*this, std::move(stream));

@@ -84,7 +84,7 @@ Result<> RoceConnector::resolve(const Address& remote, const CmOptions& options)
 }
 
 Result<> RoceConnector::listen(const CmOptions& /*options*/) {
-    stack_->services().listen(service(), *this);
+    WEFT_TRY(stack_->services().listen(service(), *this));
     log::info("roce: listening on {}", local_.to_string());
     return {};
 }
@@ -120,6 +120,7 @@ Result<Message> RoceConnector::offer(cm::Type type, const ConnectionParameters& 
     WEFT_TRY(check_private_data(type, header_size, parameters.private_data_len));
     WEFT_TRY(check_limit(settings, "max_ird", settings.max_ird, parameters.responder_resources));
     WEFT_TRY(check_limit(settings, "max_ord", settings.max_ord, parameters.initiator_depth));
+    terms_.local_qp = parameters.qp_num;
     Message message{.type = type,
                     .qp_number = parameters.qp_num,
                     .qkey = is_datagram() ? udp_qkey : 0,
@@ -229,7 +230,8 @@ Result<> RoceConnector::accept(const ConnectionParameters& parameters) {
 
 Result<> RoceConnector::establish() {
     return if_allowed(stack_->manage([&](Manager& manager, Instant) { return manager.confirm(exchange_); }),
-                      remote_);
+                      remote_)
+        .map([&] { vigil_.emplace(*stack_, exchange_, terms_.local_qp); });
 }
 
 Result<> RoceConnector::reject(ByteView private_data) {
@@ -255,6 +257,16 @@ void RoceConnector::on_answer(const Message& message) {
         return events().report(status == 0 ? CmEvent::established : CmEvent::unreachable, status, parameters);
     take_terms(message);
     events().report(CmEvent::connect_response, 0, parameters);
+}
+
+void RoceConnector::on_established() {
+    vigil_.emplace(*stack_, exchange_, terms_.local_qp);
+    events().report(CmEvent::established);
+}
+
+void RoceConnector::on_disconnected() {
+    vigil_.reset();
+    events().report(CmEvent::disconnected);
 }
 
 void RoceConnector::on_no_answer() {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "provider/engine/protocol.hpp"
-#include "provider/roce/stack.hpp"
+#include "provider/roce/vigil.hpp"
 
 namespace weft::provider::rocev2 {
 
@@ -36,9 +36,9 @@ private:
     void leave(const Address& group) override { stack_->groups().leave(group.unmapped()); }
 
     void on_answer(const roce::cm::Message& message) override;
-    void on_established() override { events().report(CmEvent::established); }
+    void on_established() override;
     void on_no_answer() override;
-    void on_disconnected() override { events().report(CmEvent::disconnected); }
+    void on_disconnected() override;
     void on_quiet() override { events().report(CmEvent::timewait_exit); }
 
     [[nodiscard]] bool is_datagram() const { return type_ == IBV_QPT_UD; }
@@ -56,6 +56,7 @@ private:
         ibv_mtu mtu = IBV_MTU_1024;
         std::uint32_t receive_psn = 0;
         std::uint32_t send_psn = 0;
+        std::uint32_t local_qp = 0;
         std::uint32_t remote_qp = 0;
         std::uint32_t responder_resources = 0;
         std::uint32_t initiator_depth = 0;
@@ -78,6 +79,7 @@ private:
     roce::cm::Id exchange_{};  // 0 until there is one.
     bool has_terms_ = false;
     Terms terms_;
+    std::optional<Vigil> vigil_;
 };
 
 }  // namespace weft::provider::rocev2

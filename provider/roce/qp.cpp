@@ -35,6 +35,7 @@ RoceQp::RoceQp(Stack& stack, QueuePair& qp, ibv_qp_type type, ibv_qp_attr& attri
 
 RoceQp::~RoceQp() {
     if (is_awake) stack_.flush();  // The peer may be owed an acknowledgement.
+    leave_window();
     stack_.groups().detach_everywhere(*this);
     stack_.remove(*this);
 }
@@ -54,7 +55,29 @@ Result<ibv_qp_state> RoceQp::check_modify(const ibv_qp_attr& attributes, int mas
 
 void RoceQp::on_modified() {
     endpoint_.on_modified();
+    if (endpoint_.requester() == nullptr) {
+        leave_window();
+    } else if (!share_) {
+        share_.emplace(stack_.shared_windows(), endpoint_.peer(), attributes_.dest_qp_num, *this);
+    }
     on_posted();
+}
+
+void RoceQp::leave_window() {
+    if (RoceQp* next = share_ ? share_->settle(0, false) : nullptr) stack_.wake_soon(*next);
+    share_.reset();
+    has_turn_ = false;
+}
+
+void RoceQp::fill_in_turn(PacketBatch& batch, Instant now) {
+    roce::Requester& requester = *endpoint_.requester();
+    if (!has_turn_) requester.allow(share_->take_turn());
+    endpoint_.fill(batch, now);
+    const bool works = qp_.state() != IBV_QPS_ERR;
+    has_turn_ = works && requester.has_output();
+    RoceQp* next =
+        share_->settle(works ? requester.packets_under_way() : 0, works && requester.awaits_allowance());
+    if (next != nullptr) stack_.wake(*next);
 }
 
 Result<> RoceQp::admit(const ibv_send_wr& posted, SendRequest& request) {
@@ -104,7 +127,7 @@ void RoceQp::on_packet(const roce::Received& received, Instant now) {
 }
 
 bool RoceQp::fill(PacketBatch& batch, Instant now) {
-    endpoint_.fill(batch, now);
+    share_ && share_->is_crowded() ? fill_in_turn(batch, now) : endpoint_.fill(batch, now);
     if (const std::string_view reason = endpoint_.take_breakdown(); !reason.empty()) {
         const std::string peer =
             endpoint_.service() == Service::ud

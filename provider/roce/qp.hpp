@@ -16,6 +16,7 @@ public:
     ~RoceQp() override;
 
     [[nodiscard]] std::uint32_t number() const { return qp_.number(); }
+    [[nodiscard]] const roce::Endpoint& endpoint() const { return endpoint_; }
     void on_packet(const roce::Received& received, Instant now);
     [[nodiscard]] bool has_urgent_output() const { return endpoint_.has_urgent_output(); }
     // Returns whether there is more to send.
@@ -35,6 +36,8 @@ private:
     Result<> detach_group(const ibv_gid& group) override;
 
     void on_timer();
+    void fill_in_turn(PacketBatch& batch, Instant now);
+    void leave_window();
 
     Stack& stack_;
     QueuePair& qp_;
@@ -42,6 +45,8 @@ private:
     roce::Endpoint endpoint_;
     Timer timer_;
     Instant timer_deadline_ = never;
+    std::optional<Share> share_;  // From RTS on, for RC.
+    bool has_turn_ = false;       // The batch filled up before its turn was over.
 };
 
 }  // namespace weft::provider::rocev2

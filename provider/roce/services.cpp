@@ -10,12 +10,14 @@ using Name = transport::RocePort::Name;
 // Linux's default range.
 constexpr std::uint32_t first_dynamic_port = 32'768;
 constexpr std::uint32_t dynamic_ports = 28'232;
+constexpr std::uint32_t block_size = 64;
+constexpr std::uint32_t dynamic_blocks = dynamic_ports / block_size;
 
 constexpr Duration time_to_listen_again = std::chrono::seconds{1};
 
 // Port spaces have 9 bits. Above them, a claim says what the process is to the service.
 constexpr int service_bits = 25;
-enum class Role : std::uint8_t { owner, listener, former_listener };
+enum class Role : std::uint8_t { owner, listener, former_listener, block_owner };
 
 Name name_of(Role role, std::uint64_t service) {
     return Name{static_cast<std::uint32_t>(service) | static_cast<std::uint32_t>(role) << service_bits};
@@ -34,13 +36,33 @@ Result<std::uint16_t> Services::bind(std::uint16_t space, const Binding& binding
             return binding.address.port;
         return failure(std::errc::address_in_use);
     }
-    for (std::uint32_t i = 0; i < dynamic_ports; ++i) {
-        const auto port =
-            static_cast<std::uint16_t>(first_dynamic_port + (random % dynamic_ports + i) % dynamic_ports);
-        const std::uint64_t service = roce::cm::service_id(space, port);
-        if (!services_.contains(service) && try_to_bind(service, binding)) return port;
+    for (const auto& [block, bound] : blocks_) {
+        if (block >> 16 != space || bound == block_size) continue;
+        if (const auto port = bind_within(block, binding, random)) return *port;
+    }
+    for (std::uint32_t i = 0; i < dynamic_blocks; ++i) {
+        const std::uint32_t first =
+            first_dynamic_port + (random / block_size + i) % dynamic_blocks * block_size;
+        const std::uint64_t block = roce::cm::service_id(space, static_cast<std::uint16_t>(first));
+        if (blocks_.contains(block) || !port_->claim(name_of(Role::block_owner, block))) continue;
+        if (const auto port = bind_within(block, binding, random)) return *port;
+        port_->unclaim(name_of(Role::block_owner, block));
     }
     return failure(std::errc::address_not_available);
+}
+
+// The port must be free now, but it is claimed by itself only if it comes to listen.
+std::optional<std::uint16_t> Services::bind_within(std::uint64_t block, Binding binding,
+                                                   std::uint32_t random) {
+    binding.is_dynamic = true;
+    for (std::uint32_t i = 0; i < block_size; ++i) {
+        const std::uint64_t service = block + (random + i) % block_size;
+        if (services_.contains(service) || !try_to_bind(service, binding)) continue;
+        port_->unclaim(name_of(Role::owner, service));
+        ++blocks_[block];
+        return static_cast<std::uint16_t>(service);
+    }
+    return std::nullopt;
 }
 
 bool Services::try_to_bind(std::uint64_t service, const Binding& binding) {
@@ -54,16 +76,24 @@ bool Services::try_to_bind(std::uint64_t service, const Binding& binding) {
     return true;
 }
 
-void Services::listen(std::uint64_t service, const RoceConnector& holder) {
+Result<> Services::listen(std::uint64_t service, const RoceConnector& holder) {
+    if (!port_->claim(name_of(Role::owner, service))) return failure(std::errc::address_in_use);
     Service& entry = services_.at(service);
     std::ranges::find(entry.bindings, &holder, &Binding::holder)->listens = true;
     entry.missed_since = never;
     port_->claim(name_of(Role::listener, service));
+    return {};
 }
 
 void Services::unbind(std::uint64_t service, const RoceConnector& holder) {
     const auto entry = services_.find(service);
-    std::erase_if(entry->second.bindings, [&](const Binding& binding) { return binding.holder == &holder; });
+    const auto binding = std::ranges::find(entry->second.bindings, &holder, &Binding::holder);
+    if (const std::uint64_t block = service - service % block_size;
+        binding->is_dynamic && --blocks_.at(block) == 0) {
+        blocks_.erase(block);
+        port_->unclaim(name_of(Role::block_owner, block));
+    }
+    entry->second.bindings.erase(binding);
     if (!entry->second.listens()) port_->unclaim(name_of(Role::listener, service));
     if (entry->second.bindings.empty()) port_->unclaim(name_of(Role::owner, service));
     drop_if_unused(entry);

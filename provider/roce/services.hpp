@@ -19,6 +19,7 @@ public:
         Address address;
         bool ipv6_only = false;
         bool listens = false;
+        bool is_dynamic = false;
 
         [[nodiscard]] bool covers(const Address& local) const;
     };
@@ -27,7 +28,7 @@ public:
 
     // Returns the port. For port 0, `random` chooses a free one.
     Result<std::uint16_t> bind(std::uint16_t space, const Binding& binding, std::uint32_t random);
-    void listen(std::uint64_t service, const RoceConnector& holder);
+    Result<> listen(std::uint64_t service, const RoceConnector& holder);
     void unbind(std::uint64_t service, const RoceConnector& holder);
 
     // While connections that came to a service last, its requests come to this process if nobody listens.
@@ -53,10 +54,14 @@ private:
     using Table = std::map<std::uint64_t, Service>;
 
     bool try_to_bind(std::uint64_t service, const Binding& binding);
+    std::optional<std::uint16_t> bind_within(std::uint64_t block, Binding binding, std::uint32_t random);
     void drop_if_unused(Table::iterator entry);
 
     const transport::Handle<transport::RocePort>& port_;
     Table services_;
+    // Each claim makes the next one slower, so the ports that we choose are claimed in blocks. For the first
+    // service of each, how many are bound.
+    std::map<std::uint64_t, std::uint32_t> blocks_;
 };
 
 }  // namespace weft::provider::rocev2

@@ -1,5 +1,6 @@
 #include "provider/roce/stack.hpp"
 
+#include "core/system.hpp"
 #include "provider/roce/connector.hpp"
 #include "provider/roce/qp.hpp"
 
@@ -35,6 +36,29 @@ void Stack::add(RoceQp& qp) {
 void Stack::remove(RoceQp& qp) {
     qps_.erase(qp.number());
     awake_.erase_if([&](const RoceQp* other) { return other == &qp; });
+}
+
+RoceQp* Stack::find(std::uint32_t qp_number) const {
+    const auto entry = qps_.find(qp_number);
+    return entry == qps_.end() ? nullptr : entry->second;
+}
+
+std::uint32_t Stack::random() {
+    auto value = static_cast<std::uint32_t>(Clock::now().time_since_epoch().count());
+    (void)sys::call(SYS_getrandom, &value, sizeof value, 0);
+    return value;
+}
+
+std::optional<std::uint16_t> Stack::source_port_of(std::uint8_t member, Duration age) {
+    Sighting& last = members_.at(member);
+    if (const Instant now = Clock::now(); now - last.at >= age) last = {now, port_->source_port_of(member)};
+    return last.source_port;
+}
+
+void Stack::probe(const RoceQp& qp) {
+    if (!batch_->has_room()) send_batch();
+    qp.endpoint().write_probe(*batch_);
+    flush_timer_.start_soon();
 }
 
 void Stack::wake(RoceQp& qp) {

@@ -2,13 +2,14 @@
 // sends what they have to say.
 #pragma once
 
-#include <random>
+#include <array>
 #include <unordered_map>
 
 #include "provider/engine/shard.hpp"
 #include "provider/roce/gids.hpp"
 #include "provider/roce/groups.hpp"
 #include "provider/roce/services.hpp"
+#include "provider/roce/shared_window.hpp"
 #include "roce/cm_manager.hpp"
 #include "roce/wire.hpp"
 
@@ -31,13 +32,25 @@ public:
     transport::RocePort& port() { return *port_; }
     Services& services() { return services_; }
     Groups& groups() { return groups_; }
+    SharedWindows& shared_windows() { return shared_windows_; }
     roce::Counters& counters() { return counters_; }
-    std::uint32_t random() { return static_cast<std::uint32_t>(random_()); }
+    [[nodiscard]] const roce::cm::Manager& manager() const { return *manager_; }
+    // From the kernel, because a peer sees PSNs and must not be able to work out those of others.
+    static std::uint32_t random();
+    // As `RocePort`'s, but the answer may be as old as `age`.
+    std::optional<std::uint16_t> source_port_of(std::uint8_t member, Duration age);
 
     void add(RoceQp& qp);
     void remove(RoceQp& qp);
+    [[nodiscard]] RoceQp* find(std::uint32_t qp_number) const;
+    void probe(const RoceQp& qp);
     // The QP may have something to send, or a new deadline.
     void wake(RoceQp& qp);
+    // For where no `flush` follows.
+    void wake_soon(RoceQp& qp) {
+        wake(qp);
+        flush_timer_.start_soon();
+    }
     void flush();
 
     // Calls `action(manager, now)`, and sends what comes of it.
@@ -69,11 +82,16 @@ private:
     Shard& shard_;
     Gids& gids_;
     transport::Handle<transport::RocePort> port_;
-    std::mt19937 random_{std::random_device{}()};
+    struct Sighting {
+        Instant at;
+        std::optional<std::uint16_t> source_port;
+    };
+    std::array<Sighting, 256> members_{};
     roce::Counters counters_;
     std::unique_ptr<PacketBatch> batch_;
     Services services_{port_};
     Groups groups_{port_};
+    SharedWindows shared_windows_;
     std::unique_ptr<roce::cm::Manager> manager_;
     roce::Psn management_psn_{};
     Timer manager_timer_{shard_, [this] { on_manager_timer(); }};

@@ -221,11 +221,11 @@ Result<PortGroup> PortGroup::enter(const RoceSettings& settings) {
     }
 }
 
-bool PortGroup::admit(int door_fd) const {
+Result<> PortGroup::admit(int door_fd) const {
     const auto newcomer =
         sys::open_with(SYS_accept4, door_fd, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
-    if (!newcomer) return false;
-    if (!is_our_user(newcomer->get())) return true;
+    if (!newcomer) return failure(newcomer.error());
+    if (!is_our_user(newcomer->get())) return {};
 
     std::vector<int> numbers{ledger.get()};
     for (const sys::Descriptor& socket : sockets) numbers.push_back(socket.get());
@@ -236,7 +236,7 @@ bool PortGroup::admit(int door_fd) const {
     std::memcpy(CMSG_DATA(header), numbers.data(), size);
     handover.message.msg_controllen = CMSG_SPACE(size);
     (void)sys::call(SYS_sendmsg, newcomer->get(), &handover.message, MSG_NOSIGNAL);  // If not, it asks again.
-    return true;
+    return {};
 }
 
 std::uint8_t member_for(ByteView packet) {

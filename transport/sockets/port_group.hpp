@@ -25,8 +25,8 @@ struct PortGroup {
 
     // Joins the group, or founds it. Says in the log why not.
     static Result<PortGroup> enter(const RoceSettings& settings);
-    // Serves one newcomer who waits at the door. Returns whether there was one.
-    [[nodiscard]] bool admit(int door_fd) const;
+    // Serves one newcomer who waits at the door. Gives EAGAIN if there is none.
+    [[nodiscard]] Result<> admit(int door_fd) const;
 };
 
 // The socket of the group that a UDP payload belongs to, as the BPF program decides it.

@@ -36,6 +36,12 @@ struct Envelope {
     Arrival arrival;
 };
 
+void clear_padding([[maybe_unused]] Envelope& envelope) {
+#if __has_builtin(__builtin_clear_padding)
+    __builtin_clear_padding(&envelope);
+#endif
+}
+
 // The socket that it derives from is this member's own: it sends everything, and receives what is passed on.
 class SharedPort final : public RocePort, public Socket {
 public:
@@ -67,6 +73,13 @@ public:
     [[nodiscard]] std::uint8_t member() const override { return group_.member; }
     [[nodiscard]] std::uint16_t source_port() const override { return source_port_; }
     [[nodiscard]] bool takes_trains() const override { return takes_trains_; }
+
+    [[nodiscard]] std::optional<std::uint16_t> source_port_of(std::uint8_t other) const override {
+        if (other == member()) return source_port_;
+        const auto holder = lock(F_GETLK, range_of(name_of_member(other), F_WRLCK, 1));
+        if (!holder) return std::nullopt;
+        return holder->l_type == F_UNLCK ? 0 : static_cast<std::uint16_t>(holder->l_len);
+    }
 
     Result<std::uint32_t> mtu_to(const Address& remote) override {
         const auto socket = open_socket(remote, SOCK_DGRAM);
@@ -126,6 +139,7 @@ public:
         const Address to = arrival.path.destination.with_port(static_cast<std::uint16_t>(holder->l_len));
         sockaddr_in6 storage = to.to_sockaddr();
         Envelope envelope{group_.secret, arrival};
+        clear_padding(envelope);
         std::array pieces{iovec{&envelope, sizeof envelope},
                           iovec{const_cast<std::byte*>(bytes.data()), bytes.size()}};
         const msghdr message{.msg_name = &storage,
@@ -154,10 +168,20 @@ private:
         void release() override { reactor().retire(*this); }
 
     private:
-        [[nodiscard]] Events interest() const override { return readable; }
+        [[nodiscard]] Events interest() const override { return paused_ ? 0 : readable; }
+        void on_deadline() override { paused_ = false; }
+
+        // Without a descriptor for the newcomer the door stays ready, so trying again at once would only
+        // spin.
+        bool admit() {
+            const auto admitted = port_.group_.admit(fd());
+            paused_ = !admitted && !would_block(admitted.error());
+            if (paused_) reactor().set_deadline(*this, pause_without_descriptors);
+            return admitted.has_value();
+        }
 
         bool service(Events /*ready*/) override {
-            if (role_ == Role::door) return port_.group_.admit(fd());
+            if (role_ == Role::door) return admit();
             std::size_t reads = PacketReader::max_reads;
             int round = 0;
             for (; round < max_rounds && reads == PacketReader::max_reads && fd() >= 0; ++round) {
@@ -170,6 +194,7 @@ private:
 
         SharedPort& port_;
         Role role_;
+        bool paused_ = false;
     };
 
     Result<flock> lock(int command, flock range) const {

@@ -3,6 +3,8 @@
 
 #include <sys/socket.h>
 
+#include <chrono>
+
 #include "core/address.hpp"
 #include "core/system.hpp"
 
@@ -15,6 +17,8 @@ Result<> bind_socket(int fd, const Address& local);
 // Succeeds also if the connection is only under way.
 Result<> connect_socket(int fd, const Address& remote);
 Result<Address> local_address(int fd);
+
+inline constexpr std::chrono::milliseconds pause_without_descriptors{100};
 
 inline bool would_block(std::errc error) {
     return error == std::errc::resource_unavailable_try_again || error == std::errc::interrupted;

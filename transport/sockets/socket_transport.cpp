@@ -24,7 +24,7 @@ public:
     }
 
     Result<Handle<Port>> bind(const Address& local, const StreamOptions& options) override {
-        return bind_tcp(reactor_, local, options);
+        return bind_tcp(reactor_, used_ports_, local, options);
     }
 
     Result<Handle<DatagramPort>> bind_datagram(const Address& local, DatagramEvents& events) override {
@@ -44,10 +44,19 @@ public:
     void abandon() override { reactor_.abandon(); }
 
 private:
+    UsedPorts used_ports_;
     Reactor reactor_;
 };
 
+// valgrind 3.19 lets no other thread run while one sleeps in io_uring_enter.
+bool is_under_valgrind() {
+    const char* preloaded = std::getenv("LD_PRELOAD");
+    return preloaded != nullptr &&
+           std::string_view{preloaded}.find("/vgpreload_core-") != std::string_view::npos;
+}
+
 Result<std::unique_ptr<Watcher>> open_watcher(Poller poller) {
+    if (poller == Poller::automatic && is_under_valgrind()) poller = Poller::epoll;
     if (poller != Poller::epoll) {
         auto watcher = open_uring_watcher();
         if (watcher) return watcher;

@@ -10,7 +10,7 @@ namespace weft::transport::sockets {
 namespace {
 
 constexpr int accepts_at_a_time = 32;
-constexpr std::chrono::milliseconds pause_without_descriptors{100};
+constexpr std::chrono::seconds time_wait_length{60};
 
 Result<sys::Descriptor> bound_socket(const Address& local, const StreamOptions& options) {
     auto socket = open_socket(local, SOCK_STREAM);
@@ -27,6 +27,19 @@ Result<sys::Descriptor> bound_socket(const Address& local, const StreamOptions& 
     return socket;
 }
 
+// The oldest used port comes first if there are many, and last if there is no other.
+Result<sys::Descriptor> socket_on_any_port(UsedPorts& used, const Address& local,
+                                           const StreamOptions& options) {
+    if (used.full() && Clock::now() - used.front().since < time_wait_length) {
+        if (auto socket = bound_socket(local.with_port(used.pop().number), options)) return socket;
+    }
+    auto socket = bound_socket(local, options);
+    while (!socket && socket.error() == std::errc::address_in_use && !used.empty()) {
+        socket = bound_socket(local.with_port(used.pop().number), options);
+    }
+    return socket;
+}
+
 // Accepted sockets inherit these.
 Result<> configure(int fd, const Address& local, const StreamOptions& options) {
     WEFT_TRY(set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1));
@@ -39,8 +52,9 @@ Result<> configure(int fd, const Address& local, const StreamOptions& options) {
 
 class TcpPort final : public Port, public Socket {
 public:
-    TcpPort(Reactor& reactor, sys::Descriptor descriptor, const Address& local)
-        : Socket(reactor, std::move(descriptor), true), local_(local) {}
+    // `used` is null if the application chose the port.
+    TcpPort(Reactor& reactor, sys::Descriptor descriptor, const Address& local, UsedPorts* used)
+        : Socket(reactor, std::move(descriptor), true), local_(local), used_(used) {}
 
     [[nodiscard]] Address local() const override { return local_; }
 
@@ -56,10 +70,12 @@ public:
     Result<Handle<Stream>> connect(const Address& remote, const StreamOptions& options,
                                    StreamEvents& events) override {
         if (reactor().abandoned()) return failure(std::errc::bad_file_descriptor);
-        Result<sys::Descriptor> socket = fd() >= 0 ? take_descriptor() : bound_socket(local_, options);
+        auto socket = dial(fd() >= 0 ? take_descriptor() : bound_socket(local_, options), remote, options);
+        // Another process has been given the used port since, and has the same peer.
+        if (!socket && socket.error() == std::errc::address_not_available && used_ != nullptr) {
+            socket = dial(bound_socket(local_.with_port(0), options), remote, options);
+        }
         if (!socket) return failure(socket.error());
-        WEFT_TRY(configure(socket->get(), local_, options));
-        WEFT_TRY(connect_socket(socket->get(), remote));
         auto& stream =
             reactor().add<TcpStream>(std::move(*socket), TcpStream::State::connecting, remote, options);
         stream.set_events(events);
@@ -67,11 +83,23 @@ public:
     }
 
     void release() override {
+        if (used_ != nullptr && events_ == nullptr) {
+            if (used_->full()) used_->pop();
+            used_->push({local_.port, Clock::now()});
+        }
         events_ = nullptr;
         reactor().retire(*this);
     }
 
 private:
+    Result<sys::Descriptor> dial(Result<sys::Descriptor> socket, const Address& remote,
+                                 const StreamOptions& options) const {
+        if (!socket) return socket;
+        WEFT_TRY(configure(socket->get(), local_, options));
+        WEFT_TRY(connect_socket(socket->get(), remote));
+        return socket;
+    }
+
     [[nodiscard]] Events interest() const override { return events_ != nullptr && !paused_ ? readable : 0; }
     void on_deadline() override { paused_ = false; }
 
@@ -109,6 +137,7 @@ private:
     }
 
     Address local_;
+    UsedPorts* used_;
     StreamOptions options_;
     ListenerEvents* events_ = nullptr;
     bool paused_ = false;
@@ -117,12 +146,14 @@ private:
 
 }  // namespace
 
-Result<Handle<Port>> bind_tcp(Reactor& reactor, const Address& local, const StreamOptions& options) {
-    auto socket = bound_socket(local, options);
+Result<Handle<Port>> bind_tcp(Reactor& reactor, UsedPorts& used, const Address& local,
+                              const StreamOptions& options) {
+    auto socket = local.port == 0 ? socket_on_any_port(used, local, options) : bound_socket(local, options);
     if (!socket) return failure(socket.error());
     const auto bound = local_address(socket->get());
     if (!bound) return failure(bound.error());
-    return Handle<Port>{&reactor.add<TcpPort>(std::move(*socket), *bound)};
+    used.erase_if([&](const UsedPort& port) { return port.number == bound->port; });
+    return Handle<Port>{&reactor.add<TcpPort>(std::move(*socket), *bound, local.port == 0 ? &used : nullptr)};
 }
 
 }  // namespace weft::transport::sockets

@@ -51,13 +51,14 @@ void TcpStream::send(const FrameBatch& frames) {
     const std::size_t written = segment_per_frame_ ? 0 : write(frames.pieces(), 0);
     if (written < frames.size() && error_ == std::errc{}) {
         keep_rest(frames, written);
-        if (segment_per_frame_) flush_backlog();
+        if (segment_per_frame_ && error_ == std::errc{}) flush_backlog();
         reactor().update(*this);
     }
 }
 
 void TcpStream::send_late(const FrameBatch& frames, LateSend& offer) {
     keep_rest(frames, 0);
+    if (error_ != std::errc{}) return;
     late_send_ = Late::under_way;
     offer.without_lock = [this] {
         late_result_ = sys::call(SYS_sendto, fd(), backlog_->data(), record_ends_.back(),
@@ -95,11 +96,17 @@ std::size_t TcpStream::write(std::span<const ByteView> pieces, int flags) {
 }
 
 std::size_t TcpStream::count_written(const Result<long>& written) {
-    if (!written && !would_block(written.error())) error_ = written.error();
+    if (!written && !would_block(written.error())) fail(written.error());
     return static_cast<std::size_t>(written.value_or(0));
 }
 
-void TcpStream::keep_rest(const FrameBatch& frames, std::size_t written) {
+// After an error such as EFAULT the socket is still sound, and no read would ever come to report it.
+void TcpStream::fail(std::errc reason) {
+    error_ = reason;
+    (void)sys::call(SYS_shutdown, fd(), SHUT_RD);
+}
+
+void TcpStream::keep_rest(const FrameBatch& frames, std::size_t written) try {
     backlog_ = reactor().take_backlog();
     backlog_sent_ = 0;
     std::uint32_t kept = 0;
@@ -112,6 +119,8 @@ void TcpStream::keep_rest(const FrameBatch& frames, std::size_t written) {
     } else {
         record_ends_.assign(1, kept);
     }
+} catch (const std::bad_alloc&) {
+    fail(std::errc::not_enough_memory);
 }
 
 bool TcpStream::flush_backlog() {
@@ -175,7 +184,7 @@ bool TcpStream::finish_connecting() {
 }
 
 // One read at a time, so that no connection keeps the others waiting.
-bool TcpStream::receive() {
+bool TcpStream::receive() try {
     const MutableBytes buffer = reactor().receive_buffer();
     const auto size =
         sys::call(SYS_recvfrom, fd(), buffer.data(), buffer.size(), MSG_DONTWAIT, nullptr, nullptr);
@@ -188,6 +197,10 @@ bool TcpStream::receive() {
         reactor().touch(*this);
         events_->on_received(buffer.first(static_cast<std::size_t>(*size)));
     }
+    return true;
+} catch (const std::bad_alloc&) {
+    reset();  // Bytes have been lost.
+    end(std::errc::not_enough_memory);
     return true;
 }
 

@@ -43,6 +43,7 @@ private:
     std::size_t write(std::span<const ByteView> pieces, int flags);
     std::size_t count_written(const Result<long>& written);
     void keep_rest(const FrameBatch& frames, std::size_t written);
+    void fail(std::errc reason);
     void end(std::errc reason);
     void reset();
     void linger();
