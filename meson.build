@@ -46,5 +46,6 @@ subdir('provider')
 subdir('tools')
 if get_option('tests')
   subdir('examples')
+  subdir('tools/soak')
   subdir('tests')
 endif

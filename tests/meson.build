@@ -16,6 +16,7 @@ subdir('verbs')
 subdir('check')
 subdir('stat')
 subdir('apps')
+subdir('trust')
 if have_dpdk
   subdir('dpdk')
 endif

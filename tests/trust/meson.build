@@ -1,0 +1,31 @@
+executable('scenarios', 'descriptors.c', 'memory.c', 'pair.c', 'process.c', soak_support,
+  c_args: '-D_GNU_SOURCE', include_directories: root_include, dependencies: [rdmacm, ibverbs, threads])
+
+# ThreadSanitizer's provider. Only the files in which threads meet are compiled again, and the linker takes the
+# rest from the ordinary build. Protocol code runs only under the lock, and its copies are still intercepted.
+if get_option('b_sanitize') == 'none'
+  tsan_args = ['-fsanitize=thread', '-O0', '-g1']
+  shared_module('weft-tsan-rdmav34',
+    '../../provider/driver.cpp',
+    '../../provider/engine/channel.cpp',
+    '../../provider/engine/mutex.cpp',
+    '../../provider/engine/reading.cpp',
+    '../../provider/engine/shard.cpp',
+    '../../provider/engine/stand_in.cpp',
+    '../../provider/verbs/context.cpp',
+    '../../provider/verbs/cq.cpp',
+    '../../provider/verbs/memory.cpp',
+    '../../provider/verbs/posting.cpp',
+    '../../provider/verbs/srq.cpp',
+    '../../transport/sockets/epoll_watcher.cpp',
+    '../../transport/sockets/reactor.cpp',
+    '../../transport/sockets/tcp_stream.cpp',
+    '../../transport/sockets/uring_watcher.cpp',
+    cpp_args: tsan_args,
+    include_directories: weftdv_include,
+    link_with: static_library('provider_objects', objects: provider.extract_all_objects(recursive: false)),
+    dependencies: provider_dependencies,
+    link_args: ['-fsanitize=thread', '-Wl,--version-script=' + meson.project_source_root() / 'provider/provider.map'])
+  executable('soak_mixed_tsan', soak_mixed, soak_support,
+    c_args: ['-fsanitize=thread', '-g1'], link_args: '-fsanitize=thread', dependencies: [rdmacm, ibverbs, threads])
+endif

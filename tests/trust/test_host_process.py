@@ -1,0 +1,105 @@
+"""weft lives in somebody else's process, and puts up with whatever that does."""
+
+import os
+import socket
+from pathlib import Path
+
+import pytest
+
+from support.roce import on_roce
+
+
+@pytest.mark.parametrize("name", ["interrupted_waits", "signal_storm", "blocked_signal"])
+def test_signals(either, scenario, name):
+    scenario(either, name)
+
+
+@pytest.mark.parametrize("name", ["thread_exit", "cancellation"])
+def test_threads_may_exit_or_be_cancelled(either, scenario, name):
+    scenario(either, name)
+
+
+def test_fork_vfork_and_spawn_leave_traffic_alone(either, scenario):
+    assert scenario(either, "children").stderr == ""
+
+
+def test_exec_keeps_no_descriptor_and_frees_the_port(either, start_scenario, port):
+    again = f"{either.build}/tests/trust/scenarios {either.address} {port} thread_exit"
+    output = start_scenario(either, "exec", f"ls /proc/$$/fd; exec {again}").wait().stdout
+    assert output.split() == ["0", "1", "2", "done"]
+
+
+def test_exit_with_live_objects_and_busy_threads(either, scenario):
+    for _ in range(5):
+        scenario(either, "exit")
+
+
+@pytest.mark.parametrize("call", ["close", "close_range", "closefrom"])
+def test_closing_all_descriptors_spares_the_connections(either, scenario, call):
+    assert scenario(either, "close_all", call).stderr == ""
+
+
+def test_nothing_is_written_to_the_successor_of_a_closed_descriptor(either, scenario):
+    scenario(either, "close_channels_too")
+
+
+@pytest.mark.parametrize("poller", ["auto", "epoll"])
+def test_dup2_finds_low_numbers_free_and_is_refused_over_wefts_own(either, scenario, poller):
+    assert "dup2 was refused" in scenario(either, "replace", settings={"poller": poller}).stderr
+
+
+def test_a_copy_of_a_channel_is_as_good_as_the_original(either, scenario):
+    scenario(either, "copy_channels")
+
+
+@pytest.mark.parametrize("variant", [
+    "unmapped write", "unmapped read", "unmapped source", "truncated write", "truncated read", "protected atomic"])
+def test_guarded_memory_that_is_lost_breaks_one_connection(either, scenario, variant):
+    log = scenario(either, "lost_memory", variant, settings={"guard_memory": True}).stderr
+    assert "were unmapped, protected or truncated while registered" in log
+
+
+def test_a_write_that_the_kernel_refuses_breaks_its_connection(host, scenario):
+    assert "Bad address" in scenario(host, "lost_memory", "truncated source", settings={"mpa.crc": False}).stderr
+
+
+def test_gdb_stops_and_resumes_a_program(either, scenario):
+    commands = ["set breakpoint pending on", "break transfer", "run", "thread apply all backtrace 1", "continue"]
+    gdb = ["gdb", "-nx", "-batch", "-readnever", *(f"-ex={command}" for command in commands), "--args"]
+    output = scenario(either, "transfer", under=gdb).stdout
+    assert "hit Breakpoint 1" in output and '"weft"' in output and "exited normally" in output
+
+
+def test_running_out_of_memory_gives_errors_and_passes(either, scenario):
+    scenario(either, "no_memory")
+
+
+def wakeups_of(process):
+    status = "".join(path.read_text() for path in Path(f"/proc/{process.pid}/task").glob("*/status"))
+    return sum(int(line.split()[1]) for line in status.splitlines() if line.startswith("voluntary_ctxt"))
+
+
+@pytest.mark.parametrize("protocol", ["iwarp", "roce"])
+def test_running_out_of_descriptors_gives_errors_and_passes(host, start_scenario, port, protocol):
+    host = on_roce(host) if protocol == "roce" else host
+    process = start_scenario(host, "no_descriptors").wait_for_output("exhausted")
+    if protocol == "roce":
+        caller = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        user = os.stat(f"/proc/{process.pid}").st_uid
+        caller.connect(f"\0weft-roce-{user}-{host.settings['roce.udp_port']}-1")
+    else:
+        caller = socket.create_connection((host.address, port))
+        caller.sendall(b"no MPA request at all")
+    with caller:
+        # A thread that spun on the caller would never sleep.
+        enough, before = wakeups_of(process) + 4, process.cpu_seconds()
+        process.wait_until(lambda: wakeups_of(process) >= enough, "trying again", timeout=20)
+        assert process.cpu_seconds() - before < 0.1
+        process.send_line()
+        process.wait_for_output("recovered")
+        caller.settimeout(60)
+        try:
+            caller.recv(100)
+        except ConnectionResetError:
+            pass
+    assert "done" in process.wait().stdout

@@ -1,0 +1,33 @@
+"""What RFC 5042 asks for, beyond the checks of keys and ranges in tests/core and tests/verbs."""
+
+import stat
+from pathlib import Path
+
+
+def test_forked_children_draw_keys_of_their_own(host, scenario):
+    scenario(host, "keys_after_fork")
+
+
+def test_no_access_follows_an_invalidation_in_mid_transfer(either, scenario):
+    scenario(either, "invalidate_in_mid_transfer")
+
+
+def test_valgrind_sees_no_uninitialised_byte_leave(either, scenario):
+    scenario(either, "transfer", under=["valgrind", "-q", "--error-exitcode=9", "--read-inline-info=no"])
+
+
+def test_files_are_private_and_a_killed_process_leaves_none(either, node, scratch):
+    either.run("true")
+    shared = set(scratch.rglob("*"))
+    server, client = node(either), node(either)
+    server.ask("listen")
+    assert client.ask("open 1")["established"] == 1
+
+    for side in (server, client):
+        opened = [str(link.readlink()) for link in Path(f"/proc/{side.process.pid}/fd").iterdir()]
+        mapped = [line.split(maxsplit=5)[-1] for line in open(f"/proc/{side.process.pid}/maps") if "rw-s" in line]
+        named = [name for name in opened + mapped if name.startswith("/") and "(deleted)" not in name]
+        assert set(named) <= {"/dev/null", f"/proc/{side.process.pid}/maps"}
+        side.process.kill()
+    assert set(scratch.rglob("*")) == shared
+    assert stat.S_IMODE((scratch / ".local/state/weft").stat().st_mode) == 0o700

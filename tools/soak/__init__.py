@@ -1,0 +1,1 @@
+"""Long runs, crowds and dying processes: `tools/dev soak`."""

@@ -1,0 +1,88 @@
+"""Where a soak runs: a protocol on a transport, with its two ends, and the programs started there."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Mapping
+
+from harness.ports import free_port
+from harness.process import TIME_LIMIT, Process
+
+NAMES = ["iwarp", "roce", "dpdk-iwarp", "dpdk-roce"]
+_ISOLATED = "SOAK_IS_ISOLATED"
+
+Report = dict[str, float]
+
+
+def isolate() -> bool:
+    """Starts over in a network namespace, if one can be had: a long run uses every port of its host."""
+    if _ISOLATED in os.environ:
+        subprocess.run(["sh", "-ec", """
+            PATH=$PATH:/usr/sbin:/sbin
+            ip link set lo up
+            ip link add soak0 type veth peer soak1
+            for end in soak0 soak1; do ip link set $end up; done
+            for end in soak0 soak1; do until ip link show $end | grep -q 'state UP'; do sleep 0.01; done; done
+            """], check=True)
+        return True
+    unshare = ["unshare", "--net", *([] if os.geteuid() == 0 else ["--map-root-user"])]
+    if subprocess.run([*unshare, "true"], stderr=subprocess.DEVNULL).returncode != 0:
+        return False
+    os.execvpe("unshare", [*unshare, *sys.orig_argv], {**os.environ, _ISOLATED: "1"})
+
+
+@dataclass
+class Place:
+    name: str
+    build: Path
+    settings: Mapping[str, object]
+    port: int = field(default_factory=free_port)
+    udp_port: int = field(default_factory=free_port)
+    processes: list[Process] = field(default_factory=list)
+
+    @property
+    def is_roce(self) -> bool:
+        return self.name.endswith("roce")
+
+    @property
+    def is_dpdk(self) -> bool:
+        return self.name.startswith("dpdk")
+
+    @property
+    def address(self) -> str:
+        return "192.0.2.1" if self.is_dpdk else "127.0.0.1"
+
+    def start(self, is_server: bool, *command: object, settings: Mapping[str, object] = {}) -> Process:
+        chosen = {"protocol": "roce", "roce.udp_port": self.udp_port} if self.is_roce else {}
+        if self.is_dpdk:
+            end = 0 if is_server else 1
+            chosen |= {"transport": "dpdk", "dpdk.address": f"192.0.2.{end + 1}/24",
+                       "dpdk.device": f"net_af_packet0,iface=soak{end},framecnt=8192"}
+        flags = [f"--set={key}={value}" for key, value in {**chosen, **settings, **self.settings}.items()]
+        self.processes = [process for process in self.processes if process.status is None]
+        self.processes.append(Process([self.build / "tools/weft", "run", *flags, "--", *command]))
+        return self.processes[-1]
+
+
+class Node:
+    """A running soak_node. node.c lists its orders."""
+
+    def __init__(self, place: Place, is_server: bool, size: int, settings: Mapping[str, object] = {}) -> None:
+        program = place.build / "tools/soak/soak_node"
+        self.process = place.start(is_server, program, place.address, place.port, size, settings=settings)
+        self._orders = 0
+
+    def tell(self, *order: object) -> None:
+        self._orders += 1
+        self._last_order = " ".join(map(str, order))
+        self.process.send_line(self._last_order)
+
+    def ask(self, *order: object, timeout: float = TIME_LIMIT) -> Report:
+        self.tell(*order)
+        self.process.wait_until(
+            lambda: self.process.stdout.count("\n") == self._orders, f"answering '{self._last_order}'", timeout)
+        report: Report = json.loads(self.process.stdout.rsplit("\n", 2)[-2])
+        return report
