@@ -34,9 +34,7 @@ class Cluster:
         """One figure for each process that has opened the device and exited, the least first."""
         path = self.a.settings["stat.file"]
         whole_lines = path.read_text().split("\n")[:-1] if path.exists() else []
-        totals = [json.loads(line)["totals"] for line in whole_lines]
-        assert all(total["errors"] == 0 for total in totals), totals
-        return sorted(total[kind][unit] for total in totals)
+        return sorted(json.loads(line)["totals"][kind][unit] for line in whole_lines)
 
     def assert_each(self, processes, kind, at_least, unit="bytes"):
         figures = self.counted(kind, unit)

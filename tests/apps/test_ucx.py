@@ -20,7 +20,7 @@ def run_perftest(roce, port, transport, test, *options):
 
 # Over ud_verbs, UCX builds everything from Sends.
 @pytest.mark.parametrize("transport, test, kind", [
-    ("rc_verbs", "tag_bw", "read"),
+    ("rc_verbs", "tag_bw", "in"),  # Reads or Sends: UCX decides by its estimate for the processor.
     ("rc_verbs", "ucp_put_bw", "write"),
     ("rc_verbs", "ucp_get", "read"),
     ("ud_verbs", "tag_bw", "receive"),

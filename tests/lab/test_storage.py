@@ -59,7 +59,7 @@ def lab(driver, scratch, request):
         "profile": "chelsio-t3",
         "stat.file": scratch / "counters.json",
         "protocol": "iwarp" if driver == "siw" else "roce",
-        "mpa.revision": 2,  # For revision 1, siw tells these servers that they may have no Reads.
+        "mpa.revision": 2,  # For revision 1, siw tells a server that it may have no Reads.
         "mpa.settle": "500ms",  # Emulation widens the window in which siw overlooks an FPDU.
     })
     return lab
