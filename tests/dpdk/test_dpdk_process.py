@@ -6,7 +6,8 @@ import pytest
 
 
 def start_idle_connection(wire, port):
-    nodes = [host.start(host.build / "tools/soak/soak_node", wire.a.address, port, 64, user=0) for host in (wire.a, wire.b)]
+    program = wire.a.build / "tools/soak/soak_node"
+    nodes = [host.start(program, wire.a.address, port, 64, user=0) for host in (wire.a, wire.b)]
     for node, order in zip(nodes, ["listen", "open 1"]):
         node.send_line(order)
         node.wait_for_output('"answer": 1')

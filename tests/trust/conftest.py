@@ -16,7 +16,8 @@ def either(request, host):
 @pytest.fixture
 def start_scenario(port):
     def start(host, name, *variant, under=(), **how):
-        return host.start(*under, host.build / "tests/trust/scenarios", host.address, port, name, *variant, **how)
+        program = host.build / "tests/trust/scenarios"
+        return host.start(*under, program, host.address, port, name, *variant, **how)
     return start
 
 
@@ -49,5 +50,6 @@ class Node:
 @pytest.fixture
 def node(port):
     def start(host, server=None, size=65536, **how):
-        return Node(host.start(host.build / "tools/soak/soak_node", (server or host).address, port, size, **how))
+        program = host.build / "tools/soak/soak_node"
+        return Node(host.start(program, (server or host).address, port, size, **how))
     return start

@@ -90,7 +90,7 @@ static void copy_channels(void) {
     struct pollfd both[] = {{completions->fd, POLLIN, 0}, {copy.fd = dup(completions->fd), POLLIN, 0}};
     struct ibv_cq* which = NULL;
     void* unused = NULL;
-    while (poll(both, 1, 0) == 1) REQUIRE(ibv_get_cq_event(completions, &which, &unused) == 0);
+    drain_completion_events();
     REQUIRE(ibv_req_notify_cq(pair.client.cq, 0) == 0);
     post(pair.client.id->qp, IBV_WR_RDMA_READ, 0, whole(pair.client.region), grant_of(pair.server.region));
     REQUIRE(poll(both, 1, -1) == 1);

@@ -1,6 +1,7 @@
 // scenarios ADDRESS PORT NAME [VARIANT]: runs one scenario, and prints "done" if it held.
 #include "pair.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 
 struct rdma_event_channel* events;
@@ -106,6 +107,14 @@ struct ibv_wc next_completion(const struct end* end) {
             REQUIRE(errno == EINTR);
         }
     }
+}
+
+void drain_completion_events(void) {
+    struct ibv_cq* which = NULL;
+    void* unused = NULL;
+    REQUIRE(fcntl(completions->fd, F_SETFL, O_NONBLOCK) == 0);
+    while (ibv_get_cq_event(completions, &which, &unused) == 0) ibv_ack_cq_events(which, 1);
+    REQUIRE(errno == EAGAIN && fcntl(completions->fd, F_SETFL, 0) == 0);
 }
 
 void transfer(const struct pair* pair) {

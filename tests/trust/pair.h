@@ -45,6 +45,7 @@ struct ibv_sge whole(const struct ibv_mr* region);
 struct grant grant_of(const struct ibv_mr* region);
 // Sleeps on `completions`, so only one thread at a time may use these.
 struct ibv_wc next_completion(const struct end* end);
+void drain_completion_events(void);
 // Writes a pattern to the server and reads it back.
 void transfer(const struct pair* pair);
 

@@ -1,5 +1,4 @@
 // Scenarios of signals, threads and processes.
-#include <poll.h>
 #include <signal.h>
 #include <spawn.h>
 #include <sys/time.h>
@@ -47,8 +46,7 @@ static void* (*const waits[])(void*) = {wait_for_completion, wait_for_connection
 // Traffic comes first, because a waiting thread may look after the active sockets.
 static pthread_t put_to_sleep(const struct pair* pair, void* (*wait)(void*), _Atomic int* error) {
     transfer(pair);
-    struct pollfd channel = {completions->fd, POLLIN, 0};
-    while (poll(&channel, 1, 0) == 1) wait_for_completion(error);
+    drain_completion_events();
     *error = -1;
     sleeper = 0;
     pthread_t thread;

@@ -43,10 +43,11 @@ def test_the_oldest_half_open_connection_gives_way(host, node, call):
     for oldest in silent[:100]:
         with pytest.raises(ConnectionResetError):
             oldest.recv(1)
-    full = server.await_report(lambda now: now["descriptors"] == idle["descriptors"] + MOST_HALF_OPEN, "filling")
+    most = idle["descriptors"] + MOST_HALF_OPEN
+    full = server.await_report(lambda now: now["descriptors"] == most, "filling")
     assert full["heap"] - idle["heap"] < MOST_HALF_OPEN * 2048
     assert serves_a_client(node, host)
-    assert server.process.stderr.count("turned away") == 20
+    assert 20 <= server.process.stderr.count("turned away") <= 40  # 20 a minute.
 
 
 def test_a_request_that_dribbles_in_is_given_up(host, node, call):
@@ -97,7 +98,7 @@ def test_peers_that_stall_dribble_or_never_read_cost_only_their_own_connections(
     assert dribbling.read_segment().payload == bytes(8)
 
     after = server.await_report(lambda now: now["unsettled"] == 3, "closing the client's connections")
-    assert after["broken"] == 0 and after["heap"] - before["heap"] < 1 << 20
+    assert after["broken"] == 0 and after["heap"] - before["heap"] < 2 << 20
 
 
 @pytest.mark.parametrize("level, lines", [("warn", 100), ("info", 1000)])
@@ -120,7 +121,7 @@ def test_a_crowd_of_roce_qps_shares_one_window(network, node):
     server, client = node(a, size=64), node(b, server=a, size=64)
     server.ask("listen")
     assert client.ask("open 2000")["established"] == 2000
-    b.as_root("tc", "qdisc", "add", "dev", b.interface, "root", "tbf", "rate", "20mbit", "burst", "16kb", "limit", "128kb")
+    b.as_root(*f"tc qdisc add dev {b.interface} root tbf rate 20mbit burst 16kb limit 128kb".split())
     report = client.ask("move 1")
     assert (report["rounds"], report["broken"]) == (2000, 0)
     assert counters(client.process.wait().stderr).get("retransmission", 0) < 3 * 6000

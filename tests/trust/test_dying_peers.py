@@ -37,9 +37,9 @@ def test_a_stopped_roce_peer_on_this_host_is_not_taken_for_dead(host, node):
 
 
 def test_a_roce_peer_on_another_host_is_probed_until_it_dies(network, node):
-    a, b = on_roce(network.a), on_roce(network.b, **{"roce.keepalive": "2s", "log": "info"})
+    a, b = on_roce(network.a), on_roce(network.b, **{"roce.keepalive": "3s", "log": "info"})
     server, client = connect(node, a, b)
-    assert not client.process.has_exited(within=2.5)
+    assert not client.process.has_exited(within=3.5)
     report = client.ask("move 3")
     assert (report["rounds"], report["ended"]) == (3, 0)
     server.process.kill()

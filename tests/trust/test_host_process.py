@@ -53,18 +53,21 @@ def test_a_copy_of_a_channel_is_as_good_as_the_original(either, scenario):
 
 
 @pytest.mark.parametrize("variant", [
-    "unmapped write", "unmapped read", "unmapped source", "truncated write", "truncated read", "protected atomic"])
+    "unmapped write", "unmapped read", "unmapped source",
+    "truncated write", "truncated read", "protected atomic"])
 def test_guarded_memory_that_is_lost_breaks_one_connection(either, scenario, variant):
     log = scenario(either, "lost_memory", variant, settings={"guard_memory": True}).stderr
     assert "were unmapped, protected or truncated while registered" in log
 
 
 def test_a_write_that_the_kernel_refuses_breaks_its_connection(host, scenario):
-    assert "Bad address" in scenario(host, "lost_memory", "truncated source", settings={"mpa.crc": False}).stderr
+    log = scenario(host, "lost_memory", "truncated source", settings={"mpa.crc": False}).stderr
+    assert "Bad address" in log
 
 
 def test_gdb_stops_and_resumes_a_program(either, scenario):
-    commands = ["set breakpoint pending on", "break transfer", "run", "thread apply all backtrace 1", "continue"]
+    commands = ["set breakpoint pending on", "break transfer", "run",
+                "thread apply all backtrace 1", "continue"]
     gdb = ["gdb", "-nx", "-batch", "-readnever", *(f"-ex={command}" for command in commands), "--args"]
     output = scenario(either, "transfer", under=gdb).stdout
     assert "hit Breakpoint 1" in output and '"weft"' in output and "exited normally" in output

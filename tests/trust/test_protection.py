@@ -25,7 +25,8 @@ def test_files_are_private_and_a_killed_process_leaves_none(either, node, scratc
 
     for side in (server, client):
         opened = [str(link.readlink()) for link in Path(f"/proc/{side.process.pid}/fd").iterdir()]
-        mapped = [line.split(maxsplit=5)[-1] for line in open(f"/proc/{side.process.pid}/maps") if "rw-s" in line]
+        maps = Path(f"/proc/{side.process.pid}/maps").read_text().splitlines()
+        mapped = [line.split(maxsplit=5)[-1] for line in maps if "rw-s" in line]
         named = [name for name in opened + mapped if name.startswith("/") and "(deleted)" not in name]
         assert set(named) <= {"/dev/null", f"/proc/{side.process.pid}/maps"}
         side.process.kill()

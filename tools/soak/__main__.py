@@ -16,7 +16,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--on", action="append", choices=NAMES, help="only there; may be repeated")
     parser.add_argument("--scale", type=float, default=1, help="a factor for every count and duration")
     parser.add_argument("--seed", type=int, default=1, help="of the moments at which a side is struck")
-    parser.add_argument("--pause-us", type=int, default=0, help="a thread's mean rest after a batch of traffic")
+    parser.add_argument("--pause-us", type=int, default=0, help="a thread's mean rest after a batch")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting of weft")
     arguments = parser.parse_args()
     if not 0 < arguments.scale <= 2:

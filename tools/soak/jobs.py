@@ -52,7 +52,8 @@ def start_pair(place: Place, size: int) -> tuple[Node, Node, list[Report]]:
     demand(opened["established"] == 1, "the first connection failed")
     opened["descriptors"] -= place.name == "iwarp"
     client.tell("disconnect")
-    return server, client, [at_rest(client, opened), at_rest(server, listening)][::-1]
+    idle_client = at_rest(client, opened)
+    return server, client, [at_rest(server, listening), idle_client]
 
 
 def cycles(place: Place, options: Options) -> str:
@@ -85,7 +86,8 @@ def cost_of_crowd(place: Place, count: int) -> tuple[list[float], float]:
     server, client, idle = start_pair(place, 4 * KIB)
     samples = [idle]
     for order in (("open", count), ("move", 4)):
-        samples.append([client.ask(*order, timeout=10 * TIME_LIMIT), server.ask("report")][::-1])
+        done = client.ask(*order, timeout=10 * TIME_LIMIT)
+        samples.append([server.ask("report"), done])
     for side in samples[-1]:
         demand(side["unsettled"] == count and side["rounds"] == 4 * count, f"not all moved data: {side}")
     client.tell("disconnect")
@@ -94,7 +96,8 @@ def cost_of_crowd(place: Place, count: int) -> tuple[list[float], float]:
         node.process.wait()
     cpu = [sum(side["cpu"] for side in sample) for sample in samples]
     resident = [sum(side["resident"] for side in sample) for sample in samples]
-    return [(after - before) / count for before, after in zip(cpu, cpu[1:])], (resident[2] - resident[0]) / count
+    phases = [(after - before) / count for before, after in zip(cpu, cpu[1:])]
+    return phases, (resident[2] - resident[0]) / count
 
 
 def crowd(place: Place, options: Options) -> str:
@@ -163,8 +166,9 @@ def mix(place: Place, command: list[object], seconds: float, options: Options) -
     client = place.start(False, *command, "client", *where)
     for process in (client, server):
         process.wait_for_output("}\n", timeout=seconds + TIME_LIMIT)
-    client_total, server_total = (json.loads(side.wait().stdout.splitlines()[-1]) for side in (client, server))
-    total = Counter(client_total) + Counter(server_total)
+    total: Counter[str] = Counter()
+    for process in (client, server):
+        total.update(json.loads(process.wait().stdout.splitlines()[-1]))
     return (f"{seconds:g} s: {total['requests']} requests, {total['bytes'] / KIB**3:.1f} GiB, "
             f"{total['resizes']} resizes, {total['registrations']} registrations, no wrong byte")
 

@@ -82,7 +82,7 @@ class Node:
 
     def ask(self, *order: object, timeout: float = TIME_LIMIT) -> Report:
         self.tell(*order)
-        self.process.wait_until(
-            lambda: self.process.stdout.count("\n") == self._orders, f"answering '{self._last_order}'", timeout)
+        what = f"answering '{self._last_order}'"
+        self.process.wait_until(lambda: self.process.stdout.count("\n") == self._orders, what, timeout)
         report: Report = json.loads(self.process.stdout.rsplit("\n", 2)[-2])
         return report
