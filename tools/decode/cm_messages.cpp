@@ -9,15 +9,14 @@ namespace {
 using roce::cm::Reason;
 using roce::cm::Type;
 using M = roce::cm::Message;
-using enum Layer;
 
-struct Name {
+struct CmName {
     std::string_view op;
     std::string_view title;
 };
 
 // From `Type::request` on.
-constexpr auto names = std::to_array<Name>({
+constexpr auto cm_names = std::to_array<CmName>({
     {"cm-request", "CM Request"},
     {"cm-wait", "CM Wait"},
     {"cm-reject", "CM Reject"},
@@ -29,15 +28,16 @@ constexpr auto names = std::to_array<Name>({
     {"cm-lookup-reply", "CM Lookup Reply"},
 });
 
-constexpr FieldKind mad_class{cm, "", "Class and method",
+constexpr FieldKind mad_class{Layer::cm, "", "Class and method",
                               "A management datagram for the connection manager."};
-constexpr FieldKind transaction{cm, "transaction", "Transaction ID", "Ties an answer to its question."};
-constexpr FieldKind attribute{cm, "attribute", "Attribute ID", "The kind of message."};
-constexpr FieldKind service{cm, "service_id", "Service ID", "rdma_cm's port space and port."};
-constexpr FieldKind client{cm, "client", "Source address",
+constexpr FieldKind transaction{Layer::cm, "transaction", "Transaction ID",
+                                "Ties an answer to its question."};
+constexpr FieldKind attribute{Layer::cm, "attribute", "Attribute ID", "The kind of message."};
+constexpr FieldKind service{Layer::cm, "service_id", "Service ID", "rdma_cm's port space and port."};
+constexpr FieldKind client{Layer::cm, "client", "Source address",
                            "rdma_cm's header: the client's address and port, and the server's address."};
 constexpr FieldKind private_data{
-    payload, "private_data", "Private data",
+    Layer::payload, "private_data", "Private data",
     "For the peer's application. Its size is fixed, and the unused part is zero."};
 
 struct Row {
@@ -46,47 +46,51 @@ struct Row {
     bool is_hex = false;
 };
 
-constexpr auto rows = std::to_array<Row>({
-    {&M::local_id, {cm, "local_id", "Local ID", "The sender's name for this connection."}, true},
-    {&M::remote_id, {cm, "remote_id", "Remote ID", "The receiver's name for this connection."}, true},
-    {&M::qp_number, {cm, "cm_qp", "QP number", "The sender's QP, or in a disconnect the receiver's."}},
-    {&M::qkey, {cm, "cm_qkey", "Q_Key", "For a datagram QP: what senders must quote."}, true},
-    {&M::first_psn, {cm, "first_psn", "Starting PSN", "Where one direction's count of packets begins."}},
+constexpr auto cm_rows = std::to_array<Row>({
+    {&M::local_id, {Layer::cm, "local_id", "Local ID", "The sender's name for this connection."}, true},
+    {&M::remote_id, {Layer::cm, "remote_id", "Remote ID", "The receiver's name for this connection."}, true},
+    {&M::qp_number, {Layer::cm, "cm_qp", "QP number", "The sender's QP, or in a disconnect the receiver's."}},
+    {&M::qkey, {Layer::cm, "cm_qkey", "Q_Key", "For a datagram QP: what senders must quote."}, true},
+    {&M::first_psn,
+     {Layer::cm, "first_psn", "Starting PSN", "Where one direction's count of packets begins."}},
     {&M::responder_resources,
-     {cm, "responder_resources", "Responder resources",
+     {Layer::cm, "responder_resources", "Responder resources",
       "How many of the peer's Reads the sender can have under way: its IRD."}},
     {&M::initiator_depth,
-     {cm, "initiator_depth", "Initiator depth",
+     {Layer::cm, "initiator_depth", "Initiator depth",
       "How many Reads of its own the sender wants under way: its ORD."}},
-    {&M::transport_type, {cm, "transport_type", "Transport type", "0 is RC, and 1 is UC."}},
-    {&M::flow_control, {cm, "flow_control", "Flow control", "The sender's ACKs count its posted receives."}},
+    {&M::transport_type, {Layer::cm, "transport_type", "Transport type", "0 is RC, and 1 is UC."}},
+    {&M::flow_control,
+     {Layer::cm, "flow_control", "Flow control", "The sender's ACKs count its posted receives."}},
     {&M::retry_count,
-     {cm, "retry_count", "Retry count", "How often a packet is sent again before its request fails."}},
+     {Layer::cm, "retry_count", "Retry count", "How often a packet is sent again before its request fails."}},
     {&M::rnr_retry_count,
-     {cm, "rnr_retry_count", "RNR retry count",
+     {Layer::cm, "rnr_retry_count", "RNR retry count",
       "How often the peer may retry a Send that found no receive. 7 is for ever."}},
-    {&M::srq, {cm, "srq", "SRQ", "The sender's QP takes its receives from a shared queue."}},
-    {&M::pkey, {cm, "cm_pkey", "P_Key", "The connection's partition."}, true},
+    {&M::srq, {Layer::cm, "srq", "SRQ", "The sender's QP takes its receives from a shared queue."}},
+    {&M::pkey, {Layer::cm, "cm_pkey", "P_Key", "The connection's partition."}, true},
     {&M::path_mtu,
-     {cm, "path_mtu", "Path MTU", "The largest payload of a packet: 1 is 256 bytes, and 5 is 4096."}},
+     {Layer::cm, "path_mtu", "Path MTU", "The largest payload of a packet: 1 is 256 bytes, and 5 is 4096."}},
     {&M::remote_response_timeout,
-     {cm, "remote_response_timeout", "Remote CM timeout",
+     {Layer::cm, "remote_response_timeout", "Remote CM timeout",
       "How long the sender waits for an answer, as an exponent."}},
     {&M::local_response_timeout,
-     {cm, "local_response_timeout", "Local CM timeout",
+     {Layer::cm, "local_response_timeout", "Local CM timeout",
       "How long the sender may take to answer, as an exponent."}},
-    {&M::max_cm_retries, {cm, "max_cm_retries", "CM retries", "How often a CM message is sent again."}},
+    {&M::max_cm_retries,
+     {Layer::cm, "max_cm_retries", "CM retries", "How often a CM message is sent again."}},
     {&M::traffic_class,
-     {cm, "traffic_class", "Traffic class", "For the IP headers of the connection's packets."}},
-    {&M::hop_limit, {cm, "hop_limit", "Hop limit", "For the IP headers of the connection's packets."}},
+     {Layer::cm, "traffic_class", "Traffic class", "For the IP headers of the connection's packets."}},
+    {&M::hop_limit, {Layer::cm, "hop_limit", "Hop limit", "For the IP headers of the connection's packets."}},
     {&M::ack_timeout,
-     {cm, "ack_timeout", "ACK timeout", "How long a packet waits for its ACK, as an exponent."}},
+     {Layer::cm, "ack_timeout", "ACK timeout", "How long a packet waits for its ACK, as an exponent."}},
     {&M::ack_delay,
-     {cm, "ack_delay", "ACK delay", "How long the sender may take to acknowledge, as an exponent."}},
-    {&M::subject, {cm, "subject", "Message", "What this answers: 0 a request, 1 a reply, 2 something else."}},
+     {Layer::cm, "ack_delay", "ACK delay", "How long the sender may take to acknowledge, as an exponent."}},
+    {&M::subject,
+     {Layer::cm, "subject", "Message", "What this answers: 0 a request, 1 a reply, 2 something else."}},
     {&M::service_timeout,
-     {cm, "service_timeout", "Service timeout", "How much longer to wait, as an exponent."}},
-    {&M::reason, {cm, "reason", "Reason", "Why a connection is rejected, or a lookup's status."}},
+     {Layer::cm, "service_timeout", "Service timeout", "How much longer to wait, as an exponent."}},
+    {&M::reason, {Layer::cm, "reason", "Reason", "Why a connection is rejected, or a lookup's status."}},
 });
 
 std::string_view name_of(Reason reason) {
@@ -131,8 +135,8 @@ void summarise(Draft& draft, const M& message) {
 }  // namespace
 
 void describe_cm(Draft& draft, const M& message, std::size_t offset) {
-    const Name& name =
-        names.at(static_cast<std::size_t>(message.type) - static_cast<std::size_t>(Type::request));
+    const CmName& name =
+        cm_names.at(static_cast<std::size_t>(message.type) - static_cast<std::size_t>(Type::request));
     draft.op = name.op;
     draft.title = name.title;
     summarise(draft, message);
@@ -143,7 +147,7 @@ void describe_cm(Draft& draft, const M& message, std::size_t offset) {
     draft.add_number(attribute, {offset + 16, 2}, static_cast<unsigned>(message.type), name.title);
     if (const auto at = message.service_offset())
         draft.add_hex(service, {offset + *at, 8}, message.service_id);
-    for (const Row& row : rows) {
+    for (const Row& row : cm_rows) {
         const auto bytes = message.bytes_of(row.member);
         if (!bytes) continue;
         const Draft::Place place{offset + bytes->first, bytes->second};

@@ -3,7 +3,7 @@
 
 #include "tools/decode/model.hpp"
 
-namespace weft::decode::roce_field {
+namespace weft::decode::ib {
 
 using enum Layer;
 
@@ -49,4 +49,4 @@ inline constexpr FieldKind icrc{transport, "", "ICRC",
 inline constexpr FieldKind data{payload, "", "Payload", "The application's bytes."};
 inline constexpr FieldKind unknown{payload, "", "Not decoded", "Bytes that follow no known format."};
 
-}  // namespace weft::decode::roce_field
+}  // namespace weft::decode::ib

@@ -8,7 +8,6 @@
 namespace weft::decode {
 namespace {
 
-namespace field = roce_field;
 using roce::Kind;
 using roce::Syndrome;
 
@@ -83,14 +82,14 @@ void describe_nak(Draft& draft, const roce::Packet& packet) {
 }
 
 void add_base_fields(Draft& draft, const roce::Packet& packet) {
-    draft.add_number(field::opcode, {0, 1}, load_be<std::uint8_t>(draft.bytes, 0), draft.title);
-    draft.add_number(field::solicited, {1, 1}, packet.solicited);
-    draft.add_number(field::pad_count, {1, 1}, load_be<std::uint8_t>(draft.bytes, 1) >> 4 & 3);
-    draft.add_hex(field::pkey, {2, 2}, packet.pkey);
-    draft.add_number(field::congestion, {4, 1}, load_be<std::uint8_t>(draft.bytes, 4) >> 6);
-    draft.add_number(field::qp, {5, 3}, packet.destination_qp);
-    draft.add_number(field::ack_request, {8, 1}, packet.ack_request);
-    draft.add_number(field::psn, {9, 3}, value_of(packet.psn));
+    draft.add_number(ib::opcode, {0, 1}, load_be<std::uint8_t>(draft.bytes, 0), draft.title);
+    draft.add_number(ib::solicited, {1, 1}, packet.solicited);
+    draft.add_number(ib::pad_count, {1, 1}, load_be<std::uint8_t>(draft.bytes, 1) >> 4 & 3);
+    draft.add_hex(ib::pkey, {2, 2}, packet.pkey);
+    draft.add_number(ib::congestion, {4, 1}, load_be<std::uint8_t>(draft.bytes, 4) >> 6);
+    draft.add_number(ib::qp, {5, 3}, packet.destination_qp);
+    draft.add_number(ib::ack_request, {8, 1}, packet.ack_request);
+    draft.add_number(ib::psn, {9, 3}, value_of(packet.psn));
 }
 
 void add_extension_fields(Draft& draft, const roce::Packet& packet) {
@@ -100,26 +99,26 @@ void add_extension_fields(Draft& draft, const roce::Packet& packet) {
         return Draft::Place{std::exchange(offset, offset + length), length};
     };
     if (layout.deth) {
-        draft.add_hex(field::qkey, next(4), packet.qkey);
-        draft.add_number(field::source_qp, next(4), packet.source_qp);
+        draft.add_hex(ib::qkey, next(4), packet.qkey);
+        draft.add_number(ib::source_qp, next(4), packet.source_qp);
     }
     if (layout.reth || layout.atomic_eth) {
-        draft.add_hex(field::iova, next(8), number(packet.iova));
-        draft.add_hex(field::rkey, next(4), number(packet.key));
+        draft.add_hex(ib::iova, next(8), number(packet.iova));
+        draft.add_hex(ib::rkey, next(4), number(packet.key));
     }
-    if (layout.reth) draft.add_number(field::dma_length, next(4), packet.length);
+    if (layout.reth) draft.add_number(ib::dma_length, next(4), packet.length);
     if (layout.atomic_eth) {
-        draft.add_hex(field::operand, next(8), packet.swap_or_add);
-        draft.add_hex(field::compare, next(8), packet.compare);
+        draft.add_hex(ib::operand, next(8), packet.swap_or_add);
+        draft.add_hex(ib::compare, next(8), packet.compare);
     }
     if (layout.aeth) {
         const auto syndrome = load_be<std::uint8_t>(draft.bytes, offset);
-        draft.add_number(field::syndrome, next(1), syndrome, meaning_of(packet.syndrome));
-        draft.add_number(field::msn, next(3), packet.msn);
+        draft.add_number(ib::syndrome, next(1), syndrome, meaning_of(packet.syndrome));
+        draft.add_number(ib::msn, next(3), packet.msn);
     }
-    if (layout.atomic_ack_eth) draft.add_hex(field::original, next(8), packet.original);
-    if (layout.immediate) draft.add_hex(field::immediate, next(4), packet.immediate_or_key);
-    if (layout.invalidate) draft.add_hex(field::invalidate, next(4), packet.immediate_or_key);
+    if (layout.atomic_ack_eth) draft.add_hex(ib::original, next(8), packet.original);
+    if (layout.immediate) draft.add_hex(ib::immediate, next(4), packet.immediate_or_key);
+    if (layout.invalidate) draft.add_hex(ib::invalidate, next(4), packet.immediate_or_key);
 }
 
 void summarise(Draft& draft, const roce::Packet& packet) {
@@ -175,7 +174,7 @@ void describe_icrc(Draft& draft) {
     const std::size_t at = draft.size - roce::icrc_size;
     if (draft.wants_fields()) {
         draft.add_text(
-            field::icrc, {at, roce::icrc_size},
+            ib::icrc, {at, roce::icrc_size},
             fmt::format("{:#010x} ({})", load_be<std::uint32_t>(draft.bytes, at), name_of(draft.crc)));
     }
     if (draft.crc != Crc::bad) return;
@@ -203,11 +202,11 @@ void describe_packet(Draft& draft, const roce::Packet& packet,
         describe_cm(draft, *message, payload_at);
     } else {
         draft.payload_size = packet.payload.size();
-        add_data(field::data, payload_at, pad_at);
+        add_data(ib::data, payload_at, pad_at);
         summarise(draft, packet);
         check(draft, packet);
     }
-    add_data(field::pad, pad_at, draft.size - roce::icrc_size);
+    add_data(ib::pad, pad_at, draft.size - roce::icrc_size);
     describe_icrc(draft);
 }
 
@@ -218,7 +217,7 @@ void describe_unreadable(Draft& draft, std::optional<roce::Counter> fault) {
     draft.op = fault && !is_foreign ? "invalid" : "unknown";
     draft.title = "RoCEv2 packet";
     draft.say("{}", counted(draft.size, "byte"));
-    draft.add_data(field::unknown, {0, draft.size}, draft.bytes);
+    draft.add_data(ib::unknown, {0, draft.size}, draft.bytes);
     if (!fault) {
         draft.say("headers not captured");
     } else if (is_foreign) {

@@ -6,7 +6,7 @@
 namespace weft::decode {
 namespace {
 
-using Kind = mpa::SetupFrame::Kind;
+using SetupKind = mpa::SetupFrame::Kind;
 
 // How much may wait for a retransmission. Linux's largest receive window is 6 MiB by default.
 constexpr std::size_t patience_for_mpa = 8 << 20;
@@ -107,9 +107,9 @@ bool TcpConnection::Direction::owes_setup() const {
     return has_missed_nothing && owner_.carries_mpa() && owner_.rules_.setup(1 - end());
 }
 
-Kind TcpConnection::Direction::setup_kind(ByteView start) const {
-    if (owner_.carries_mpa()) return end() == 0 ? Kind::request : Kind::reply;
-    return text_of(start).starts_with("MPA ID Rep") ? Kind::reply : Kind::request;
+SetupKind TcpConnection::Direction::setup_kind(ByteView start) const {
+    if (owner_.carries_mpa()) return end() == 0 ? SetupKind::request : SetupKind::reply;
+    return text_of(start).starts_with("MPA ID Rep") ? SetupKind::reply : SetupKind::request;
 }
 
 void TcpConnection::Direction::on_bytes(ByteView bytes, const Stamp& stamp) {
@@ -140,12 +140,12 @@ void TcpConnection::Direction::read_setup(ByteView bytes) {
 
 // Returns the frame's size. The phase stays as it is if the frame is not whole yet.
 std::size_t TcpConnection::Direction::report_setup(ByteView bytes, std::size_t captured) {
-    const Kind kind = setup_kind(bytes);
+    const SetupKind kind = setup_kind(bytes);
     ByteView rest = bytes;
     auto outcome = mpa::SetupReader{kind}.feed(rest);
     if (outcome && !*outcome) return 0;
     const std::size_t size = bytes.size() - rest.size();
-    owner_.open(kind == Kind::request ? *this : peer(), true);
+    owner_.open(kind == SetupKind::request ? *this : peer(), true);
     Draft message = draft(stamp_, bytes.first(std::min(size, captured)), size);
     if (!outcome) {
         message.op = "invalid";
@@ -162,7 +162,8 @@ std::size_t TcpConnection::Direction::report_setup(ByteView bytes, std::size_t c
             owner_.rules_.lose_order();
         }
         const bool saw_no_request = !owner_.rules_.setup(0) && !peer().stream.syn();
-        if (kind == Kind::reply && (saw_no_request || peer().stream.is_behind())) owner_.rules_.lose_order();
+        if (kind == SetupKind::reply && (saw_no_request || peer().stream.is_behind()))
+            owner_.rules_.lose_order();
         describe_setup(message, frame);
         owner_.rules_.on_setup(message, frame);
         phase_ = Phase::fpdus;
@@ -205,7 +206,7 @@ void TcpConnection::Direction::on_fin(const Stamp& stamp) {
 void TcpConnection::Direction::finish(bool by_fin) {
     if (phase_ == Phase::over) return;
     if (setup_.size() >= key_start.size())
-        owner_.open(setup_kind(setup_) == Kind::request ? *this : peer(), true);
+        owner_.open(setup_kind(setup_) == SetupKind::request ? *this : peer(), true);
     const bool in_step = fpdus.is_in_step() || !setup_.empty();
     const std::uint64_t left = fpdus.finish() + setup_.size();
     stop();
