@@ -42,7 +42,8 @@ template <typename... Args>
 // Fails the case unless the condition holds.
 template <typename... Args>
 void require(bool condition, fmt::format_string<Args...> detail, Args&&... args) {
-    if (!condition) throw Outcome{Verdict::fail, fmt::vformat(log::text_of(detail), fmt::make_format_args(args...))};
+    if (!condition)
+        throw Outcome{Verdict::fail, fmt::vformat(log::text_of(detail), fmt::make_format_args(args...))};
 }
 
 inline void require_support(bool supported, std::string_view detail) {
