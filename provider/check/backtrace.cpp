@@ -27,13 +27,13 @@ namespace {
 
 constexpr std::size_t most_frames = 24;
 
-#define WEFT_LIBDW_FUNCTIONS(X)                                                                              \
-    X(dwfl_begin)                                                                                            \
-    X(dwfl_end)                                                                                              \
-    X(dwfl_linux_proc_report) X(dwfl_report_end) X(dwfl_linux_proc_find_elf) X(dwfl_build_id_find_debuginfo) \
-        X(dwfl_addrmodule) X(dwfl_module_addrname) X(dwfl_module_getsrc) X(dwfl_lineinfo)                    \
-            X(dwfl_module_addrdie) X(dwarf_getscopes) X(dwarf_getscopes_die) X(dwarf_tag) X(dwarf_diename)   \
-                X(dwarf_attr) X(dwarf_formudata) X(dwarf_getsrcfiles) X(dwarf_filesrc)
+// clang-format off
+#define WEFT_LIBDW_FUNCTIONS(X) \
+    X(dwfl_begin) X(dwfl_end) X(dwfl_linux_proc_report) X(dwfl_report_end) X(dwfl_linux_proc_find_elf) \
+    X(dwfl_build_id_find_debuginfo) X(dwfl_addrmodule) X(dwfl_module_addrname) X(dwfl_module_getsrc) \
+    X(dwfl_lineinfo) X(dwfl_module_addrdie) X(dwarf_getscopes) X(dwarf_getscopes_die) X(dwarf_tag) \
+    X(dwarf_diename) X(dwarf_attr) X(dwarf_formudata) X(dwarf_getsrcfiles) X(dwarf_filesrc)
+// clang-format on
 
 // It is loaded only for checking, so that no other run pays for it or depends on it.
 struct Libdw {
