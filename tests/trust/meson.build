@@ -1,11 +1,15 @@
 executable('scenarios', 'descriptors.c', 'memory.c', 'pair.c', 'process.c', soak_support,
   c_args: '-D_GNU_SOURCE', include_directories: root_include, dependencies: [rdmacm, ibverbs, threads])
 
-# ThreadSanitizer's provider. Only the files in which threads meet are compiled again, and the linker takes the
-# rest from the ordinary build. Protocol code runs only under the lock, and its copies are still intercepted.
+# ThreadSanitizer's provider. Only the queues and the files where threads meet are compiled again, and the
+# linker takes the rest from the ordinary build. Copies are intercepted everywhere.
 if get_option('b_sanitize') == 'none'
   tsan_args = ['-fsanitize=thread', '-O0', '-g1']
   shared_module('weft-tsan-rdmav34',
+    '../../core/completion_queue.cpp',
+    '../../core/memory_table.cpp',
+    '../../core/queue_pair.cpp',
+    '../../core/receive_queue.cpp',
     '../../provider/driver.cpp',
     '../../provider/engine/channel.cpp',
     '../../provider/engine/mutex.cpp',

@@ -116,12 +116,13 @@ def test_a_client_outlasts_the_ports_that_time_wait_holds(network, node):
 
 
 def test_a_crowd_of_roce_qps_shares_one_window(network, node):
-    """Left to themselves, they would overflow this queue together at every try until they all failed."""
+    """Left to themselves, they overflow this queue together, and repeat each packet five times."""
     a, b = on_roce(network.a), on_roce(network.b, log="info")
     server, client = node(a, size=64), node(b, server=a, size=64)
     server.ask("listen")
-    assert client.ask("open 2000")["established"] == 2000
+    assert client.ask("open 4000")["established"] == 4000
     b.as_root(*f"tc qdisc add dev {b.interface} root tbf rate 20mbit burst 16kb limit 128kb".split())
     report = client.ask("move 1")
-    assert (report["rounds"], report["broken"]) == (2000, 0)
-    assert counters(client.process.wait().stderr).get("retransmission", 0) < 3 * 6000
+    assert (report["rounds"], report["broken"]) == (4000, 0)
+    packets = 3 * 4000
+    assert counters(client.process.wait().stderr).get("retransmission", 0) < 3 * packets
