@@ -4,7 +4,8 @@ add_project_link_arguments('-static-libstdc++', '-Wl,--gc-sections', '-Wl,--excl
 
 static_fmt = static_library('static_fmt', 'static_fmt.cpp',
   dependencies: fmt.partial_dependency(compile_args: true, includes: true))
-fmt = declare_dependency(link_with: static_fmt,
+# It goes with fmt because everything links that.
+fmt = declare_dependency(link_with: [static_fmt, static_library('nothrow_new', 'nothrow_new.cpp')],
   dependencies: fmt.partial_dependency(compile_args: true, includes: true))
 
 meson.override_dependency('tomlplusplus', declare_dependency(compile_args: '-DTOML_HEADER_ONLY=1'))

@@ -59,5 +59,7 @@ def make(output: Path, options: list[str]) -> None:
                    *options])
     top = (work / "usr").rename(work / f"weft-{version()}")
     copy_licences(top, bundle_libraries(top))
+    # No test runs on these links, so a tarball that cannot move data is not made.
+    run(top / "bin/weft", "doctor")
     run("tar", "--create", "--gzip", "--sort=name", "--owner=0", "--group=0", "--mode=go=u,go-w",
         "--file", output / f"{top.name}-linux-{platform.machine()}.tar.gz", top.name, cwd=work)
