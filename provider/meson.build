@@ -12,12 +12,14 @@ shim = shared_module('weft-shim',
   install: true,
   install_dir: private_dir)
 
+# Apart, because librdmacm's header cannot be read together with the kernel's, as clang-tidy's batches would.
+cm_id = declare_dependency(link_with: static_library('cm_id', 'abi/cm_id.cpp', dependencies: core))
+
 # --check loads the library itself, if it is there.
 libdw_headers = dependency('libdw').partial_dependency(compile_args: true, includes: true)
 
-provider_dependencies = [ddp_rdmap, libdw_headers, roce, trace, transport, threads]
+provider_dependencies = [cm_id, ddp_rdmap, libdw_headers, roce, trace, transport, threads]
 provider = shared_module('weft',
-  'abi/cm_id.cpp',
   'abi/library.cpp',
   'check/backtrace.cpp',
   'check/buffer_rules.cpp',

@@ -7,7 +7,7 @@
 
 #include "core/address_space.hpp"
 
-namespace weft::provider::abi {
+namespace weft::abi {
 namespace {
 
 // Its start, which is the same in releases 44 and 65.
@@ -32,4 +32,4 @@ std::optional<std::uint32_t> acknowledged_cm_events(std::uint64_t user, std::uin
     return std::atomic_ref{known.events_acknowledged}.load() + (known.id.event != nullptr ? 1 : 0);
 }
 
-}  // namespace weft::provider::abi
+}  // namespace weft::abi
