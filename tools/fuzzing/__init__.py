@@ -1,0 +1,1 @@
+"""`tools/dev fuzz`: libFuzzer on the targets of tests/fuzz."""
