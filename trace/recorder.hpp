@@ -5,6 +5,7 @@
 
 #include <optional>
 
+#include "core/log.hpp"
 #include "core/settings.hpp"
 #include "trace/file.hpp"
 #include "trace/pcapng.hpp"
@@ -26,7 +27,7 @@ public:
     // Written at once. The text is what `EventText` reads.
     template <typename... Args>
     FrameNumber event(FrameNumber cause, fmt::format_string<Args...> format, Args&&... args) {
-        return write_event(cause, format, fmt::make_format_args(args...));
+        return write_event(cause, log::text_of(format), fmt::make_format_args(args...));
     }
 
     // The parent keeps its file, and the child starts another.

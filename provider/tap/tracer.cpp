@@ -39,8 +39,9 @@ public:
     template <typename... Args>
     void add(fmt::format_string<Args...> format, Args&&... args) {
         const std::size_t room = text_.size() - size_;
-        size_ += std::min(
-            room, fmt::vformat_to_n(&text_.at(0) + size_, room, format, fmt::make_format_args(args...)).size);
+        size_ += std::min(room, fmt::vformat_to_n(&text_.at(0) + size_, room, log::text_of(format),
+                                                  fmt::make_format_args(args...))
+                                    .size);
     }
     [[nodiscard]] std::string_view text() const { return {text_.data(), size_}; }
 
