@@ -30,7 +30,7 @@ def test_demo(run_module):
 def test_bench_runs_every_row(run_module, build):
     rows = {row["name"]: row for row in json.loads(run_module("bench", "--quick", "--json").stdout)["rows"]}
     assert list(rows) == [row.name for row in rows_for(build, is_root=False)]
-    assert all(row["baseline"]["median"] > 0 for row in rows.values() if row["baseline"])
+    assert [name for name, row in rows.items() if row["baseline"] and not row["baseline"]["median"]] == []
     assert rows["Registering 1 TiB, added memory"]["met"]
 
 

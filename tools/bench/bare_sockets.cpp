@@ -172,11 +172,14 @@ int udp_stream(const Plan& plan) {
         double bytes = 0;
         const double time = microseconds_for([&] {
             send_all(control.server, {buffer.data(), 1}, 0);
-            for (unsigned misses = 1;
-                 misses % 64 != 0 || recv(control.server, buffer.data(), 1, MSG_DONTWAIT) < 0;) {
-                const ssize_t size = recv(ends.server, buffer.data(), buffer.size(), MSG_DONTWAIT);
-                misses = size < 0 ? misses + 1 : 1;
-                bytes += static_cast<double>(std::max<ssize_t>(size, 0));
+            // Once the sender has finished, one more round takes what is still queued.
+            for (bool is_over = false;; is_over = recv(control.server, buffer.data(), 1, MSG_DONTWAIT) >= 0) {
+                for (int misses = 0; misses < 64;) {
+                    const ssize_t size = recv(ends.server, buffer.data(), buffer.size(), MSG_DONTWAIT);
+                    misses = size < 0 ? misses + 1 : 0;
+                    bytes += static_cast<double>(std::max<ssize_t>(size, 0));
+                }
+                if (is_over) break;
             }
         });
         print_rates(bytes, time, plan);
