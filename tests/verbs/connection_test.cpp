@@ -265,7 +265,10 @@ TEST_F(Posting, AListStopsAtTheRefusedRequest) {
 TEST_F(Posting, MalformedRequestsAreRefusedAndDoNoHarm) {
     const Link link = connect();
     const Buffer buffer = make_buffer(page);
-    EXPECT_EQ(link.try_post({static_cast<ibv_wr_opcode>(14)}), EINVAL);
+    constexpr auto unassigned = static_cast<ibv_wr_opcode>(13);
+    constexpr auto flush = static_cast<ibv_wr_opcode>(14);  // Newer than Debian 12's headers.
+    EXPECT_EQ(link.try_post({unassigned}), EINVAL);
+    EXPECT_EQ(link.try_post({flush}), EOPNOTSUPP);
     EXPECT_EQ(link.try_post({IBV_WR_TSO}), EOPNOTSUPP);
     EXPECT_EQ(link.try_post({IBV_WR_SEND, {buffer.sge()}, {}, IBV_SEND_INLINE}), EINVAL);
     EXPECT_EQ(link.try_post({IBV_WR_RDMA_READ, {buffer.sge(0, 1)}, {}, IBV_SEND_INLINE}), EINVAL);
