@@ -58,7 +58,7 @@ std::string_view findings_accepted() {
         +[](const Settings& all) -> auto& { return all.member; }, __VA_ARGS__)
 
 // After a change here, `weft settings --markdown` prints the new table for docs/settings.md.
-std::vector<Setting> make_table() {
+std::vector<Setting> device_rows() {
     return {
         ROW(profile, Text{"a name from `weft profiles`, or a file"}, "The device whose limits apply."),
         ROW(log,
@@ -124,7 +124,11 @@ std::vector<Setting> make_table() {
         ROW(stat.live, Switch{}, "Answer `weft stat`, from a thread that sleeps until it is asked."),
         ROW(stat.file, Text{"a file name"},
             "At exit, each process that opened the device appends its counters here, as one line of JSON."),
+    };
+}
 
+std::vector<Setting> wire_rows() {
+    return {
         ROW(mpa.revision, Number{1, 2}, "The MPA revision to ask for, and the highest to accept."),
         ROW(mpa.crc, Switch{}, "Ask for CRCs. They are used if either side asks."),
         ROW(mpa.markers, Switch{}, "Ask for markers. A peer that asks always gets them."),
@@ -206,6 +210,12 @@ std::vector<Setting> make_table() {
 }
 
 #undef ROW
+
+std::vector<Setting> make_table() {
+    std::vector<Setting> table = device_rows();
+    for (Setting& row : wire_rows()) table.push_back(std::move(row));
+    return table;
+}
 
 }  // namespace
 
