@@ -50,7 +50,7 @@ private:
     void take(const Path& path, ByteView bytes) {
         const auto packet = parse_datagram(bytes);
         const QpDirectory::Entry* qp = packet ? injector_.qps().sender_of(path, *packet) : nullptr;
-        if (qp == nullptr) return pass_on(path, bytes, {});
+        if (qp == nullptr) return forward(path, bytes, {});
         const Fate fate = is_message(*packet) ? fate_of(*qp, *packet) : Fate{};
         if (fate.drop) return;
 
@@ -64,7 +64,7 @@ private:
         const std::uint32_t number = qp->core->number();
         if (fate.delay) held_until_[number] = Clock::now() + injector_.settings().fault.delay_time;
         const auto until = held_until_.find(number);
-        if (until == held_until_.end()) return pass_on(path, bytes, flip);
+        if (until == held_until_.end()) return forward(path, bytes, flip);
         if (held_.size() < most_packets_held)
             held_.emplace(until->second, Held{path, {bytes.begin(), bytes.end()}, flip});
         if (!delay_.running()) delay_.start_at(until->second);
@@ -99,7 +99,7 @@ private:
     }
 
     // With a packet gone from a train, those behind it get other IP IDs, which the ICRC covers.
-    void pass_on(const Path& path, ByteView bytes, Flip flip) {
+    void forward(const Path& path, ByteView bytes, Flip flip) {
         if (!batch_) batch_.emplace(path.source.port, path.destination.port);
         if (!batch_->has_room()) flush();
         batch_->allow_trains(takes_trains());
@@ -121,7 +121,7 @@ private:
         const Instant now = Clock::now();
         for (; !held_.empty() && held_.begin()->first <= now; held_.erase(held_.begin())) {
             const Held& packet = held_.begin()->second;
-            pass_on(packet.path, packet.bytes, packet.flip);
+            forward(packet.path, packet.bytes, packet.flip);
         }
         std::erase_if(held_until_, [&](const auto& entry) { return entry.second <= now; });
         flush();
