@@ -11,7 +11,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration enough_of_a_turn = 200us;
+constexpr Duration enough_of_a_turn = 5ms;  // A virtual machine charges a thread for its own pauses too.
 constexpr Duration longest_settling = 2s;
 constexpr timespec pause_while_settling{.tv_sec = 0, .tv_nsec = 20'000};
 

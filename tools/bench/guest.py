@@ -27,9 +27,9 @@ class PerftestInGuest(Perftest):
             settings = (f"roce.udp_port={port}", *self.settings)
             server, client = (bench.under_weft(*end, settings=settings) for end in (server, client))
         script = f"""
-            timeout 60 {shlex.join(map(str, server))} >/dev/null &
+            timeout 30 {shlex.join(map(str, server))} >/dev/null &
             sleep 3
-            timeout 60 {shlex.join(map(str, client))}
+            timeout 30 {shlex.join(map(str, client))}
             wait"""
         with PEER.start("guest", "sh", "-c", script) as run:
             rows = perftest.results(run.wait().stdout)
