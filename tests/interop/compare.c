@@ -76,6 +76,8 @@ static void transfer(enum ibv_wr_opcode opcode, char* bytes, int offset, int siz
 // Each is judged against transfers of another size, with guard bytes on both sides.
 static void compare_write_and_read(uint16_t size) {
     const int whole = size + 2 * GUARD;
+    // siw may answer an empty Read with the length of its previous response, so this one comes first.
+    if (size == 0) transfer(IBV_WR_RDMA_READ, memory.in + GUARD, GUARD, size);
     randomise(memory.expected, whole);
     transfer(IBV_WR_RDMA_WRITE, memory.expected, 0, whole);
     randomise(memory.out, size);
@@ -83,6 +85,7 @@ static void compare_write_and_read(uint16_t size) {
     transfer(IBV_WR_RDMA_READ, memory.in, 0, whole);
     memcpy(memory.expected + GUARD, memory.out, size);
     must(memcmp(memory.in, memory.expected, whole) == 0, "Write", size);
+    if (size == 0) return;
 
     randomise(memory.in + GUARD, size);
     transfer(IBV_WR_RDMA_READ, memory.in + GUARD, GUARD, size);
