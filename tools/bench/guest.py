@@ -33,7 +33,8 @@ class PerftestInGuest(Perftest):
             wait"""
         with PEER.start("guest", "sh", "-c", script) as run:
             rows = perftest.results(run.wait().stdout)
-        return rows[0] if rows else {}
+        # Under emulation, perftest sometimes cannot calibrate its clock, and prints 0.
+        return {name: value for row in rows for name, value in row.items() if value}
 
 
 def guest_rows(driver: str) -> list[Row]:
