@@ -99,7 +99,7 @@ def test_an_applications_empty_messages_never_name_stag_0(host, port):
     start_target(host, port)
     with Proxy(port, Breach(hears=choking(names_stag_0))) as proxy:
         host.run(host.build / "tests/interop/compare", "127.0.0.1", proxy.port, 0)
-    assert empty[-2:] == [Op.WRITE, Op.READ]
+    assert empty == [Op.READ, Op.READ, Op.WRITE]  # The first is the ready-to-receive message.
 
 
 @pytest.mark.parametrize("max_fpdu, least, most", [(0, MSS - 16, MSS), (16_384, 16_384, 16_384)])
