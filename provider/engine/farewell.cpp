@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "provider/engine/device.hpp"
+#include "provider/engine/thread.hpp"
 
 namespace weft::provider {
 namespace {
@@ -40,17 +41,8 @@ void* await_signal(void* /*unused*/) {
 void catch_signals() {
     catcher = getpid();
     sem_init(&signalled, 0, 0);
-    sigset_t all{};
-    sigfillset(&all);
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setsigmask_np(&attributes, &all);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    pthread_t thread{};
-    const int error = pthread_create(&thread, &attributes, await_signal, nullptr);
-    pthread_attr_destroy(&attributes);
-    if (error != 0)
-        return log::warn("dpdk.catch_signals needs a thread: {}", log::describe(std::errc{error}));
+    if (const auto started = start_quiet_thread(await_signal, nullptr); !started)
+        return log::warn("dpdk.catch_signals needs a thread: {}", log::describe(started.error()));
 
     for (const int number : {SIGHUP, SIGINT, SIGTERM}) {
         struct sigaction action{};
