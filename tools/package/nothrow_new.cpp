@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <new>
 
-// NOLINTNEXTLINE(misc-new-delete-overloads): libstdc++'s operator delete calls free.
+// It needs no operator delete: libstdc++'s operator delete calls free.
 void* operator new(std::size_t size, const std::nothrow_t& /*tag*/) noexcept {
     return std::malloc(size == 0 ? 1 : size);
 }

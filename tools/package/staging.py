@@ -9,6 +9,9 @@ from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parents[2]
 BUILD = SOURCE / "build-package"
+# Those of Debian 12's dpkg-buildflags, with bindnow. The rest are CI's, so what is shipped is what was tested.
+HARDENING = "-fstack-protector-strong -D_FORTIFY_SOURCE=2 -Wformat -Werror=format-security"
+LINK_HARDENING = "-Wl,-z,relro,-z,now"
 
 
 class PackagingError(Exception):
@@ -34,10 +37,9 @@ def empty_directory(name: str) -> Path:
 
 
 def install(destination: Path, options: list[str]) -> None:
-    """The compiler's flags are CI's, so what is shipped is what was tested."""
     again = ["--reconfigure"] if (BUILD / "build.ninja").exists() else []
     run("meson", "setup", *again, BUILD, "-Dtests=false", "-Ddebug=false", "--prefix=/usr",
-        "-Dcpp_link_args=-Wl,-z,relro,-z,now", *options)
+        f"-Dc_args={HARDENING}", f"-Dcpp_args={HARDENING}", f"-Dcpp_link_args={LINK_HARDENING}", *options)
     run("ninja", "-C", BUILD, "-j", os.environ.get("JOBS", len(os.sched_getaffinity(0))))
     run("meson", "install", "-C", BUILD, "--no-rebuild", "--quiet", "--strip", "--destdir", destination)
     documents = destination / "usr/share/doc/weft"

@@ -274,7 +274,7 @@ void run_schedule(std::uint64_t seed, Tally& tally) {
 
 TEST(Simulation, EveryScheduleDeliversBothStreamsInAlignedSegmentsAndEnds) {
     Tally tally;
-    if (const char* seed = std::getenv("TCPIP_SEED")) {  // NOLINT(concurrency-mt-unsafe)
+    if (const char* seed = std::getenv("TCPIP_SEED")) {
         return run_schedule(std::strtoull(seed, nullptr, 10), tally);
     }
     for (std::uint64_t seed = 1; seed <= 1000; ++seed) {
