@@ -9,7 +9,7 @@ from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parents[2]
 BUILD = SOURCE / "build-package"
-# Those of Debian 12's dpkg-buildflags, with bindnow. The rest are CI's, so what is shipped is what was tested.
+# Debian 12's dpkg-buildflags, with bindnow. The other flags are CI's, so what is shipped is what was tested.
 HARDENING = "-fstack-protector-strong -D_FORTIFY_SOURCE=2 -Wformat -Werror=format-security"
 LINK_HARDENING = "-Wl,-z,relro,-z,now"
 
