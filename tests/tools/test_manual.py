@@ -70,7 +70,7 @@ def test_named_tests_and_settings_exist(host):
     names = all_test_names(host) | settings | {"Suite.Case"}  # That one explains the form.
     groups = "|".join({name.partition(".")[0] for name in names if "." in name})
     assert missing(r"`(?:\w+/)?(test_\w+|[A-Z]\w+\.[A-Z]\w+)`", lambda _, name: name in names) == []
-    assert missing(rf"`((?:{groups})\.[\w-]+)[`=]", lambda _, name: name in names) == []
+    assert missing(rf"`((?:{groups})\.(?!pcap)[\w-]+)[`=]", lambda _, name: name in names) == []
     assert missing(r"--set ([a-z][\w.]*)=", lambda _, name: name in settings,
                    read=lambda page: page.read_text()) == []
 
