@@ -1,6 +1,6 @@
 #include "trace/headers.hpp"
 
-#include <endian.h>
+#include "trace/checksum.hpp"
 
 namespace weft::trace {
 namespace {
@@ -9,23 +9,7 @@ constexpr std::size_t ethernet_size = 14;
 constexpr std::size_t udp_header_size = 8;
 constexpr std::size_t tcp_header_size = 20;
 
-// RFC 1071 §2: words of any even width add up to the same. Only the last piece may have an odd length.
-std::uint64_t sum_of(ByteView bytes) {
-    std::uint64_t sum = 0;
-    std::uint32_t word = 0;
-    for (; bytes.size() >= sizeof word; bytes = bytes.subspan(sizeof word)) {
-        std::memcpy(&word, bytes.data(), sizeof word);
-        sum += be32toh(word);
-    }
-    word = 0;
-    copy_bytes(std::as_writable_bytes(std::span{&word, 1}), bytes);
-    return sum + be32toh(word);
-}
-
-std::uint16_t checksum_field(std::uint64_t sum) {
-    while (sum > 0xffff) sum = (sum & 0xffff) + (sum >> 16);
-    return static_cast<std::uint16_t>(~sum);
-}
+std::uint16_t checksum_field(std::uint64_t sum) { return static_cast<std::uint16_t>(~folded(sum)); }
 
 }  // namespace
 

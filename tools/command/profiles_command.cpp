@@ -6,6 +6,7 @@
 
 #include "tools/command/profile.hpp"
 #include "tools/command/subcommand.hpp"
+#include "tools/text.hpp"
 
 namespace weft::command {
 namespace {
@@ -16,8 +17,6 @@ struct Column {
     Settings settings;
 };
 
-using Row = std::vector<std::string>;
-
 Result<Column, std::string> load_column(const std::string& name) {
     const auto file = load_profile(locate_profile(name));
     if (!file) return failure(file.error());
@@ -27,11 +26,11 @@ Result<Column, std::string> load_column(const std::string& name) {
 }
 
 // A row for each setting that any of the profiles sets.
-std::vector<Row> tabulate(const std::vector<Column>& columns) {
-    std::vector<Row> rows{{"setting"}};
+std::vector<TableRow> tabulate(const std::vector<Column>& columns) {
+    std::vector<TableRow> rows{{"setting"}};
     for (const Column& column : columns) rows.front().push_back(column.name);
     for (const Setting& setting : setting_table()) {
-        Row row{std::string{setting.key}};
+        TableRow row{std::string{setting.key}};
         bool is_set = false;
         for (const Column& column : columns) {
             const bool in_doubt = column.file.unconfirmed.contains(row.front());
@@ -42,17 +41,6 @@ std::vector<Row> tabulate(const std::vector<Column>& columns) {
         if (is_set) rows.push_back(row);
     }
     return rows;
-}
-
-void print_aligned(const std::vector<Row>& rows) {
-    std::vector<std::size_t> widths(rows.front().size());
-    for (const Row& row : rows) {
-        for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
-    }
-    for (const Row& row : rows) {
-        for (std::size_t i = 0; i + 1 < row.size(); ++i) fmt::print("{:<{}}  ", row[i], widths[i]);
-        fmt::print("{}\n", row.back());
-    }
 }
 
 void print_notes(const std::vector<Column>& columns) {
@@ -96,7 +84,7 @@ private:
             if (!column) return stop(exit_bad_usage, column.error());
             columns.push_back(std::move(*column));
         }
-        print_aligned(tabulate(columns));
+        fmt::print("{}", as_table(tabulate(columns)));
         print_notes(columns);
         return 0;
     }

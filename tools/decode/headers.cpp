@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "trace/checksum.hpp"
+
 namespace weft::decode {
 namespace {
 
@@ -75,14 +77,6 @@ std::optional<Ip> parse_ipv6(ByteView bytes) {
     return ip;
 }
 
-// RFC 1071
-std::uint32_t add_words(std::uint64_t sum, ByteView bytes) {
-    for (std::size_t at = 0; at + 1 < bytes.size(); at += 2) sum += load_be<std::uint16_t>(bytes, at);
-    if (bytes.size() % 2 != 0) sum += std::to_integer<unsigned>(bytes.back()) << 8;
-    while (sum > 0xffff) sum = (sum & 0xffff) + (sum >> 16);
-    return static_cast<std::uint32_t>(sum);
-}
-
 }  // namespace
 
 std::optional<Segment> Segment::parse(const Packet& packet) {
@@ -128,11 +122,12 @@ std::optional<Segment> Segment::parse(const Packet& packet) {
 bool Segment::has_wrong_tcp_checksum() const {
     if (made_up || size == 0 || payload.size() != size) return false;
     const ByteView tcp = headers.subspan(ip_size);
-    const std::uint32_t addresses = add_words(add_words(IPPROTO_TCP, source.ip), destination.ip);
-    const std::uint32_t pseudo_header = add_words(addresses + tcp.size() + size, {});
+    using trace::folded, trace::sum_of;
+    const std::uint16_t addresses = folded(IPPROTO_TCP + sum_of(source.ip) + sum_of(destination.ip));
+    const std::uint16_t pseudo_header = folded(addresses + tcp.size() + size);
     const auto carried = load_be<std::uint16_t>(tcp, tcp_checksum_at);
     if (carried == 0 || carried == addresses || carried == pseudo_header) return false;
-    return add_words(add_words(pseudo_header, tcp), payload) != 0xffff;
+    return folded(pseudo_header + sum_of(tcp) + sum_of(payload)) != 0xffff;
 }
 
 }  // namespace weft::decode

@@ -3,7 +3,7 @@
 //
 // Each `rows` block, which the browser unpacks at once, is followed by a `details` block with one entry for
 // each of its rows, which it unpacks when one is chosen. Both are in base64, so no text can become markup.
-#include <fmt/format.h>
+#include <fmt/core.h>
 #include <zlib.h>
 
 #include <map>
@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "tools/decode/json_writer.hpp"
 #include "tools/decode/outputs.hpp"
 
 namespace weft::decode {
@@ -45,8 +46,7 @@ class Block {
 public:
     template <typename... Values>
     Block& open(const Values&... values) {
-        separate();
-        text_ += '[';
+        json_.literal("[");
         return add(values...);
     }
 
@@ -57,46 +57,29 @@ public:
     }
 
     Block& close() {
-        text_ += ']';
+        json_.close(']');
         return *this;
     }
 
-    [[nodiscard]] std::size_t size() const { return text_.size(); }
+    [[nodiscard]] std::size_t size() const { return json_.size(); }
 
     void flush(std::FILE* file, std::string_view kind) {
-        close();
-        uLongf size = compressBound(text_.size());
+        const std::string text = json_.take();
+        uLongf size = compressBound(text.size());
         std::vector<std::byte> packed(size);
         if (compress2(reinterpret_cast<Bytef*>(packed.data()), &size,
-                      reinterpret_cast<const Bytef*>(text_.data()), text_.size(), Z_BEST_SPEED) != Z_OK) {
+                      reinterpret_cast<const Bytef*>(text.data()), text.size(), Z_BEST_SPEED) != Z_OK) {
             throw std::bad_alloc();
         }
         write_out(file, fmt::format("<script type=\"text/plain\" class=\"{}\">{}</script>\n", kind,
                                     base64(std::span{packed}.first(size))));
-        text_.resize(1);
     }
 
 private:
-    void separate() {
-        if (text_.back() != '[') text_ += ',';
-    }
+    void append(std::integral auto number) { json_.number(number); }
+    void append(std::string_view text) { json_.string(text); }
 
-    void append(std::integral auto number) {
-        separate();
-        text_ += fmt::format_int(number).c_str();
-    }
-
-    void append(std::string_view text) {
-        separate();
-        text_ += '"';
-        for (const char letter : text) {
-            if (letter == '"' || letter == '\\') text_ += '\\';
-            text_ += static_cast<unsigned char>(letter) < ' ' ? '?' : letter;
-        }
-        text_ += '"';
-    }
-
-    std::string text_ = "[";
+    JsonWriter json_{'['};
 };
 
 class HtmlOutput final : public Sink {
@@ -107,12 +90,9 @@ public:
     }
 
     void on_connection(const Connection& connection) override {
-        const bool is_iwarp = connection.protocol == Protocol::iwarp;
-        rows_.open("connection", connection.number, is_iwarp ? "iWARP" : "RoCEv2");
-        for (std::size_t end = 0; end < connection.ends.size(); ++end) {
-            const Address& address = connection.ends.at(end);
-            rows_.open(connection.name_of(end), is_iwarp ? address.to_string() : address.host()).close();
-        }
+        rows_.open("connection", connection.number, name_of(connection.protocol));
+        for (const std::size_t end : {0, 1})
+            rows_.open(connection.name_of(end), connection.address_of(end)).close();
         rows_.close();
         flush_if_full();
     }

@@ -1,46 +1,19 @@
 // One JSON object on a line for each message, for programs.
 #include <set>
 
+#include "tools/decode/json_writer.hpp"
 #include "tools/decode/outputs.hpp"
 #include "tools/decode/rules.hpp"
 
 namespace weft::decode {
 namespace {
 
-// Writes values straight into a line, which is many times quicker than building a document for each.
-class Line {
-public:
-    Line& key(std::string_view name) {
-        string(name);
-        text_ += ':';
-        return *this;
-    }
-    // The sink's strings hold no control character.
-    void string(std::string_view value) {
-        literal("\"");
-        for (const char letter : value) {
-            if (letter == '"' || letter == '\\') text_ += '\\';
-            text_ += letter;
-        }
-        text_ += '"';
-    }
-    void number(std::uint64_t value) { literal(std::to_string(value)); }
-    void value(std::string_view text, std::optional<std::uint64_t> count) {
-        count ? number(*count) : string(text);
-    }
-    // Also opens an object or an array.
-    void literal(std::string_view text) {
-        if (text_.back() != ':' && text_.back() != '{' && text_.back() != '[') text_ += ',';
-        text_ += text;
-    }
-    void close(char bracket) { text_ += bracket; }
-    std::string_view finish() { return text_ += "}\n"; }
+void add_value(JsonWriter& line, std::string_view key, std::string_view text,
+               std::optional<std::uint64_t> count) {
+    count ? line.key(key).number(*count) : line.key(key).string(text);
+}
 
-private:
-    std::string text_ = "{";
-};
-
-void add_finding(Line& line, const Finding& finding, const Message* message) {
+void add_finding(JsonWriter& line, const Finding& finding, const Message* message) {
     line.literal("{");
     line.key("severity").string(name_of(finding.severity));
     line.key("rule").string(finding.rule);
@@ -52,7 +25,7 @@ void add_finding(Line& line, const Finding& finding, const Message* message) {
     line.close('}');
 }
 
-void add_field(Line& line, const Field& field) {
+void add_field(JsonWriter& line, const Field& field) {
     line.literal("{");
     line.key("layer").string(name_of(field.kind->layer));
     line.key("name").string(field.kind->name);
@@ -64,8 +37,8 @@ void add_field(Line& line, const Field& field) {
     line.close('}');
 }
 
-Line begin(std::string_view type, const Stamp& stamp, std::string_view op, Crc crc = Crc::off) {
-    Line line;
+JsonWriter begin(std::string_view type, const Stamp& stamp, std::string_view op, Crc crc = Crc::off) {
+    JsonWriter line{'{'};
     line.key("type").string(type);
     line.key("frame").number(stamp.frame);
     line.key("time").literal(seconds(stamp.time));
@@ -74,7 +47,7 @@ Line begin(std::string_view type, const Stamp& stamp, std::string_view op, Crc c
     return line;
 }
 
-void add_party(Line& line, const Connection& connection, std::size_t end) {
+void add_party(JsonWriter& line, const Connection& connection, std::size_t end) {
     line.key("protocol").string(connection.protocol == Protocol::iwarp ? "iwarp" : "roce");
     line.key("connection").number(connection.number);
     line.key("side").string(connection.name_of(end));
@@ -87,7 +60,7 @@ public:
     void on_connection(const Connection&) override {}
 
     void on_message(const Message& message) override {
-        Line line = begin("message", message.stamp, message.op, message.crc);
+        JsonWriter line = begin("message", message.stamp, message.op, message.crc);
         line.key("src").string(message.source.to_string());
         line.key("dst").string(message.destination.to_string());
         add_party(line, message.connection, message.sender);
@@ -98,7 +71,7 @@ public:
         if (message.bytes.size() < message.size) line.key("captured").number(message.bytes.size());
         if (message.request != 0) line.key("post").number(message.request);
         for (const Field& field : message.fields) {
-            if (!field.kind->key.empty()) line.key(field.kind->key).value(field.value, field.number);
+            if (!field.kind->key.empty()) add_value(line, field.kind->key, field.value, field.number);
         }
         line.key("findings").literal("[");
         for (const Finding& finding : message.findings) add_finding(line, finding, &message);
@@ -108,12 +81,12 @@ public:
             for (const Field& field : message.fields) add_field(line, field);
             line.close(']');
         }
-        write_out(out_, line.finish());
+        write_out(out_, line.take() + '\n');
     }
 
     void on_event(const Event& event) override {
         if (!style_.events) return;
-        Line line = begin("event", event.stamp, event.op);
+        JsonWriter line = begin("event", event.stamp, event.op);
         add_no_ends(line);
         if (event.connection) add_party(line, *event.connection, event.end);
         if (event.request != 0) line.key("post").number(event.request);
@@ -121,11 +94,11 @@ public:
         line.key("details").literal("{");
         std::set<std::string_view> keys;
         for (const Event::Detail& detail : event.details) {
-            if (keys.insert(detail.key).second) line.key(detail.key).value(detail.value, detail.number);
+            if (keys.insert(detail.key).second) add_value(line, detail.key, detail.value, detail.number);
         }
         line.close('}');
         line.key("findings").literal("[]");
-        write_out(out_, line.finish());
+        write_out(out_, line.take() + '\n');
     }
 
     void on_finding(const Stamp& stamp, const Finding& finding) override {
@@ -135,18 +108,18 @@ public:
             write_out(stderr, fmt::format("weft: frame {}: {}\n", stamp.frame, sentence(finding)));
         }
         if (!style_.verbose) return;
-        Line line = begin("finding", stamp, "finding");
+        JsonWriter line = begin("finding", stamp, "finding");
         add_no_ends(line);
         line.key("findings").literal("[");
         add_finding(line, finding, nullptr);
         line.close(']');
-        write_out(out_, line.finish());
+        write_out(out_, line.take() + '\n');
     }
 
     void finish(const Totals&) override {}
 
 private:
-    static void add_no_ends(Line& line) {
+    static void add_no_ends(JsonWriter& line) {
         line.key("src").literal("null");
         line.key("dst").literal("null");
     }

@@ -22,6 +22,10 @@ struct Stamp {
 
 enum class Protocol : std::uint8_t { iwarp, roce };
 
+constexpr std::string_view name_of(Protocol protocol) {
+    return protocol == Protocol::iwarp ? "iWARP" : "RoCEv2";
+}
+
 // An MPA connection, or the traffic between two RoCE QPs.
 struct Connection {
     std::uint64_t number = 0;  // From 1, in the order of their first messages.
@@ -32,6 +36,9 @@ struct Connection {
     [[nodiscard]] std::string_view name_of(std::size_t end) const {
         if (roles_known) return end == 0 ? "client" : "server";
         return end == 0 ? "A" : "B";
+    }
+    [[nodiscard]] std::string address_of(std::size_t end) const {
+        return protocol == Protocol::iwarp ? ends.at(end).to_string() : ends.at(end).host();
     }
 };
 

@@ -26,10 +26,6 @@ std::string preview(ByteView bytes, std::size_t size) {
 
 }  // namespace
 
-std::string counted(std::uint64_t count, std::string_view noun) {
-    return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 std::string ascii(std::string_view text) {
     std::string safe;
     for (const char letter : text) {

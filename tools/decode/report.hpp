@@ -4,11 +4,10 @@
 #include <fmt/core.h>
 
 #include "tools/decode/model.hpp"
+#include "tools/text.hpp"
 
 namespace weft::decode {
 
-// "1 byte", "2 bytes"
-std::string counted(std::uint64_t count, std::string_view noun);
 // With every byte that is not printable ASCII as \xNN.
 std::string ascii(std::string_view text);
 

@@ -15,14 +15,10 @@ public:
     [[nodiscard]] bool wants_fields() const override { return style_.verbose; }
 
     void on_connection(const Connection& connection) override {
-        const bool is_iwarp = connection.protocol == Protocol::iwarp;
-        const auto end = [&](std::size_t index) {
-            const Address& address = connection.ends.at(index);
-            return fmt::format("{} {}", connection.name_of(index),
-                               is_iwarp ? address.to_string() : address.host());
-        };
-        write_out(out_, fmt::format("Connection {}: {}, {}, {}\n", connection.number,
-                                    is_iwarp ? "iWARP" : "RoCEv2", end(0), end(1)));
+        write_out(out_,
+                  fmt::format("Connection {}: {}, {} {}, {} {}\n", connection.number,
+                              name_of(connection.protocol), connection.name_of(0), connection.address_of(0),
+                              connection.name_of(1), connection.address_of(1)));
     }
 
     void on_message(const Message& message) override {

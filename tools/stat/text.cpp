@@ -2,31 +2,11 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "core/spelling.hpp"
+#include "tools/text.hpp"
 
 namespace weft::stats {
 namespace {
-
-using Row = std::vector<std::string>;
-
-// The first `words` columns are set to the left, and the rest to the right.
-std::string table(const std::vector<Row>& rows, std::size_t words) {
-    std::vector<std::size_t> widths(rows.front().size());
-    for (const Row& row : rows) {
-        for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
-    }
-    std::string text = "\n";
-    for (const Row& row : rows) {
-        for (std::size_t i = 0; i < row.size(); ++i) {
-            const std::string padding(widths[i] - row[i].size(), ' ');
-            text += (i == 0 ? "" : "  ") + (i < words ? row[i] + padding : padding + row[i]);
-        }
-        text += '\n';
-    }
-    return text;
-}
 
 std::string in_units(double bytes) {
     if (bytes < 1024) return fmt::format("{:.0f}B", bytes);
@@ -39,7 +19,7 @@ std::string in_units(std::uint64_t bytes) { return in_units(static_cast<double>(
 
 std::string text_of(Depth depth) { return fmt::format("{}/{}", depth.used, depth.capacity); }
 
-Row with_counters(Row row, const QpCounters& counters, const Rates& rates) {
+TableRow with_counters(TableRow row, const QpCounters& counters, const Rates& rates) {
     row.insert(
         row.end(),
         {in_units(outbound(counters).bytes), in_units(inbound(counters).bytes), in_units(rates.bytes_out),
@@ -50,8 +30,8 @@ Row with_counters(Row row, const QpCounters& counters, const Rates& rates) {
 
 std::string qp_table(const Snapshot& before, const Snapshot& now) {
     const double seconds = seconds_between(before, now);
-    std::vector<Row> rows{{"QP", "TYPE", "STATE", "PEER", "SQ", "RQ", "SCQ", "RCQ", "OUT", "IN", "OUT/s",
-                           "IN/s", "MSG/s", "RETRANS", "ERRORS"}};
+    std::vector<TableRow> rows{{"QP", "TYPE", "STATE", "PEER", "SQ", "RQ", "SCQ", "RCQ", "OUT", "IN", "OUT/s",
+                                "IN/s", "MSG/s", "RETRANS", "ERRORS"}};
     for (const QpRow& qp : now.qps) {
         std::string peer = qp.peer_name();
         if (qp.peer_qp != 0) peer += fmt::format("#{}", qp.peer_qp);
@@ -64,18 +44,18 @@ std::string qp_table(const Snapshot& before, const Snapshot& now) {
     }
     rows.push_back(with_counters({"total", "", "", "", "", "", "", ""}, now.process.totals,
                                  Rates::between(before.process.totals, now.process.totals, seconds)));
-    return table(rows, 4);
+    return '\n' + as_table(rows, 4);
 }
 
 std::string traffic_table(const QpCounters& totals) {
-    std::vector<Row> rows{{"OPERATION", "MESSAGES", "BYTES"}};
+    std::vector<TableRow> rows{{"OPERATION", "MESSAGES", "BYTES"}};
     for (std::size_t i = 0; i < traffic_names.size(); ++i) {
         const Tally& tally = totals.traffic.at(i);
         if (tally.messages == 0 && tally.bytes == 0) continue;
         rows.push_back(
             {std::string{traffic_names.at(i)}, std::to_string(tally.messages), std::to_string(tally.bytes)});
     }
-    return rows.size() > 1 ? table(rows, 1) : "";
+    return rows.size() > 1 ? '\n' + as_table(rows, 1) : "";
 }
 
 std::string mishaps(const Snapshot& now) {
