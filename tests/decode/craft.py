@@ -144,13 +144,13 @@ def write(payload=b"hello", stag=0x1234, offset=0x1000, opcode=Op.WRITE):
     return Segment.of(opcode, payload, stag=stag, offset=offset)
 
 
-def roce(sender, opcode, psn, rest=b"", qp=None, family=4, port=4791, version=0, **how):
+def roce(sender, opcode, psn, rest=b"", qp=None, family=4, port=4791, version=0, hosts=None, **how):
     """`rest` is what follows the BTH."""
     pad = -len(rest) % 4
     body = struct.pack(">BBHII", opcode, pad << 4 | version, 0xFFFF, qp or 18 - sender, psn)
     body += rest + bytes(pad)
     udp = struct.pack(">HHHH", 50000, port, len(body) + 12, 0) + body + bytes(4)
-    packet = ip(*HOSTS[family][::-1 if sender else 1], 17, udp, **how)[:-4]
+    packet = ip(*(hosts or HOSTS[family])[::-1 if sender else 1], 17, udp, **how)[:-4]
     return packet + icrc(packet)
 
 

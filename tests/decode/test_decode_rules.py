@@ -7,7 +7,8 @@ from dataclasses import replace
 import pytest
 
 from decode.craft import (
-    ACK, CLIENT, FIN, SERVER, Talk, decode, findings, ip, pcap, recorded, roce, rules, run, send, write)
+    ACK, CLIENT, FIN, HOSTS, SERVER, Talk, decode, findings, ip, pcap, recorded, roce, rules, run, send,
+    write)
 from decode.oracle import assert_agreement, messages_of_tshark
 from interop.wire import (
     ENHANCED, PEER_TO_PEER, READ_REQUEST, REQUEST_KEY, RTR_READ, RTR_WRITE, Op, Segment, Setup)
@@ -246,3 +247,30 @@ def test_roce_on_another_port_and_in_a_batch(host):
     lines = decode(host, pcap([other, roce(CLIENT, SEND_ONLY, 0xFFFFFF, port=999), batch]))
     assert [(line["frame"], line["length"], line["crc"], line["findings"]) for line in lines] == [
         (2, 0, "ok", []), (3, 256, "ok", []), (3, 256, "ok", []), (3, 9, "ok", [])]
+
+
+@pytest.mark.parametrize("count", [3, 30])
+def test_a_batch_that_a_snap_length_cuts_blames_nobody(host, count):
+    def batch(sender, packets):
+        payload = b"".join(roce(sender, *packet)[28:] for packet in packets)
+        udp = struct.pack(">HHHH", 50000, 4791, len(payload) + 8, 0) + payload
+        return ip(*HOSTS[4][::-1 if sender else 1], 17, udp)
+
+    opcodes = [SEND_FIRST, *[SEND_MIDDLE] * (count - 2), SEND_LAST]
+    sends = batch(CLIENT, [(opcode, psn, FULL) for psn, opcode in enumerate(opcodes)])
+    acks = batch(SERVER, [(ACKNOWLEDGE, psn, aeth(0x1F)) for psn in range(count)])
+    lines = decode(host, pcap([sends, acks], snap=64))
+    assert [line["op"] for line in lines] == ["send" if count == 3 else "unknown", "ack"]
+    assert not findings(lines)
+
+
+def test_no_path_mtu_is_taken_from_a_damaged_request(host):
+    request, *rest = ip_packets(recorded("rxe-rping-ipv4"))
+    mtu_at = 28 + 20 + 24 + 50
+    damaged = request[:mtu_at] + bytes([0x10 | request[mtu_at] & 0xF]) + request[mtu_at + 1:]
+    lines = decode(host, pcap([damaged, request, *rest]))
+    assert lines[0]["path_mtu"] == 1 < lines[1]["path_mtu"]
+    client = next(line for line in lines if line["op"] == "send")
+    ends = (client[end].rpartition(":")[0] for end in ("src", "dst"))
+    larger = roce(CLIENT, SEND_ONLY, client["psn"], bytes(300), qp=client["qp"], hosts=tuple(ends))
+    assert rules(decode(host, pcap([damaged, request, *rest[:2], larger]))) == ["bad-crc"]

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from decode.craft import CLIENT, SERVER, Talk, Tcp, decode, findings, pcap, rules, run, send, write
-from interop.wire import REJECTED
+from interop.wire import MARKERS, REJECTED
 
 FRAMINGS = pytest.mark.parametrize(
     "crc, markers", [(True, False), (False, False), (True, True), (False, True)])
@@ -181,3 +181,13 @@ def test_a_wrong_tcp_checksum_and_a_retransmission_are_noted_once(host):
     assert [line.partition(";")[0] for line in decoder.stderr.splitlines()] == [
         "weft: frame 6: note: on connection 1, the client sent 32 bytes again",
         "weft: frame 6: note: on connection 1, the client sent a wrong TCP checksum"]
+
+
+@pytest.mark.parametrize("junk", [1, 2, 3])
+def test_markers_that_a_late_reply_asks_for_never_split_a_length(host, junk):
+    """The client is out of step by then, and its next bytes lie just before a marker's place."""
+    talk = Talk().setup(CLIENT).raw(CLIENT, b"?" * junk).send(CLIENT, send(bytes(484)))
+    talk.setup(SERVER, flags=MARKERS).raw(CLIENT, b"\0\x0e\0\0\0\xff" + bytes(100))
+    lines = decode(host, talk.capture(), "-v")
+    assert [line["op"] for line in lines] == ["mpa-request", "send", "mpa-reply", "finding"]
+    assert "ends with 106 bytes" in lines[-1]["findings"][0]["text"]

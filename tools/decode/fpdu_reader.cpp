@@ -129,7 +129,7 @@ auto FpduReader::shape_with(std::optional<std::uint64_t> position) const -> std:
 std::vector<std::optional<std::uint64_t>> FpduReader::possible_positions() const {
     const ByteView bytes = rest();
     if (markers_) {
-        if (known_position().value_or(0) % 4 != 0) return {};
+        if (!is_aligned()) return {};
         return {known_position()};
     }
     if (!has_lead(bytes)) {
@@ -212,7 +212,7 @@ auto FpduReader::locate(Closure closure) -> std::optional<Shape> {
             at_boundary_ = false;
         }
     }
-    return at_boundary_ && markers_ ? shape_with(known_position()) : search(closure);
+    return at_boundary_ && markers_ && is_aligned() ? shape_with(known_position()) : search(closure);
 }
 
 // Reports the whole FPDUs, and returns the one that is not.

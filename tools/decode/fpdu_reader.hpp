@@ -74,6 +74,8 @@ private:
     [[nodiscard]] std::vector<Edge>::const_iterator edge_from(std::uint64_t offset) const;
     [[nodiscard]] bool is_edge(std::uint64_t offset) const;
     [[nodiscard]] std::optional<std::uint64_t> known_position() const;
+    // RFC 5044 §4.3: FPDUs and markers begin on whole words, so no marker splits a length.
+    [[nodiscard]] bool is_aligned() const { return known_position().value_or(0) % 4 == 0; }
     [[nodiscard]] std::optional<Shape> shape_with(std::optional<std::uint64_t> position) const;
     [[nodiscard]] std::vector<std::optional<std::uint64_t>> possible_positions() const;
     Evidence weigh(const Shape& shape, Closure closure);

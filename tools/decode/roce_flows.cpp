@@ -92,7 +92,7 @@ Party RoceFlows::connect(const Address& local, std::uint32_t qp, const Address& 
     return party;
 }
 
-Party RoceFlows::party_of(const Segment& datagram, const roce::cm::Message& message) {
+Party RoceFlows::party_of(const Segment& datagram, const roce::cm::Message& message, Crc crc) {
     const Address& from = datagram.source;
     const Address& to = datagram.destination;
     const bool asks = message.type == Type::request || message.type == Type::lookup_request;
@@ -108,7 +108,7 @@ Party RoceFlows::party_of(const Segment& datagram, const roce::cm::Message& mess
     const bool is_new = !is_repeat || own->sender.connection.number != party.connection.number;
     std::optional<std::uint32_t> mtu = peers != nullptr ? peers->mtu : std::nullopt;
     const std::optional<std::uint32_t> peer_qp = peers != nullptr ? peers->source_qp : std::nullopt;
-    if (message.type == Type::request && message.path_mtu >= 1 && message.path_mtu <= 5) {
+    if (message.type == Type::request && crc != Crc::bad && message.path_mtu >= 1 && message.path_mtu <= 5) {
         mtu = 128U << message.path_mtu;
     }
     if (is_new) {
@@ -197,11 +197,13 @@ void RoceFlows::take_packet(const Segment& datagram, const Stamp& stamp, Crc crc
         roce::Packet::parse(whole.first(whole.size() - std::min(whole.size(), roce::icrc_size)));
     const std::size_t headers = packet ? packet->layout().header_size() : roce::Packet::bth_size;
     const bool is_cut = draft.bytes.size() < std::min(headers, draft.size);
+    // Only their ICRCs tell the packets of a batch apart.
+    const bool may_be_batch = draft.bytes.size() < draft.size && !datagram.made_up;
     if (!packet || is_cut) {
         const bool names_qp = draft.bytes.size() >= 8;
         const std::uint32_t qp = names_qp ? load_be<std::uint32_t>(draft.bytes, 4) & roce::mask_24 : 0;
         sent_by(flow_of(datagram, {.destination_qp = qp}).sender);
-        describe_unreadable(draft, is_cut ? std::nullopt : std::optional{packet.error()});
+        describe_unreadable(draft, is_cut ? std::nullopt : std::optional{packet.error()}, may_be_batch);
         return report_.add(draft);
     }
 
@@ -212,7 +214,7 @@ void RoceFlows::take_packet(const Segment& datagram, const Stamp& stamp, Crc crc
         message.reset();
     }
     if (message) {
-        sent_by(party_of(datagram, *message));
+        sent_by(party_of(datagram, *message, crc));
         describe_packet(draft, *packet, message);
         return report_.add(draft);
     }
@@ -223,6 +225,10 @@ void RoceFlows::take_packet(const Segment& datagram, const Stamp& stamp, Crc crc
     if (crc != Crc::bad && !packet->layout().deth && kind != Kind::notification) {
         check_size(draft, flow, *packet);
         if (!packet->layout().is_response()) check_request(draft, flow, *packet);
+    }
+    if (may_be_batch) {
+        std::erase_if(draft.findings,
+                      [](const Finding& each) { return each.rule == rules::bad_length.name; });
     }
     report_.add(draft);
 }

@@ -56,7 +56,7 @@ private:
                       bool is_cm_id = false);
     Flow& add(const Key& key, const Party& sender);
     Party open(const Segment& datagram, bool roles_known);
-    Party party_of(const Segment& datagram, const roce::cm::Message& message);
+    Party party_of(const Segment& datagram, const roce::cm::Message& message, Crc crc);
     Flow& flow_of(const Segment& datagram, const roce::Packet& packet);
     void take_packet(const Segment& datagram, const Stamp& stamp, Crc crc);
     static void check_size(Draft& draft, Flow& flow, const roce::Packet& packet);

@@ -210,16 +210,19 @@ void describe_packet(Draft& draft, const roce::Packet& packet,
     describe_icrc(draft);
 }
 
-void describe_unreadable(Draft& draft, std::optional<roce::Counter> fault) {
+void describe_unreadable(Draft& draft, std::optional<roce::Counter> fault, bool may_be_batch) {
     // weft's parser refuses the services that weft lacks, such as XRC, as it does a wrong version.
     const bool has_version_0 = draft.bytes.size() > 1 && (load_be<std::uint8_t>(draft.bytes, 1) & 0xf) == 0;
     const bool is_foreign = fault == roce::Counter::bad_header && has_version_0;
-    draft.op = fault && !is_foreign ? "invalid" : "unknown";
+    const bool is_batch = fault == roce::Counter::bad_length && may_be_batch;
+    draft.op = fault && !is_foreign && !is_batch ? "invalid" : "unknown";
     draft.title = "RoCEv2 packet";
     draft.say("{}", counted(draft.size, "byte"));
     draft.add_data(ib::unknown, {0, draft.size}, draft.bytes);
     if (!fault) {
         draft.say("headers not captured");
+    } else if (is_batch) {
+        draft.say("perhaps a batch of packets");
     } else if (is_foreign) {
         draft.say("unknown opcode {:#04x}", load_be<std::uint8_t>(draft.bytes, 0));
     } else if (fault == roce::Counter::bad_header) {

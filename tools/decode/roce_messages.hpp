@@ -11,7 +11,7 @@ namespace weft::decode {
 void describe_packet(Draft& draft, const roce::Packet& packet,
                      const std::optional<roce::cm::Message>& message);
 // For a datagram that is wrong, or whose headers were not captured.
-void describe_unreadable(Draft& draft, std::optional<roce::Counter> fault);
+void describe_unreadable(Draft& draft, std::optional<roce::Counter> fault, bool may_be_batch);
 // `offset` is where the message lies in the packet.
 void describe_cm(Draft& draft, const roce::cm::Message& message, std::size_t offset);
 
