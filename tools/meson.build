@@ -23,7 +23,6 @@ command_lib = static_library('command',
   'command/profile.cpp',
   'command/settings_file.cpp',
   'command/sysfs_tree.cpp',
-  'command/trace_file.cpp',
   dependencies: [core, toml, trace])
 command = declare_dependency(link_with: command_lib, dependencies: core)
 

@@ -38,6 +38,7 @@ def test_the_printed_target_is_its_source(host):
 @pytest.mark.parametrize("arguments, words", [
     ([], "name the peer"),
     (["127.0.0.1:0"], "not a number from 1 to 65535"),
+    (["--listen", "7174"], "is a port with no host; write :7174"),
     (["[::1]:70000"], "not a number from 1 to 65535"),
     (["127.0.0.1", "--only", "mpa.bad-crk"], "did you mean mpa.bad-crc"),
     (["127.0.0.1", "--only", ","], "needs the name of a case"),

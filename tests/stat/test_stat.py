@@ -114,6 +114,29 @@ def test_watching_gives_rates_until_the_program_ends(host):
             assert rates["bytes_out"] * after["interval"] == pytest.approx(moved, rel=1e-3)
 
 
+def test_watching_ends_when_the_output_cannot_be_written(host):
+    script = f'exec "$0" stat --watch --interval=1ms {start(host).pid} >/dev/full'
+    assert "cannot write" in host.spawn("sh", "-c", script, host.weft).wait(status=1).stderr
+
+
+BOASTER = """
+import fcntl, mmap, os, sys
+file = os.memfd_create("weft-stat", os.MFD_ALLOW_SEALING)
+os.ftruncate(file, 2**32)
+fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+words = memoryview(mmap.mmap(file, 16)).cast("I")
+words[0], words[2], words[3] = 1, 1, 2**32 - 1  # The version, the first answer and its size.
+print("ready", flush=True)
+sys.stdin.read()
+"""
+
+
+def test_a_size_that_a_process_only_claims_is_not_allocated(host):
+    boaster = host.spawn("/usr/bin/python3", "-c", BOASTER).wait_for_output("ready")
+    script = f'ulimit -v 1000000; exec "$0" stat {boaster.pid}'
+    assert "could not write its counters" in host.spawn("sh", "-c", script, host.weft).wait(status=1).stderr
+
+
 def test_only_the_owner_may_look(host):
     if not IS_ROOT:
         pytest.skip("a second user needs root")

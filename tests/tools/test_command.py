@@ -72,6 +72,7 @@ def test_run_leaves_the_commands_words_alone(host, separator):
     (["run", "--set"], 2, "--set"),
     (["env", "true"], 2, "does not take 'true'"),
     (["env", "--format", "csh"], 2, "it takes shell, systemd or mpirun"),
+    (["decode", "--verbos", "x"], 2, "did you mean --verbose?"),
     (["docter"], 2, "did you mean doctor?"),
     (["rping", "-s"], 2, "`weft run COMMAND...` runs a program"),
 ])
@@ -79,6 +80,17 @@ def test_a_mistake_gets_one_line(host, arguments, status, message):
     process = host.command(*arguments, status=status)
     assert process.stdout == ""
     assert process.stderr.count("\n") == 1 and message in process.stderr
+
+
+@pytest.mark.parametrize("arguments", ["--version", "env", "doctor", "probe --list", "probe --print-target"])
+def test_output_that_cannot_be_written_is_a_failure(host, arguments):
+    process = host.spawn("sh", "-c", f'exec "$0" {arguments} >/dev/full', host.weft).wait(status=1)
+    assert "cannot write" in process.stderr
+
+
+def test_tables_nested_without_end_are_refused(host):
+    config = write(host.scratch / "deep.toml", "[" + "a." * 400_000 + "a]")
+    assert "deep.toml has more than" in host.command("settings", "--config", config, status=2).stderr
 
 
 def test_unknown_variables_stop_the_run_only_if_they_look_like_settings(host):
@@ -235,6 +247,10 @@ def test_a_copy_works_from_any_path(host):
 def test_doctor_passes_with_no_other_program(host):
     report = host.spawn("env", "PATH=/nowhere", host.weft, "doctor", "--set", "poller=epoll").wait().stdout
     assert re.findall(r"(?m)^ok +(\S+)", report) == ["rdma-core", "io_uring", "loading", "transfer"]
+
+
+def test_doctor_passes_under_a_parent_that_ignores_its_children(host):
+    assert "FAILED" not in host.spawn("env", "--ignore-signal=CHLD", host.weft, "doctor").wait().stdout
 
 
 def test_doctor_names_a_provider_that_does_not_load(host):

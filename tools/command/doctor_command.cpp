@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <csignal>
 #include <cstring>
 
 #include "core/spelling.hpp"
@@ -72,6 +73,8 @@ std::string read_to_end(const sys::Descriptor& pipe) {
 Result<void, std::string> run_in_child(const std::string& step, const Configuration& configuration) {
     const auto variables = launch_variables(configuration, current_environment());
     if (!variables) return failure(variables.error());
+    // A parent may have left these ignored, which would cost us the child's status and its time limit.
+    for (const int number : {SIGCHLD, SIGALRM}) (void)std::signal(number, SIG_DFL);
     std::array<int, 2> ends{};
     const pid_t child = pipe2(ends.data(), O_CLOEXEC) == 0 ? fork() : -1;
     if (child < 0) return failure("cannot start a process: " + log::describe(std::errc{errno}));

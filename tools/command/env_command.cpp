@@ -2,7 +2,6 @@
 #include <fmt/core.h>
 
 #include "tools/command/launch.hpp"
-#include "tools/command/trace_file.hpp"
 
 namespace weft::command {
 namespace {
@@ -45,15 +44,10 @@ public:
             return stop(exit_bad_usage,
                         fmt::format("--format cannot be '{}': it takes shell, systemd or mpirun", format_));
         }
-        const Environment environment = current_environment();
-        auto configuration = settings_.resolve(environment);
-        if (!configuration) return stop(exit_bad_usage, configuration.error());
-        if (const auto prepared = prepare_trace(*configuration, environment); !prepared)
-            return stop(exit_bad_usage, prepared.error());
-        const auto variables = launch_variables(*configuration, environment);
-        if (!variables) return stop(exit_failed, variables.error());
+        const auto launch = prepare_launch(settings_);
+        if (!launch) return launch.error();
 
-        for (const auto& [name, value] : *variables) fmt::print("{}", format->second(name, value));
+        for (const auto& [name, value] : launch->variables) fmt::print("{}", format->second(name, value));
         return 0;
     }
 

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 
@@ -10,6 +11,7 @@
 #include "tools/command/private_directory.hpp"
 #include "tools/command/sysfs_tree.hpp"
 #include "tools/directories.h"
+#include "trace/file.hpp"
 
 namespace weft::command {
 namespace {
@@ -60,6 +62,22 @@ std::string sanitizer_options(const std::string& before) {
     return before.empty() ? option : option + ":" + before;
 }
 
+// Empties the file, and makes its name hold in any working directory.
+Result<void, std::string> prepare_trace(Configuration& configuration, const Environment& environment) {
+    if (configuration.settings.trace.file.empty()) return {};
+    const Setting& setting = *find_setting("trace.file").value();
+    const std::string name = fs::absolute(configuration.settings.trace.file);
+    WEFT_TRY(setting.assign(configuration.settings, name));
+    configuration.variables[setting.variable()] = name;
+
+    // Within a run that is being traced, the file may hold the trace of a program that has ended.
+    const auto& assignments = configuration.assignments;
+    const auto last = std::find_if(assignments.rbegin(), assignments.rend(),
+                                   [&](const Assignment& each) { return each.setting == &setting; });
+    if (environment.contains(files_variable) && last->origin == setting.variable()) return {};
+    return trace::File::prepare(name);
+}
+
 }  // namespace
 
 Result<Environment, std::string> launch_variables(const Configuration& configuration,
@@ -78,6 +96,17 @@ Result<Environment, std::string> launch_variables(const Configuration& configura
     variables["LD_PRELOAD"] = preload_list(*libraries / shim_name, value_of(environment, "LD_PRELOAD"));
     variables["ASAN_OPTIONS"] = sanitizer_options(value_of(environment, "ASAN_OPTIONS"));
     return variables;
+}
+
+Result<Launch, int> prepare_launch(const SettingOptions& options) {
+    const Environment environment = current_environment();
+    auto configuration = options.resolve(environment);
+    if (!configuration) return failure(stop(exit_bad_usage, configuration.error()));
+    const auto traced = prepare_trace(*configuration, environment);
+    if (!traced) return failure(stop(exit_bad_usage, traced.error()));
+    const auto variables = launch_variables(*configuration, environment);
+    if (!variables) return failure(stop(exit_failed, variables.error()));
+    return Launch{configuration->settings, *variables};
 }
 
 std::errc execute(std::vector<std::string> command, const Environment& variables) {

@@ -13,6 +13,15 @@ namespace weft::command {
 Result<Environment, std::string> launch_variables(const Configuration& configuration,
                                                   const Environment& environment);
 
+struct Launch {
+    Settings settings;
+    Environment variables;
+};
+
+// All that comes before a user's program: the settings, the trace's file and the variables. On failure it has
+// said why, and returns the exit status.
+Result<Launch, int> prepare_launch(const SettingOptions& options);
+
 // Replaces this process, searching PATH. Returns only if that fails.
 std::errc execute(std::vector<std::string> command, const Environment& variables);
 

@@ -36,7 +36,8 @@ CLI::Option* declare(CLI::App& app, const Option& option) {
 int refuse_argument(const std::string& name, const Usage& usage, const std::string& argument) {
     std::vector<std::string> known{"--help"};
     for (const Option& option : usage.options) {
-        if (option.name.starts_with('-')) known.push_back(option.name);
+        if (option.name.starts_with('-') && !option.help.empty())
+            known.emplace_back(split(option.name, ",").back());
     }
     std::string advice = did_you_mean(argument.substr(0, argument.find('=')), known);
     if (advice.empty()) advice = fmt::format("; see `weft {} --help`", name);
@@ -104,8 +105,11 @@ int main(int argc, char** argv) {
     using namespace weft::command;
     try {
         const int status = dispatch(argc, argv);
-        if (std::fflush(stdout) == 0) return status;
-        return stop(exit_failed, "cannot write the output: " + weft::log::describe(std::errc{errno}));
+        if (std::fflush(stdout) != 0) {
+            return stop(exit_failed, "cannot write the output: " + weft::log::describe(std::errc{errno}));
+        }
+        // A subcommand's own flush may have failed, which leaves nothing for this one.
+        return std::ferror(stdout) == 0 ? status : stop(exit_failed, "cannot write the output");
     } catch (const std::exception& error) {
         return stop(exit_failed, error.what());
     }

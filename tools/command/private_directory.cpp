@@ -78,8 +78,7 @@ Result<fs::path, std::string> private_directory(const Environment& environment) 
     }
     return failure(
         fmt::format("found no private place for weft's files: {} is another user's or cannot be made, in "
-                    "/tmp and elsewhere; "
-                    "set XDG_STATE_HOME to a directory of your own",
+                    "/tmp and elsewhere; set XDG_STATE_HOME to a directory of your own",
                     name));
 }
 

@@ -3,7 +3,6 @@
 
 #include "tools/command/launch.hpp"
 #include "tools/command/preloadable.hpp"
-#include "tools/command/trace_file.hpp"
 
 namespace weft::command {
 namespace {
@@ -23,19 +22,14 @@ public:
     int run() override {
         if (command_.empty())
             return stop(exit_bad_usage, "`weft run` needs a command, as in `weft run ibv_devinfo`");
-        const Environment environment = current_environment();
-        auto configuration = settings_.resolve(environment);
-        if (!configuration) return stop(exit_bad_usage, configuration.error());
-        if (const auto prepared = prepare_trace(*configuration, environment); !prepared)
-            return stop(exit_bad_usage, prepared.error());
-        const auto variables = launch_variables(*configuration, environment);
-        if (!variables) return stop(exit_failed, variables.error());
+        const auto launch = prepare_launch(settings_);
+        if (!launch) return launch.error();
         // It runs all the same: it may only start the program that matters.
-        if (configuration->settings.log >= log::Level::warn) {
+        if (launch->settings.log >= log::Level::warn) {
             if (const auto reason = why_not_preloadable(command_.front())) log::warn("{}", *reason);
         }
 
-        const std::errc error = execute(command_, *variables);
+        const std::errc error = execute(command_, launch->variables);
         return stop(error == std::errc::no_such_file_or_directory ? exit_not_found : exit_not_executable,
                     fmt::format("cannot run '{}': {}", command_.front(), log::describe(error)));
     }

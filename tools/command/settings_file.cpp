@@ -15,6 +15,8 @@ namespace {
 using Outcome = Result<void, std::string>;
 
 constexpr std::size_t largest_file = 1 << 20;
+// Each dot of a key nests a table, and toml++ 3.3 recurses through them with no limit.
+constexpr std::ptrdiff_t most_dots = 10'000;
 
 std::string_view line_of(std::string_view text, std::size_t number) {
     for (; number > 1; --number) text.remove_prefix(std::min(text.find('\n'), text.size() - 1) + 1);
@@ -37,6 +39,10 @@ bool quote_bare_value(std::string& text, std::size_t line_number) {
 Result<toml::table, std::string> parse_toml(std::string_view original, const std::string& name) {
     if (original.find('\0') != std::string_view::npos) {
         return failure(fmt::format("{} is UTF-16, or not text at all; save it as UTF-8", name));
+    }
+    if (std::ranges::count(original, '.') > most_dots) {
+        return failure(
+            fmt::format("{} has more than {} dots, too many for a file of settings", name, most_dots));
     }
     std::string text{original};
     for (std::size_t repairs = 0;; ++repairs) {

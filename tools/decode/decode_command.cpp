@@ -54,7 +54,6 @@ public:
         const auto sink = make_output(is_piped ? name : std::filesystem::path{file_}.filename().string());
         const auto decoded = decode::decode_file(read, *sink);
         if (!decoded) return stop(exit_bad_usage, fmt::format("cannot decode {}: {}", name, decoded.error()));
-        if (std::ferror(stdout) != 0) return stop(exit_failed, "cannot write the output");
         return 0;
     }
 

@@ -47,6 +47,11 @@ Result<Address, std::string> resolve_endpoint(std::string_view text, bool listen
     if (!port || *port == 0 || *port > 65'535) {
         return failure(fmt::format("the port in '{}' is not a number from 1 to 65535", text));
     }
+    // getaddrinfo would read 7174 as the address 0.0.28.6.
+    if (const auto number = parse_number(text); number > 0 && number <= 65'535) {
+        return failure(
+            fmt::format("'{}' is a port with no host; write {}:{}", text, listening ? "" : "HOST", *number));
+    }
     if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
     if (host.empty() && !listening) return failure("name the peer as HOST[:PORT], or use --listen");
     return resolve_host(host.empty() ? "0.0.0.0" : std::string{host}).map([&](const Address& address) {

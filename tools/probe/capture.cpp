@@ -1,7 +1,5 @@
 #include "tools/probe/capture.hpp"
 
-#include <fstream>
-
 #include "trace/pcapng.hpp"
 
 namespace weft::probe {
@@ -34,15 +32,11 @@ void append_conversation(trace::Blocks& blocks, const Transcript& transcript) {
 
 }  // namespace
 
-Result<void, std::string> write_capture(const std::filesystem::path& path,
-                                        std::span<const Transcript> transcripts) {
+std::string as_capture(std::span<const Transcript> transcripts) {
     trace::Blocks blocks;
     trace::append_preamble(blocks);
     for (const Transcript& transcript : transcripts) append_conversation(blocks, transcript);
-    std::ofstream file{path, std::ios::binary};
-    file.write(reinterpret_cast<const char*>(blocks.data()), static_cast<std::streamsize>(blocks.size()));
-    if (!file.flush()) return failure("cannot write " + path.string());
-    return {};
+    return {reinterpret_cast<const char*>(blocks.data()), blocks.size()};
 }
 
 }  // namespace weft::probe

@@ -66,6 +66,10 @@ public:
 private:
     [[nodiscard]] sys::Descriptor bound_socket(int mss) const {
         auto socket = open_socket(remote_, SOCK_STREAM);
+        if (!socket) {
+            throw PeerGone{fmt::format("cannot make a socket for {}: {}", remote_.to_string(),
+                                       log::describe(std::errc{errno}))};
+        }
         if (mss != 0) set_option(socket, IPPROTO_TCP, TCP_MAXSEG, mss);
         call_with(bind, socket, Address{.family = remote_.family});
         return socket;

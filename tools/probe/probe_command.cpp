@@ -32,12 +32,10 @@ Result<void, std::string> read_duration(std::string_view option, const std::stri
 
 std::string remote_command(const Address& address, bool listening) {
     const bool ipv6 = address.family == Address::Family::ipv6;
-    std::string host = address.to_string();
-    host = ipv6 ? host.substr(1, host.rfind(']') - 1) : host.substr(0, host.rfind(':'));
     // rping's client can hang when a connection fails.
-    const std::string rping = listening
-                                  ? "timeout 20 rping -c -a " + (address.is_wildcard() ? "THIS-HOST" : host)
-                                  : fmt::format("rping -s -P{}", ipv6 ? " -a ::" : "");
+    const std::string rping =
+        listening ? "timeout 20 rping -c -a " + (address.is_wildcard() ? "THIS-HOST" : address.host())
+                  : fmt::format("rping -s -P{}", ipv6 ? " -a ::" : "");
     return fmt::format("while true; do {} -S {} -p {}; sleep 0.1; done", rping, rping_size, address.port);
 }
 

@@ -6,6 +6,7 @@
 
 #include "core/spelling.hpp"
 #include "tools/probe/capture.hpp"
+#include "tools/text.hpp"
 
 namespace weft::probe {
 namespace {
@@ -100,7 +101,7 @@ std::string summary_of(const Report& report) {
     std::vector<std::string> counts;
     for (const Verdict verdict : verdicts)
         counts.push_back(fmt::format("{} {}", report.count(verdict), name_of(verdict)));
-    std::string text = fmt::format("{} cases: {}\n", report.results.size(), join(counts, ", "));
+    std::string text = fmt::format("{}: {}\n", counted(report.results.size(), "case"), join(counts, ", "));
     for (const std::string& remark : report.remarks) text += log::printable(remark) + "\n";
     return text;
 }
@@ -172,7 +173,8 @@ Result<void, std::string> save(const Report& report, const std::filesystem::path
     WEFT_TRY(write_file(folder / "junit.xml", as_junit(report)));
     for (const CaseResult& result : report.results) {
         if (result.transcripts.empty()) continue;
-        WEFT_TRY(write_capture(folder / fmt::format("{}.pcap", result.which->name), result.transcripts));
+        WEFT_TRY(
+            write_file(folder / fmt::format("{}.pcap", result.which->name), as_capture(result.transcripts)));
     }
     return {};
 }

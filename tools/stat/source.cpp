@@ -149,8 +149,13 @@ Result<Snapshot, Trouble> Source::exchange() {
     (void)sys::call(SYS_futex, &mailbox_->asked, FUTEX_WAKE, 1);
     WEFT_TRY(await([&](std::uint32_t answered) { return answered == question; }));
 
-    const auto file_size = static_cast<std::size_t>(std::max<off_t>(lseek(file_.get(), 0, SEEK_END), 0));
-    std::vector<std::byte> bytes(std::min<std::size_t>(mailbox_->snapshot_size, file_size));
+    // A size costs the process nothing to claim, so a large one must be backed by pages of its own.
+    constexpr std::size_t taken_on_trust = 16 << 20;
+    struct stat status{};
+    (void)fstat(file_.get(), &status);
+    const std::size_t backed = static_cast<std::size_t>(status.st_blocks) * S_BLKSIZE;
+    std::vector<std::byte> bytes(
+        std::min<std::size_t>(mailbox_->snapshot_size, std::max(backed, taken_on_trust)));
     const ssize_t size = pread(file_.get(), bytes.data(), bytes.size(), Mailbox::snapshot_offset);
     auto snapshot = size == std::ssize(bytes) ? Snapshot::parse(bytes) : std::nullopt;
     if (!snapshot)

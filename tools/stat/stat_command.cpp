@@ -3,6 +3,7 @@
 
 #include <climits>
 #include <cstdio>
+#include <set>
 #include <thread>
 
 #include "core/quantity.hpp"
@@ -39,7 +40,7 @@ public:
     int run() override {
         if (const auto read = read_options(); !read) return stop(exit_bad_usage, read.error());
         if (const auto sampled = sample(); !sampled) return stop(exit_failed, sampled.error().text);
-        for (std::uint64_t reports = 0; reports < count_; ++reports) {
+        for (std::uint64_t reports = 0; reports < count_ && std::ferror(stdout) == 0; ++reports) {
             if (watch_ || !watched_.empty()) std::this_thread::sleep_for(interval_);
             if (const auto sampled = sample(); !sampled) {
                 if (!sampled.error().has_ended) return stop(exit_failed, sampled.error().text);
@@ -48,7 +49,7 @@ public:
             }
             report(reports == 0);
         }
-        return std::ferror(stdout) == 0 ? 0 : stop(exit_failed, "cannot write to standard output");
+        return 0;
     }
 
 private:
@@ -90,7 +91,7 @@ private:
             Watched watched = std::move(watched_[pid]);
             if (const auto updated = update(pid, watched)) {
                 next[pid] = std::move(watched);
-            } else if (!updated.error().has_ended && !std::exchange(warned_[pid], true)) {
+            } else if (!updated.error().has_ended && warned_.insert(pid).second) {
                 log::warn("{}", updated.error().text);
             }
         }
@@ -122,7 +123,7 @@ private:
     std::chrono::milliseconds interval_{};
     std::uint64_t count_ = 0;
     std::map<int, Watched> watched_;
-    std::map<int, bool> warned_;
+    std::set<int> warned_;
 };
 
 const Registration<StatCommand> registration{"stat", "Show the QPs and counters of running programs."};
