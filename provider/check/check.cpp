@@ -46,6 +46,7 @@ private:
             if (const QpRecord* record = ledger_.find(static_cast<Qp&>(object).core))
                 buffers_.on_destroying(*record);
         }
+        if (kind == Kind::qp) buffers_.unanswered.erase(static_cast<Qp&>(object).core.identity().qp);
         ledger_.remove(kind, object);
     }
 

@@ -1,1 +1,1 @@
-executable('talker', 'talker.c', dependencies: [ibverbs, rdmacm])
+executable('talker', 'talker.c', dependencies: [ibverbs, rdmacm, weftdv])

@@ -1,18 +1,21 @@
 /* Connects two QPs in one process, takes the steps on its command line, and prints what comes of them.
  *
- *   connect[:TIMEOUT]  connect6  datagrams   Make the QPs: RC, or UD on RoCE. TIMEOUT is RoCE's for ACKs.
+ *   connect[:TIMEOUT]  connect6              Make RC QPs. TIMEOUT is RoCE's for ACKs.
+ *   unreliable  datagrams                    Make UC or UD QPs, on RoCE.
  *   recv:COUNT                               Post receives at the server.
  *   send:SIZE  write:SIZE  immediate:SIZE  read:SIZE  add    Post a signaled request at the client.
  *   quiet:SIZE  reply:SIZE                   An unsignaled Write; a Write from the server.
  *   client:COUNT  server:COUNT               Wait for completions there, and print them.
  *   client-cm  server-cm  async              Wait for an event, and print it.
  *   states  diff:SIZE  register  clock       Print both states, the bits that differ, the outcome, the time.
+ *   allocate  revoke                         Try weftdv_alloc_mr; try to end the peer's rights at the server.
  *   fork  exit                               A child takes the steps up to `exit`, then the parent the rest.
  *   exec  cd  pause                          Start again with the later steps; go to /; wait for input.
  *
  * Requests and receives are numbered from 1, each kind by itself. */
 #include <arpa/inet.h>
 #include <errno.h>
+#include <infiniband/weftdv.h>
 #include <rdma/rdma_cma.h>
 #include <sched.h>
 #include <stdbool.h>
@@ -120,16 +123,44 @@ static void create_datagram_qp(struct end* end) {
     CHECK(ibv_modify_qp(end->qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN) == 0);
 }
 
-static void make_datagram_ends(void) {
-    create_datagram_qp(&client);
-    create_datagram_qp(&server);
+static struct ibv_ah_attr way_to_loopback(void) {
     const union ibv_gid loopback = {.raw = {[10] = 0xff, 0xff, 127, 0, 0, 1}};
     struct ibv_ah_attr vector = {.grh = {.dgid = loopback, .hop_limit = 1}, .is_global = 1, .port_num = 1};
     for (union ibv_gid gid;; ++vector.grh.sgid_index) {
         CHECK(ibv_query_gid(pd->context, 1, vector.grh.sgid_index, &gid) == 0);
-        if (memcmp(gid.raw, loopback.raw, sizeof gid.raw) == 0) break;
+        if (memcmp(gid.raw, loopback.raw, sizeof gid.raw) == 0) return vector;
     }
+}
+
+static void make_datagram_ends(void) {
+    create_datagram_qp(&client);
+    create_datagram_qp(&server);
+    struct ibv_ah_attr vector = way_to_loopback();
     CHECK((to_server = ibv_create_ah(pd, &vector)) != NULL);
+}
+
+static void connect_by_hand(struct ibv_qp* qp, const struct ibv_qp* peer) {
+    struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT,
+                               .path_mtu = IBV_MTU_1024,
+                               .dest_qp_num = peer->qp_num,
+                               .ah_attr = way_to_loopback(),
+                               .port_num = 1};
+    CHECK(ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS) ==
+          0);
+    attr.qp_state = IBV_QPS_RTR;
+    CHECK(ibv_modify_qp(qp, &attr,
+                        IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN) == 0);
+    attr.qp_state = IBV_QPS_RTS;
+    CHECK(ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN) == 0);
+}
+
+static void make_unreliable_ends(void) {
+    struct ibv_qp_init_attr init = equip(&client, IBV_QPT_UC);
+    CHECK((client.qp = ibv_create_qp(pd, &init)) != NULL);
+    init = equip(&server, IBV_QPT_UC);
+    CHECK((server.qp = ibv_create_qp(pd, &init)) != NULL);
+    connect_by_hand(client.qp, server.qp);
+    connect_by_hand(server.qp, client.qp);
 }
 
 static void post_receive(void) {
@@ -203,10 +234,15 @@ static void print_difference(unsigned size) {
     }
 }
 
-static void print_registration(void) {
-    struct ibv_mr* mr = ibv_reg_mr(pd, client.buffer, 4096, 0);
-    printf("register: %s\n", mr != NULL ? "done" : strerror(errno));
+static void print_registration(const char* step, struct ibv_mr* mr) {
+    printf("%s: %s\n", step, mr != NULL ? "done" : strerror(errno));
     if (mr != NULL) CHECK(ibv_dereg_mr(mr) == 0);
+}
+
+static void print_revocation(void) {
+    const int failed =
+        ibv_rereg_mr(server.mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, IBV_ACCESS_LOCAL_WRITE);
+    printf("revoke: %s\n", failed == 0 ? "done" : strerror(errno));
 }
 
 static void print_clock(void) {
@@ -235,6 +271,7 @@ static void take_step(const char* step) {
     const char* colon = strchr(step, ':');
     const unsigned number = colon != NULL ? (unsigned)strtoul(colon + 1, NULL, 10) : 0;
     if (is(step, "connect") || is(step, "connect6")) connect_ends(is(step, "connect6"), (uint8_t)number);
+    if (is(step, "unreliable")) make_unreliable_ends();
     if (is(step, "datagrams")) make_datagram_ends();
     for (unsigned i = 0; is(step, "recv") && i < number; ++i) post_receive();
     if (is(step, "send")) post(&client, IBV_WR_SEND, number, IBV_SEND_SIGNALED);
@@ -251,7 +288,9 @@ static void take_step(const char* step) {
     if (is(step, "async")) print_async_event();
     if (is(step, "states")) printf("client %s, server %s\n", state_of(&client), state_of(&server));
     if (is(step, "diff")) print_difference(number);
-    if (is(step, "register")) print_registration();
+    if (is(step, "register")) print_registration(step, ibv_reg_mr(pd, client.buffer, 4096, 0));
+    if (is(step, "allocate")) print_registration(step, weftdv_alloc_mr(pd, 1));
+    if (is(step, "revoke")) print_revocation();
     if (is(step, "clock")) print_clock();
     if (is(step, "pause")) (void)getchar();
     if (is(step, "cd")) CHECK(chdir("/") == 0);

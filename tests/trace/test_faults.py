@@ -37,6 +37,14 @@ def test_the_nth_registration_fails(either, run):
         "register: done", *["register: Cannot allocate memory"] * 2, "register: done"]
 
 
+def test_allocating_and_registering_again_count_too_and_a_failure_changes_nothing(either, run):
+    steps = "connect allocate allocate revoke write:8 read:8 client:2 revoke read:8 client:1"
+    *output, last = lines(run(either, steps, registration="4-5"))  # Connecting registers two buffers.
+    assert output == ["allocate: done", "allocate: Cannot allocate memory", "revoke: Cannot allocate memory",
+                      "client 1: success", "client 2: success", "revoke: done"]
+    assert last == "client 3: remote access error"
+
+
 @pytest.mark.parametrize("status, text", [(None, "general error"), ("rem_access_err", "remote access error")])
 def test_the_nth_completion_fails_and_its_qp_with_it(either, run, status, text):
     steps = "connect write:8 client:1 quiet:8 write:8 write:8 client:2 states write:8 client:1"
@@ -154,6 +162,26 @@ def test_datagrams_come_late_and_in_order_after_a_delay_and_never_after_a_cut(ho
     assert lines(process)[2:] == [
         "client 3: success", "server 1: success, 41 bytes", "server 2: success, 42 bytes"]
     assert len([record for record in records(host.scratch / "t.pcapng") if record.kind == "sent"]) == 2
+
+
+@pytest.mark.parametrize("kind", ["drop", "corrupt"])
+@pytest.mark.parametrize("size", [2, 2500])
+def test_a_send_on_uc_is_lost_for_good(host, run, kind, size):
+    process = run(on_roce(host), f"unreliable recv:3 send:1 send:{size} send:3 client:3 server:2", **{kind: 2})
+    assert lines(process) == [*(f"client {n}: success" for n in (1, 2, 3)),
+                              "server 1: success, 1 bytes", "server 2: success, 3 bytes"]
+    assert counters(process.stderr).get("bad_icrc", 0) == (kind == "corrupt")
+
+
+def test_sends_on_uc_come_late_and_in_order_after_a_delay_and_never_after_a_cut(host, run):
+    steps = "unreliable recv:3 clock send:1 send:2500 send:3 server:1 clock server:1 client:3"
+    process = run(on_roce(host), steps, {"trace.file": "t.pcapng"}, delay=1, delay_time="200ms", cut=2)
+    before, first, after, *rest = lines(process)
+    assert int(after.split()[1]) - int(before.split()[1]) >= 200
+    assert [first, *rest] == ["server 1: success, 1 bytes", "server 2: success, 2500 bytes",
+                              *(f"client {n}: success" for n in (1, 2, 3))]
+    sent = [record for record in records(host.scratch / "t.pcapng") if record.kind == "sent"]
+    assert len(sent) == 1 + 3  # At a path MTU of 1024.
 
 
 @pytest.mark.parametrize("rtr", ["read", "write", "send", "none"])
