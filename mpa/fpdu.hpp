@@ -37,13 +37,16 @@ constexpr std::size_t distance_to_marker(std::uint64_t position) {
     return (marker_interval - position % marker_interval) % marker_interval;
 }
 
+// Where byte `index` of an FPDU lies once the markers are in, if the FPDU begins at `position`.
+constexpr std::size_t marked_offset(std::size_t index, std::uint64_t position) {
+    const std::size_t before_marker = distance_to_marker(position);
+    if (index < before_marker) return index;
+    return index + marker_size * (1 + (index - before_marker) / (marker_interval - marker_size));
+}
+
 // With its markers. One that falls between two FPDUs belongs to the second (§4.3).
 constexpr std::size_t marked_size(std::size_t ulpdu_size, std::uint64_t position) {
-    const std::size_t size = unmarked_size(ulpdu_size);
-    const std::size_t before_marker = distance_to_marker(position);
-    if (size <= before_marker) return size;
-    const std::size_t between = marker_interval - marker_size;
-    return size + marker_size * ((size - before_marker + between - 1) / between);
+    return marked_offset(unmarked_size(ulpdu_size) - 1, position) + 1;
 }
 
 // §4.5: the largest ULPDU whose FPDU fits `emss` bytes, wherever the markers fall.
