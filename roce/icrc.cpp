@@ -2,6 +2,7 @@
 
 #include <isa-l/crc.h>
 
+#include <algorithm>
 #include <vector>
 
 #include "roce/packet.hpp"
@@ -19,26 +20,39 @@ std::uint32_t crc32(std::uint32_t so_far, ByteView bytes) {
     return crc32_gzip_refl(so_far, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
 }
 
-std::uint32_t compute(Path path, std::uint16_t ip_id, ByteView datagram) {
+// `headers` holds IP's and UDP's, with room for a link header before them and for a BTH behind.
+std::uint32_t mask_and_compute(MutableBytes headers, ByteView datagram) {
     constexpr std::byte ones{0xff};
-    std::array<std::byte, link_header_size + ipv6_header_size + udp_header_size + Packet::bth_size> masked{};
-    masked.fill(ones);
-    path.traffic_class = path.hop_limit = 0xff;
-    const MutableBytes ip = std::span{masked}.subspan(link_header_size);
-    const std::size_t ip_size = write_ip_header(path, ip_id, datagram.size(), ip);
-    if (ip_size == ipv6_header_size) store_be<std::uint32_t>(ip, 0, 0x6fff'ffff);  // The flow label too.
+    std::ranges::fill(headers.first(link_header_size), ones);
+    const MutableBytes ip = headers.subspan(link_header_size);
+    if (ip[0] >> 4 == std::byte{4}) {
+        ip[1] = ip[8] = ip[10] = ip[11] = ones;  // Type of service, time to live and checksum.
+    } else {
+        store_be<std::uint32_t>(ip, 0, 0x6fff'ffff);  // Traffic class and flow label.
+        ip[7] = ones;                                 // Hop limit.
+    }
+    store_be<std::uint16_t>(headers, headers.size() - Packet::bth_size - 2, 0xffff);  // UDP's checksum.
+    const MutableBytes bth = headers.last(Packet::bth_size);
+    copy_bytes(bth, datagram.first(Packet::bth_size));
+    bth[4] = ones;  // The congestion bits.
+    return crc32(crc32(0, headers), datagram.first(datagram.size() - icrc_size).subspan(Packet::bth_size));
+}
 
-    const MutableBytes udp = ip.subspan(ip_size);  // Its checksum stays ones.
+std::uint32_t compute(const Path& path, std::uint16_t ip_id, ByteView datagram) {
+    std::array<std::byte, link_header_size + ipv6_header_size + udp_header_size + Packet::bth_size> storage{};
+    const MutableBytes ip = std::span{storage}.subspan(link_header_size);
+    const std::size_t ip_size = write_ip_header(path, ip_id, datagram.size(), ip);
+    const MutableBytes udp = ip.subspan(ip_size);
     store_be(udp, 0, path.source.port);
     store_be(udp, 2, path.destination.port);
     store_be(udp, 4, static_cast<std::uint16_t>(udp_header_size + datagram.size()));
-    const MutableBytes bth = udp.subspan(udp_header_size);
-    copy_bytes(bth, datagram.first(Packet::bth_size));
-    bth[4] = ones;  // The congestion bits.
-
     const std::size_t size = link_header_size + ip_size + udp_header_size + Packet::bth_size;
-    const ByteView rest = datagram.first(datagram.size() - icrc_size).subspan(Packet::bth_size);
-    return crc32(crc32(0, std::span{masked}.first(size)), rest);
+    return mask_and_compute(std::span{storage}.first(size), datagram);
+}
+
+// It goes on the wire with its low byte first.
+std::uint32_t carried_by(ByteView datagram) {
+    return __builtin_bswap32(load_be<std::uint32_t>(datagram, datagram.size() - icrc_size));
 }
 
 // A CRC register is a polynomial over GF(2), here with x^0 in the top bit. Each bit of input multiplies it
@@ -104,28 +118,13 @@ void write_icrc(const Path& path, std::uint16_t ip_id, MutableBytes datagram) {
 }
 
 bool icrc_matches(ByteView headers, ByteView datagram) {
-    std::vector<std::byte> ip{headers.begin(), headers.end()};
-    if (ip[0] >> 4 == std::byte{4}) {
-        ip[1] = ip[8] = ip[10] = ip[11] = std::byte{0xff};
-    } else {
-        store_be<std::uint32_t>(ip, 0, 0x6fff'ffff);
-        ip[7] = std::byte{0xff};
-    }
-    store_be<std::uint16_t>(ip, ip.size() - 2, 0xffff);  // UDP's checksum.
-    std::array<std::byte, link_header_size> link{};
-    link.fill(std::byte{0xff});
-    std::array<std::byte, Packet::bth_size> bth{};
-    copy_bytes(bth, datagram.first(bth.size()));
-    bth[4] = std::byte{0xff};
-    const ByteView rest = datagram.first(datagram.size() - icrc_size).subspan(bth.size());
-    return __builtin_bswap32(crc32(crc32(crc32(crc32(0, link), ip), bth), rest)) ==
-           load_be<std::uint32_t>(datagram, datagram.size() - icrc_size);
+    std::vector<std::byte> storage(link_header_size + headers.size() + Packet::bth_size);
+    copy_bytes(std::span{storage}.subspan(link_header_size), headers);
+    return mask_and_compute(storage, datagram) == carried_by(datagram);
 }
 
 std::optional<std::uint16_t> check_icrc(const Arrival& arrival, ByteView datagram) {
-    const std::uint32_t carried =
-        __builtin_bswap32(load_be<std::uint32_t>(datagram, datagram.size() - icrc_size));
-    const Polynomial difference = carried ^ compute(arrival.path, arrival.ip_id, datagram);
+    const Polynomial difference = carried_by(datagram) ^ compute(arrival.path, arrival.ip_id, datagram);
     if (difference == 0) return arrival.ip_id;
     if (arrival.ip_id_is_known || arrival.path.destination.family != Address::Family::ipv4)
         return std::nullopt;
