@@ -52,6 +52,7 @@ bool Sender::request_is_ready() const {
 Step<> Sender::fill(FrameBatch& batch, std::size_t mulpdu) {
     batch_ = &batch;
     mulpdu_ = mulpdu;
+    batch_points_to_memory_ = false;
     if (rtr_due_ != mpa::Rtr::none) write_rtr();
     while (batch.has_room()) {
         const bool can_request = request_is_ready();
@@ -61,7 +62,10 @@ Step<> Sender::fill(FrameBatch& batch, std::size_t mulpdu) {
             turn_ = can_respond && (!can_request || turn_ == Turn::request) ? Turn::response : Turn::request;
         }
         if (turn_ == Turn::response) {
-            WEFT_TRY(write_response_segment(exchanges_.inbound.front()));
+            Inbound& inbound = exchanges_.inbound.front();
+            // RFC 7306 §7: an atomic must not change what an earlier Read has yet to take away.
+            if (batch_points_to_memory_ && std::holds_alternative<AtomicRequest>(inbound.work)) break;
+            WEFT_TRY(write_response_segment(inbound));
         } else if (can_request) {
             WEFT_TRY(write_request_segment(qp_.sends()[cursor_]));
         } else {
@@ -145,7 +149,7 @@ Result<bool, AccessError> Sender::write_data_segment(const SendRequest& request)
     const auto parts = qp_.gather(request, offset_, size);
     if (!parts) return failure(parts.error());
     begin_segment(header, size);
-    parts->for_each_span([&](ByteView span) { framer_.borrow(span); });
+    parts->for_each_span([&](ByteView span) { lend(span); });
     framer_.finish();
 
     offset_ = header.last ? 0 : offset_ + size;
@@ -203,7 +207,7 @@ Step<bool> Sender::write_read_response(Msn msn, ReadRequest& read) {
         if (framer_.framing().crc) {
             framer_.copy(source->take_span());
         } else {
-            framer_.borrow(source->take_span());
+            lend(source->take_span());
         }
     }
     framer_.finish();
@@ -224,6 +228,11 @@ void Sender::begin_segment(const Header& header, std::size_t payload_size) {
     std::array<std::byte, Header::untagged_size> bytes{};
     framer_.begin(*batch_, header.size() + payload_size);
     framer_.copy(header.emit(bytes));
+}
+
+void Sender::lend(ByteView bytes) {
+    framer_.borrow(bytes);
+    batch_points_to_memory_ = true;
 }
 
 // For the untagged messages that fit the smallest MULPDU.

@@ -10,7 +10,7 @@ class Sender {
 public:
     Sender(Exchanges& exchanges, const mpa::Agreement& agreement);
 
-    // Appends FPDUs until the batch is full or nothing more may be sent.
+    // Appends FPDUs until the batch is full, or nothing more may be sent before it has left.
     Step<> fill(FrameBatch& batch, std::size_t mulpdu);
     void write_terminate(FrameBatch& batch, const Terminate& terminate);
     // Makes an empty Write the next message, unless another is half sent.
@@ -37,6 +37,7 @@ private:
     Step<bool> write_read_response(Msn msn, ReadRequest& read);
 
     void begin_segment(const Header& header, std::size_t payload_size);
+    void lend(ByteView bytes);
     void write_message(Opcode opcode, ByteView body);
     Msn& msn_of(Queue queue) { return next_msn_.at(static_cast<std::size_t>(queue)); }
 
@@ -56,6 +57,7 @@ private:
     // For the length of `fill`.
     FrameBatch* batch_ = nullptr;
     std::size_t mulpdu_ = mpa::min_mulpdu;
+    bool batch_points_to_memory_ = false;
 };
 
 }  // namespace weft::rdmap

@@ -215,6 +215,20 @@ TEST(Transfers, AtomicsShareQueue1AnswerOnQueue3AndRunAfterEarlierReads) {
               hex("414b 00000000 00000003 00000001 00000000  00000002 0000000000000028"));
 }
 
+TEST(Transfers, AReadThatIsSentWithoutACopyDoesNotSeeALaterAtomic) {
+    Pair pair{{.framing = {.crc = false}}};
+    const Buffer& remote = pair.b.add(Bytes(1024));
+    const Buffer& copy = pair.a.add(random_bytes(1024));
+    SendRequest add = aimed(Operation::fetch_add, remote);
+    add.compare_or_add = 1;
+    pair.a.post(aimed(Operation::read, remote), {copy.whole()});
+    pair.a.post(add, {pair.a.add(Bytes(8)).whole()});
+    pair.run_until_idle();
+    EXPECT_THAT(pair.a.statuses(), ElementsAre(IBV_WC_SUCCESS, IBV_WC_SUCCESS));
+    EXPECT_EQ(copy.bytes, Bytes(1024));
+    EXPECT_NE(remote.bytes, Bytes(1024));
+}
+
 TEST(Transfers, SegmentsMayComeInAnyOrderAndEvenAReadRequestMayBeCut) {
     Side side{PairOptions{}.agreement(mpa::Role::responder)};
     const Buffer& buffer = side.add(Bytes(3));
