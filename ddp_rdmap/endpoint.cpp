@@ -76,7 +76,7 @@ bool Endpoint::in_mid_transfer() const {
 
 void Endpoint::end(const Ending& ending) {
     ending_ = ending;
-    // RFC 5040 §5.4: a Terminate is never answered with another.
+    // RFC 5040 §5.4: once the peer has sent a Terminate we may fall silent, so it gets none in return.
     terminate_due_ = ending.cause != Ending::Cause::peer_terminate;
     exchanges_.qp.fail(event_for(ending));
 }

@@ -1,5 +1,7 @@
 #include "ddp_rdmap/exchanges.hpp"
 
+#include "core/peer_requests.hpp"
+
 namespace weft::rdmap {
 namespace {
 
@@ -36,21 +38,16 @@ Step<Extent> Exchanges::resolve_source(Msn msn, const ReadRequest& read, std::ui
 }
 
 Step<AtomicResponse> Exchanges::execute(Msn msn, const AtomicRequest& request) {
+    const auto original = execute_atomic(qp, request.stag, request.offset, request.operation);
+    if (original) return AtomicResponse{request.identifier, *original};
     const auto refuse = [&](Fault fault, std::string_view detail) {
         return failure(blame_request(Opcode::atomic_request, msn, AtomicRequest::size, fault, detail));
     };
+    const auto [reason, cause] = original.error();
+    if (reason == Denial::Reason::not_granted) return refuse(protection_fault(cause), describe(cause));
     // RFC 7306 §5.1.1 and §8.2
-    if (number(request.offset) % AtomicOperation::size != 0) {
-        return refuse(Fault::stream_catastrophic, "an atomic's address must be a multiple of 8");
-    }
-    const auto target =
-        qp.resolve_remote(request.stag, request.offset, AtomicOperation::size, IBV_ACCESS_REMOTE_ATOMIC);
-    if (!target) return refuse(protection_fault(target.error()), describe(target.error()));
-    const auto original = request.operation.execute(*target);
-    if (!original)
-        return refuse(Fault::stream_catastrophic, "the region's iova and memory are not aligned alike");
-    qp.counters().count(Traffic::peer_atomic, AtomicOperation::size);
-    return AtomicResponse{request.identifier, *original};
+    return refuse(Fault::stream_catastrophic,
+                  "an atomic's address must be a multiple of 8, both as an iova and in memory");
 }
 
 }  // namespace weft::rdmap

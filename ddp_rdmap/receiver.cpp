@@ -1,5 +1,7 @@
 #include "ddp_rdmap/receiver.hpp"
 
+#include "core/peer_requests.hpp"
+
 namespace weft::rdmap {
 namespace {
 
@@ -13,14 +15,6 @@ Fault tagged_buffer_fault(AccessError error) {
         case AccessError::wraps: return Fault::tagged_offset_wraps;
         default: return Fault::tagged_invalid_stag;
     }
-}
-
-// RFC 5041 §7.1, checks 3 and 4 for an untagged buffer.
-Result<void, Fault> check_fit(std::uint64_t offset, std::size_t size, std::uint64_t capacity) {
-    // A message that fills its buffer and goes on has done nothing wrong with its offsets.
-    if (offset > capacity) return failure(Fault::invalid_offset);
-    if (offset + size > capacity) return failure(Fault::message_too_long);
-    return {};
 }
 
 ibv_wc_status status_for_peers(Fault fault) {
@@ -86,7 +80,7 @@ Step<> Receiver::on_write(const Segment& segment) {
     return {};
 }
 
-// RFC 5040 §5.2.2: a response may only fill the sink of the oldest Read, and must fill all of it.
+// RFC 5040 §5.2.2: responses come in the order of their Reads, and the sink may check that one matches.
 Step<> Receiver::on_read_response(const Segment& segment) {
     if (exchanges_.outbound.empty() || exchanges_.outbound.front().is_atomic) {
         return blame(segment, Fault::unexpected_opcode, "no Read is waiting for a response");
@@ -130,18 +124,18 @@ Step<> Receiver::on_send(const Segment& segment) {
     // RFC 6581 §9.2: an RTR is not for the application.
     if (first_segment_ && rtr_is_send_ && header.last && segment.payload.empty()) return {};
 
-    const Receive* receive = qp_.current_receive();
-    if (receive == nullptr) return blame(segment, Fault::no_buffer, "no receive was posted");
-    const std::uint64_t capacity = std::min(receive->capacity, max_message_size);
-    if (const auto fits = check_fit(header.message_offset, segment.payload.size(), capacity); !fits) {
-        qp_.complete_receive({.status = IBV_WC_LOC_LEN_ERR});
-        return blame(segment, fits.error(), "the posted receive is too small");
+    const auto placed = fill_receive(qp_, header.message_offset, segment.payload);
+    if (placed) return header.last ? deliver_send(segment) : Step<>{};
+    // RFC 5041 §7.1, checks 2 to 4 for an untagged buffer.
+    constexpr std::string_view too_small = "the posted receive is too small";
+    switch (placed.error().reason) {
+        case Denial::Reason::no_receive: return blame(segment, Fault::no_buffer, "no receive was posted");
+        case Denial::Reason::bad_offset: return blame(segment, Fault::invalid_offset, too_small);
+        case Denial::Reason::too_long: return blame(segment, Fault::message_too_long, too_small);
+        default:
+            return failure(
+                Ending{.cause = Ending::Cause::own_request, .detail = describe(placed.error().cause)});
     }
-    if (const auto placed = qp_.scatter_to_receive(header.message_offset, segment.payload); !placed) {
-        qp_.complete_receive({.status = IBV_WC_LOC_PROT_ERR});
-        return failure(Ending{.cause = Ending::Cause::own_request, .detail = describe(placed.error())});
-    }
-    return header.last ? deliver_send(segment) : Step<>{};
 }
 
 Step<> Receiver::deliver_send(const Segment& segment) {
@@ -149,16 +143,12 @@ Step<> Receiver::deliver_send(const Segment& segment) {
     // RFC 5041 §5.4: the last segment tells the length of the message.
     Delivery delivery{.length = header.message_offset + static_cast<std::uint32_t>(segment.payload.size()),
                       .solicited = is_solicited(header.opcode)};
-    // RFC 5040 §5.3: the STag is invalid by the time that the application sees the message.
     if (invalidates(header.opcode)) {
-        if (const auto done = qp_.memory().invalidate_for_peer(header.stag, qp_.identity()); !done) {
-            qp_.complete_receive({.status = IBV_WC_LOC_ACCESS_ERR});
-            return blame(segment, Fault::protection_cannot_invalidate, describe(done.error()));
-        }
         delivery.flags = IBV_WC_WITH_INV;
         delivery.immediate_or_key = number(header.stag);
     }
-    qp_.complete_receive(delivery);
+    const auto delivered = deliver_receive(qp_, delivery);
+    if (!delivered) return blame(segment, Fault::protection_cannot_invalidate, describe(delivered.error()));
     return {};
 }
 
@@ -167,9 +157,9 @@ Step<> Receiver::assemble(const Segment& segment) {
     ByteView body = segment.payload;
     if (!header.last || header.message_offset != 0) {
         const MutableBytes bytes = assemblies_.at(static_cast<std::size_t>(header.queue)).bytes;
-        if (const auto fits = check_fit(header.message_offset, body.size(), bytes.size()); !fits) {
-            return blame(segment, fits.error());
-        }
+        if (header.message_offset > bytes.size()) return blame(segment, Fault::invalid_offset);
+        if (header.message_offset + body.size() > bytes.size())
+            return blame(segment, Fault::message_too_long);
         copy_bytes(bytes.subspan(header.message_offset), body);
         if (!header.last) return {};
         body = bytes.first(header.message_offset + body.size());

@@ -2,6 +2,17 @@
 
 namespace weft::roce {
 
+Fault fault_for(Denial denial) {
+    switch (denial.reason) {
+        case Denial::Reason::no_receive: return Fault::no_receive;
+        case Denial::Reason::bad_offset:
+        case Denial::Reason::too_long: return Fault::receive_too_small;
+        case Denial::Reason::bad_receive: return Fault::receive_unusable;
+        case Denial::Reason::not_granted: return Fault::bad_key;
+        default: return Fault::bad_request;
+    }
+}
+
 Counter counter_for(Fault fault) {
     switch (fault) {
         case Fault::no_receive:
@@ -41,23 +52,8 @@ Result<void, Fault> Placer::place(const Packet& packet) {
 }
 
 Result<void, Fault> Placer::place_send(const Packet& packet) {
-    QueuePair& qp = context_.qp;
-    const Receive* receive = qp.current_receive();
-    if (receive == nullptr) return failure(Fault::no_receive);
-    if (offset_ + packet.payload.size() > std::min(receive->capacity, max_message_size)) {
-        qp.complete_receive({.status = IBV_WC_LOC_LEN_ERR});
-        return failure(Fault::receive_too_small);
-    }
-    if (!qp.scatter_to_receive(offset_, packet.payload)) {
-        qp.complete_receive({.status = IBV_WC_LOC_PROT_ERR});
-        return failure(Fault::receive_unusable);
-    }
-    if (packet.layout().invalidate &&
-        !qp.memory().invalidate_for_peer(Key{packet.immediate_or_key}, qp.identity())) {
-        qp.complete_receive({.status = IBV_WC_LOC_ACCESS_ERR});
-        return failure(Fault::bad_key);
-    }
-    if (packet.layout().last) deliver(packet, IBV_WC_RECV);
+    WEFT_TRY(fill_receive(context_.qp, offset_, packet.payload).map_error(fault_for));
+    if (packet.layout().last) return deliver(packet, IBV_WC_RECV);
     return {};
 }
 
@@ -82,19 +78,21 @@ Result<void, Fault> Placer::place_write(const Packet& packet) {
     if (layout.immediate && qp.current_receive() == nullptr) return failure(Fault::no_receive);
     target->place(packet.payload);
     qp.counters().count(Traffic::peer_write, size, layout.last);
-    if (layout.immediate) deliver(packet, IBV_WC_RECV_RDMA_WITH_IMM);
+    if (layout.immediate) return deliver(packet, IBV_WC_RECV_RDMA_WITH_IMM);
     return {};
 }
 
-void Placer::deliver(const Packet& packet, ibv_wc_opcode opcode) {
+Result<void, Fault> Placer::deliver(const Packet& packet, ibv_wc_opcode opcode) {
     const Layout& layout = packet.layout();
-    context_.qp.complete_receive({.opcode = opcode,
-                                  .length = offset_ + static_cast<std::uint32_t>(packet.payload.size()),
-                                  .flags = (layout.immediate ? unsigned{IBV_WC_WITH_IMM} : 0U) |
-                                           (layout.invalidate ? unsigned{IBV_WC_WITH_INV} : 0U),
-                                  .immediate_or_key = packet.immediate_or_key,
-                                  .solicited = packet.solicited,
-                                  .source_qp = context_.attributes.dest_qp_num});
+    const Delivery delivery{.opcode = opcode,
+                            .length = offset_ + static_cast<std::uint32_t>(packet.payload.size()),
+                            .flags = (layout.immediate ? unsigned{IBV_WC_WITH_IMM} : 0U) |
+                                     (layout.invalidate ? unsigned{IBV_WC_WITH_INV} : 0U),
+                            .immediate_or_key = packet.immediate_or_key,
+                            .solicited = packet.solicited,
+                            .source_qp = context_.attributes.dest_qp_num};
+    if (!deliver_receive(context_.qp, delivery)) return failure(Fault::bad_key);
+    return {};
 }
 
 }  // namespace weft::roce

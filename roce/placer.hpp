@@ -1,6 +1,7 @@
 // Places the packets of Sends and Writes, which come in order, for RC and UC.
 #pragma once
 
+#include "core/peer_requests.hpp"
 #include "roce/context.hpp"
 
 namespace weft::roce {
@@ -15,6 +16,7 @@ enum class Fault : std::uint8_t {
     receive_unusable,
 };
 
+Fault fault_for(Denial denial);
 Counter counter_for(Fault fault);
 std::string_view explain(Fault fault);
 
@@ -31,7 +33,7 @@ public:
 private:
     Result<void, Fault> place_send(const Packet& packet);
     Result<void, Fault> place_write(const Packet& packet);
-    void deliver(const Packet& packet, ibv_wc_opcode opcode);
+    Result<void, Fault> deliver(const Packet& packet, ibv_wc_opcode opcode);
 
     Context& context_;
     Kind kind_ = Kind::unknown;  // Of the message under way.

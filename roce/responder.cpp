@@ -1,7 +1,5 @@
 #include "roce/responder.hpp"
 
-#include "core/atomics.hpp"
-
 namespace weft::roce {
 
 Responder::Responder(Context& context)
@@ -62,18 +60,19 @@ Result<void, Fault> Responder::accept_query(const Packet& packet) {
                   .packets = packets_for(length, context_.mtu()),
                   .msn = msn_ + 1,
                   .kind = kind,
-                  .due = true,
                   .key = packet.key,
+                  .due = true,
                   .iova = packet.iova,
                   .length = length};
-    if (kind == Kind::atomic_write) {
-        WEFT_TRY(execute_atomic_write(packet));
-    } else if (kind == Kind::atomic) {
-        const auto original = execute_atomic(packet);
+    if (kind == Kind::read_request) {
+        if (!context_.qp.resolve_remote(packet.key, packet.iova, length, IBV_ACCESS_REMOTE_READ)) {
+            return failure(Fault::bad_key);
+        }
+        context_.qp.counters().count(Traffic::peer_read, length);
+    } else {
+        const auto original = execute_on_word(packet);
         if (!original) return failure(original.error());
         answer.original = *original;
-    } else if (!context_.qp.resolve_remote(packet.key, packet.iova, packet.length, IBV_ACCESS_REMOTE_READ)) {
-        return failure(Fault::bad_key);
     }
 
     if (answers_.full()) {
@@ -81,9 +80,6 @@ Result<void, Fault> Responder::accept_query(const Packet& packet) {
         if (due_ != 0) --due_;
     }
     answers_.push(answer);
-    const bool is_read = kind == Kind::read_request;
-    context_.qp.counters().count(is_read ? Traffic::peer_read : Traffic::peer_atomic,
-                                 is_read ? length : AtomicOperation::size);
     skip_answered();
     expected_ = expected_ + answer.packets;
     ++msn_;
@@ -91,33 +87,24 @@ Result<void, Fault> Responder::accept_query(const Packet& packet) {
     return {};
 }
 
-Result<std::uint64_t, Fault> Responder::execute_atomic(const Packet& packet) {
-    constexpr std::size_t size = AtomicOperation::size;
-    if (!context_.settings.atomics || number(packet.iova) % size != 0) return failure(Fault::bad_request);
-    const auto target = context_.qp.resolve_remote(packet.key, packet.iova, size, IBV_ACCESS_REMOTE_ATOMIC);
-    if (!target) return failure(Fault::bad_key);
-    const auto operation = packet.opcode == Opcode::fetch_add
-                               ? AtomicOperation::fetch_add(packet.swap_or_add)
-                               : AtomicOperation::compare_swap(packet.compare, packet.swap_or_add);
-    const auto original = operation.execute(*target);
-    if (!original) return failure(Fault::bad_request);
-    return *original;
-}
-
-Result<void, Fault> Responder::execute_atomic_write(const Packet& packet) {
-    constexpr std::size_t size = AtomicOperation::size;
-    if (packet.length != size) return failure(Fault::bad_length);
-    if (!context_.settings.atomics || number(packet.iova) % size != 0) return failure(Fault::bad_request);
-    const auto target = context_.qp.resolve_remote(packet.key, packet.iova, size, IBV_ACCESS_REMOTE_WRITE);
-    if (!target) return failure(Fault::bad_key);
-    AtomicOperation swap{.is_swap = true, .mask = AtomicOperation::all_bits, .compare_mask = 0};
-    std::memcpy(&swap.operand, packet.payload.data(), size);
-    if (!swap.execute(*target)) return failure(Fault::bad_request);
-    return {};
+// An atomic, or an atomic Write.
+Result<std::uint64_t, Fault> Responder::execute_on_word(const Packet& packet) {
+    const bool is_write = packet.opcode == Opcode::atomic_write;
+    if (is_write && packet.length != AtomicOperation::size) return failure(Fault::bad_length);
+    if (!context_.settings.atomics) return failure(Fault::bad_request);
+    auto operation = packet.opcode == Opcode::fetch_add
+                         ? AtomicOperation::fetch_add(packet.swap_or_add)
+                         : AtomicOperation::compare_swap(packet.compare, packet.swap_or_add);
+    if (is_write) {  // A swap that compares no bit.
+        operation.compare_mask = 0;
+        std::memcpy(&operation.operand, packet.payload.data(), AtomicOperation::size);
+    }
+    const Access needed = is_write ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_ATOMIC;
+    return execute_atomic(context_.qp, packet.key, packet.iova, operation, needed).map_error(fault_for);
 }
 
 // A Send or a Write is only acknowledged again. An atomic gets the result that it had the first time. A Read
-// is carried out again, from the packet that the requester names.
+// is carried out again, from the packet that the requester names, but never under another key.
 void Responder::on_duplicate(const Packet& packet) {
     context_.counters.count(Counter::duplicate_request);
     const Kind kind = packet.layout().kind;
@@ -130,13 +117,13 @@ void Responder::on_duplicate(const Packet& packet) {
         const auto index = static_cast<std::uint32_t>(distance(answer.first, packet.psn));
         if (index >= answer.packets) continue;
         const std::uint32_t length = kind == Kind::read_request ? packet.length : 0;
-        if (answer.kind != kind || packets_for(length, context_.mtu()) > answer.packets - index) {
+        if (answer.kind != kind || answer.key != packet.key ||
+            packets_for(length, context_.mtu()) > answer.packets - index) {
             return context_.counters.count(Counter::bad_request);
         }
         answer.next_packet = index;
         answer.begun = false;
         answer.due = true;
-        answer.key = packet.key;
         answer.iova = packet.iova;
         answer.length = length;
         due_ = std::min(due_, i);
@@ -172,11 +159,14 @@ void Responder::fill(PacketBatch& batch) {
     if (!batch.has_room() || !verdict_) return;
     // An ACK names the last packet that was carried out, and a NAK the first that was not.
     const bool is_ack = verdict_->type == Syndrome::Type::ack;
-    Packet packet =
-        context_.packet(Opcode::acknowledge, is_ack ? previous(expected_) : failed_at_.value_or(expected_));
-    packet.syndrome = *verdict_;
-    packet.msn = msn_;
+    write_verdict(batch, *verdict_, is_ack ? previous(expected_) : failed_at_.value_or(expected_));
     verdict_.reset();
+}
+
+void Responder::write_verdict(PacketBatch& batch, Syndrome verdict, Psn psn) {
+    Packet packet = context_.packet(Opcode::acknowledge, psn);
+    packet.syndrome = verdict;
+    packet.msn = msn_;
     write_datagram(batch, context_.path, packet);
 }
 
@@ -195,6 +185,13 @@ void Responder::write_answer(PacketBatch& batch, Answer& answer) {
                                      : (last ? Opcode::read_response_only : Opcode::read_response_first);
     }
     const auto source = context_.qp.resolve_remote(answer.key, answer.iova, size, IBV_ACCESS_REMOTE_READ);
+    if (!source && answer.sent_once) {
+        // The first answer may well have arrived, and the key have been given back since. So the QP lives on,
+        // and the NAK counts only with a requester that is still waiting.
+        context_.counters.count(Counter::bad_rkey);
+        answer.due = false;
+        return write_verdict(batch, Syndrome::of(Nak::access), packet.psn);
+    }
     if (!source) {
         answers_.clear();
         due_ = 0;

@@ -33,23 +33,23 @@ private:
         Kind kind;
         bool sent_once;
         std::uint64_t original;
+        Key key;
         // What is still to send.
         bool due;
         std::uint32_t next_packet;
         bool begun;
-        Key key;
         Iova iova;
         std::uint32_t length;
     };
 
     Result<void, Fault> execute(const Packet& packet);
     Result<void, Fault> accept_query(const Packet& packet);
-    Result<std::uint64_t, Fault> execute_atomic(const Packet& packet);
-    Result<void, Fault> execute_atomic_write(const Packet& packet);
+    Result<std::uint64_t, Fault> execute_on_word(const Packet& packet);
     void on_duplicate(const Packet& packet);
     void turn_down(Fault fault, Psn psn);
     void skip_answered();
     void write_answer(PacketBatch& batch, Answer& answer);
+    void write_verdict(PacketBatch& batch, Syndrome verdict, Psn psn);
 
     Context& context_;
     Placer placer_;

@@ -68,24 +68,20 @@ void receive_datagram(Context& context, const Received& received) {
     const Packet& packet = received.packet;
     QueuePair& qp = context.qp;
     if (packet.qkey != context.attributes.qkey) return context.counters.count(Counter::bad_qkey);
-    const Receive* receive = qp.current_receive();
-    if (receive == nullptr) return context.counters.count(Counter::no_receive);
 
     const GlobalRouteHeader header = global_route_header(received);
-    const auto length = static_cast<std::uint32_t>(header.size() + packet.payload.size());
-    if (length > receive->capacity) {
-        // Anyone can send to a UD QP, so this costs the receive and not the QP.
-        context.counters.count(Counter::bad_length);
-        return qp.complete_receive({.status = IBV_WC_LOC_LEN_ERR});
-    }
-    if (!qp.scatter_to_receive(0, header) || !qp.scatter_to_receive(header.size(), packet.payload)) {
-        qp.complete_receive({.status = IBV_WC_LOC_PROT_ERR});
-        context.breakdown = explain(Fault::receive_unusable);
+    auto placed = fill_receive(qp, 0, header);
+    if (placed) placed = fill_receive(qp, header.size(), packet.payload);
+    if (!placed) {
+        const Fault fault = fault_for(placed.error());
+        // Anyone can send to a UD QP, so a message that is too long costs the receive and not the QP.
+        if (fault != Fault::receive_unusable) return context.counters.count(counter_for(fault));
+        context.breakdown = explain(fault);
         return qp.set_state(IBV_QPS_ERR);
     }
     // RoCE has no service levels. Cards put the header's kind there instead, and UCX relies on it.
     const bool ipv4 = received.path.source.family == Address::Family::ipv4;
-    qp.complete_receive({.length = length,
+    qp.complete_receive({.length = static_cast<std::uint32_t>(header.size() + packet.payload.size()),
                          .flags = IBV_WC_GRH | (packet.layout().immediate ? unsigned{IBV_WC_WITH_IMM} : 0U),
                          .immediate_or_key = packet.immediate_or_key,
                          .solicited = packet.solicited,
