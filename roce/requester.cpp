@@ -142,7 +142,7 @@ Result<void, ibv_wc_status> Requester::write_query(PacketBatch& batch, const Sen
 
 void Requester::on_response(const Packet& packet, Instant now) {
     const std::int32_t ahead = distance(first_psn_ + acknowledged_, packet.psn);
-    if (ahead < 0) return;  // A duplicate.
+    if (ahead < 0) return timer_.on_repeated_answer();
     const Count count = acknowledged_ + static_cast<Count>(ahead);
     if (count >= sent_) return context_.counters.count(Counter::bad_response);
 
@@ -237,7 +237,7 @@ void Requester::on_progress(Count packets, Instant now) {
     recovering_ = probing_ = false;
     rnr_retries_ = 0;
     paused_until_ = never;
-    timer_.stop();
+    timer_.on_answer(now);
     if (acknowledged_ != sent_) timer_.start(now);
 }
 

@@ -1,6 +1,9 @@
 // When an RC requester sends again for want of an acknowledgement, and when it gives up.
 #pragma once
 
+#include <algorithm>
+#include <optional>
+
 #include "roce/attributes.hpp"
 
 namespace weft::roce {
@@ -23,12 +26,27 @@ public:
         running_ = true;
         retries_ = 0;
         silence_ = {};
-        interval_ = std::max(shortest_interval, 4 * round_trip_);
+        started_ = now;
+        interval_ = std::clamp(std::max(4 * round_trip_, 2 * latest_), shortest_interval, longest_interval);
         set_timeout(now);
         set_early(now);
     }
     void stop() { running_ = false; }
-    void on_round_trip(Duration sample) { round_trip_ += (sample - round_trip_) / 8; }
+
+    void on_round_trip(Duration sample) {
+        latest_ = sample;
+        round_trip_ += (sample - round_trip_) / 8;
+        doubtful_.reset();
+    }
+    // An answer that follows a try measures nothing, so a path that is slower than the interval would never
+    // be measured. But if the same answer comes again, nothing was lost, and the wait was real.
+    void on_answer(Instant now) {
+        if (running_ && silence_ != Duration{}) doubtful_ = now - started_;
+        stop();
+    }
+    void on_repeated_answer() {
+        if (doubtful_) on_round_trip(*doubtful_);
+    }
 
     Verdict check(Instant now) {
         if (now < deadline()) return Verdict::wait;
@@ -60,8 +78,11 @@ private:
     bool running_ = false;
     std::uint8_t retries_ = 0;
     Duration round_trip_{};
+    Duration latest_{};
+    std::optional<Duration> doubtful_;
     Duration interval_{};
     Duration silence_{};
+    Instant started_;
     Instant early_ = never;
     Instant timeout_ = never;
 };

@@ -166,6 +166,7 @@ public:
     Node b;
     Instant now;
     std::mt19937 random;
+    Duration delay = 50us;  // One way.
     // Chances for each packet, in percent.
     unsigned loss = 0;
     unsigned duplication = 0;
@@ -203,8 +204,8 @@ private:
                 if (drop(trace.back()) || happens(loss) || flying_.size() >= buffer) continue;
                 if (happens(damage)) flight.bytes[12 + random() % (bytes.size() - 12)] ^= std::byte{1};
                 if (happens(marking)) flight.arrival.path.traffic_class |= Path::ecn_mask;
-                if (happens(duplication)) flying_.emplace(now + 130us, flight);
-                flying_.emplace(now + (happens(reordering) ? 80us : 50us), std::move(flight));
+                if (happens(duplication)) flying_.emplace(now + delay + 80us, flight);
+                flying_.emplace(now + delay + (happens(reordering) ? 30us : 0us), std::move(flight));
             }
         }
         most_in_flight = std::max(most_in_flight, flying_.size());

@@ -163,6 +163,73 @@ TEST(Rc, TheWindowFitsASmallBuffer) {
     }
 }
 
+TEST(Rc, APathThatTurnsSlowerThanTheEarlyRetryIsLearnt) {
+    for (const Operation operation : {write, read}) {
+        for (const Duration delay : {4500us, 12'000us, 40'000us}) {
+            Pair pair{{.mtu = IBV_MTU_256, .depth = 16}};
+            const auto transfer = [&] {
+                pair.a.post(remote(operation, pair.b, Node::memory_size / 4));
+                pair.run();
+                EXPECT_EQ(statuses(pair.a.send_cq), Statuses{IBV_WC_SUCCESS});
+                return pair.a.counters[Counter::retransmission];
+            };
+            EXPECT_EQ(transfer(), 0U);
+            pair.delay = delay;
+            const std::uint64_t while_learning = transfer();
+            EXPECT_LE(pair.a.counters[Counter::ack_timeout], 8U);
+            EXPECT_EQ(transfer(), while_learning);
+        }
+    }
+}
+
+TEST(Rc, LossesDoNotLengthenTheWaitForTheNext) {
+    Pair pair;
+    pair.drop = [&](const Packet&) { return pair.trace.size() % 3 == 1; };
+    for (int i = 0; i < 10; ++i) {
+        pair.a.post(remote(write, pair.b, 64));
+        pair.run();
+    }
+    EXPECT_EQ(pair.now - Instant{}, 10 * (8ms + 2 * pair.delay));
+}
+
+// The requester has tried again just before its answer came, and then tells the peer that it is done.
+TEST(Rc, ARepeatedReadWhoseKeyHasGoneFailsOnlyIfItIsStillAwaited) {
+    for (const bool awaited : {false, true}) {
+        Pair pair{{.first_psn = 0}};
+        Region* lent =
+            pair.b.table.add_region({PdId{1}, pair.b.memory.data(), 64, Iova{0}, IBV_ACCESS_REMOTE_READ})
+                .value();
+        const Key key = lent->key;
+        pair.drop = [&](const Packet& packet) {
+            return awaited && packet.layout().kind == Kind::read_response;
+        };
+        pair.a.post({.operation = read, .length = 64, .remote_key = key});
+        pair.run(1ms);
+        ASSERT_TRUE(pair.b.table.remove(*lent));
+        if (!awaited) pair.inject({.opcode = Opcode::read_request, .key = key, .length = 64});
+        pair.a.post(remote(write, pair.b, 8));
+        pair.run();
+        EXPECT_EQ(statuses(pair.a.send_cq), awaited ? (Statuses{IBV_WC_REM_ACCESS_ERR, IBV_WC_WR_FLUSH_ERR})
+                                                    : Statuses(2, IBV_WC_SUCCESS));
+        EXPECT_EQ(pair.count(Kind::read_response), 1U);
+        EXPECT_EQ(pair.b.qp.state(), IBV_QPS_RTS);
+    }
+}
+
+// Or keys could be guessed at no cost.
+TEST(Rc, ARepeatedReadUnderAnotherKeyGetsNoAnswer) {
+    Pair pair{{.first_psn = 0}};
+    pair.a.post(remote(read, pair.b, 0));
+    pair.a.post({.operation = read, .remote_key = Key{1}});
+    pair.run();
+    const std::size_t before = pair.trace.size();
+    pair.inject({.opcode = Opcode::read_request, .psn = Psn{0}, .key = Key{1}, .length = 64});
+    pair.inject({.opcode = Opcode::read_request, .psn = Psn{1}, .key = pair.b.key, .length = 64});
+    pair.run();
+    EXPECT_EQ(pair.trace.size(), before + 2);
+    EXPECT_EQ(pair.b.counters[Counter::bad_request], 2U);
+}
+
 TEST(Rc, CongestionMarksShrinkTheWindow) {
     for (const unsigned marking : {0, 100}) {
         Pair pair;
