@@ -33,7 +33,7 @@ public:
     void start_over() { head_ = 0; }
 
 private:
-    using Bytes = std::byte[];  // NOLINT(*-avoid-c-arrays): a vector would touch them all.
+    using Bytes = std::byte[];  // A vector would touch them all.
 
     [[nodiscard]] std::size_t wrap(std::size_t index) const {
         return index < capacity_ ? index : index - capacity_;
