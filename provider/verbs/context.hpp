@@ -112,11 +112,6 @@ inline Result<> check_unused(const Object& object, const char* name) {
                           object.users());
 }
 
-// Without the lock. libibverbs promises that destroying an object waits until its events have been
-// acknowledged. Some programs acknowledge more than they got.
-Result<> await_acknowledgements(Object& object, pthread_mutex_t& mutex, pthread_cond_t& condition,
-                                const std::uint32_t& acknowledged, std::uint32_t delivered);
-
 template <typename T>
 int destroy(ibv_context* context, T& object) {
     return verb([&](Device&) -> Result<> {

@@ -1,6 +1,7 @@
 // The verbs of completion queues, plain and extended.
 #include <sched.h>
 
+#include "provider/verbs/events.hpp"
 #include "provider/verbs/objects.hpp"
 #include "provider/verbs/verbs.hpp"
 
@@ -125,20 +126,9 @@ ibv_cq_ex* create_extended_cq(ibv_context* context, ibv_cq_init_attr_ex* init) {
 
 int destroy_cq(ibv_cq* handle) {
     Cq& cq = Cq::of(handle);
-    std::uint32_t completion_events = 0;
-    std::uint32_t async_events = 0;
-    const int error = verb([&](Device&) -> Result<> {
-        WEFT_TRY(check_unused(cq, "CQ"));
-        completion_events = cq.completion_events.close();
-        async_events = cq.async_events.close();
-        return {};
-    });
-    if (error != 0) return error;
-    auto acknowledged =
-        await_acknowledgements(cq, cq.mutex, cq.cond, cq.comp_events_completed, completion_events);
-    if (acknowledged)
-        acknowledged = await_acknowledgements(cq, cq.mutex, cq.cond, cq.async_events_completed, async_events);
-    return acknowledged ? destroy(cq.context, cq) : error_number(acknowledged);
+    return destroy_when_acknowledged(
+        cq, cq, "CQ",
+        {{cq.completion_events, cq.comp_events_completed}, {cq.async_events, cq.async_events_completed}});
 }
 
 int resize_cq(ibv_cq* handle, int entries) {

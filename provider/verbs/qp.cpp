@@ -1,5 +1,6 @@
 // The verbs that create, change and destroy queue pairs.
 #include "provider/stat/stat.hpp"
+#include "provider/verbs/events.hpp"
 #include "provider/verbs/objects.hpp"
 #include "provider/verbs/verbs.hpp"
 
@@ -67,7 +68,12 @@ ibv_qp* create_extended_qp(ibv_context* context, ibv_qp_init_attr_ex* init) {
         if (!number) return failure(number.error());
         init->cap = *capacity;
         stats::note_use();
-        return &Context::of(context).add<Qp>(*init, *number)->qp_base;
+        try {
+            return &Context::of(context).add<Qp>(*init, *number)->qp_base;
+        } catch (const std::bad_alloc&) {
+            device.release_qp_number(*number);
+            throw;
+        }
     });
 }
 
@@ -173,12 +179,7 @@ int query_qp(ibv_qp* handle, ibv_qp_attr* attributes, int /*mask*/, ibv_qp_init_
 
 int destroy_qp(ibv_qp* handle) {
     Qp& qp = Qp::of(handle);
-    const auto delivered =
-        locked([&](Device&) { return check_unused(qp, "QP").map([&] { return qp.events.close(); }); });
-    if (!delivered) return error_number(failure(delivered.error()));
-    const auto acknowledged =
-        await_acknowledgements(qp, handle->mutex, handle->cond, handle->events_completed, *delivered);
-    return acknowledged ? destroy(handle->context, qp) : error_number(acknowledged);
+    return destroy_when_acknowledged(qp, *handle, "QP", {{qp.events, handle->events_completed}});
 }
 
 }  // namespace

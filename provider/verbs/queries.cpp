@@ -103,7 +103,8 @@ int query_port(ibv_context* /*context*/, std::uint8_t port, ibv_port_attr* out) 
         // A nominal 4 lanes of 25 Gb/s. Programs rank devices by it, and refuse one that has none.
         attributes.active_width = 2;
         attributes.active_speed = 32;
-        *out = attributes;
+        // The rest has been cleared, and a release that is older than our header has no room for it.
+        std::memcpy(out, &attributes, offsetof(ibv_port_attr, port_cap_flags2));
         return {};
     });
 }

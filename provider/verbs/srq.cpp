@@ -1,4 +1,5 @@
 // The verbs of shared receive queues.
+#include "provider/verbs/events.hpp"
 #include "provider/verbs/objects.hpp"
 #include "provider/verbs/verbs.hpp"
 
@@ -70,12 +71,7 @@ int query_srq(ibv_srq* srq, ibv_srq_attr* attributes) {
 
 int destroy_srq(ibv_srq* handle) {
     Srq& srq = Srq::of(handle);
-    const auto delivered =
-        locked([&](Device&) { return check_unused(srq, "SRQ").map([&] { return srq.events.close(); }); });
-    if (!delivered) return error_number(failure(delivered.error()));
-    const auto acknowledged =
-        await_acknowledgements(srq, srq.mutex, srq.cond, srq.events_completed, *delivered);
-    return acknowledged ? destroy(srq.context, srq) : error_number(acknowledged);
+    return destroy_when_acknowledged(srq, srq, "SRQ", {{srq.events, srq.events_completed}});
 }
 
 }  // namespace

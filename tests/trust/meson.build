@@ -18,6 +18,7 @@ if get_option('b_sanitize') == 'none'
     '../../provider/engine/stand_in.cpp',
     '../../provider/verbs/context.cpp',
     '../../provider/verbs/cq.cpp',
+    '../../provider/verbs/events.cpp',
     '../../provider/verbs/memory.cpp',
     '../../provider/verbs/posting.cpp',
     '../../provider/verbs/srq.cpp',
