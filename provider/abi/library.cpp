@@ -92,7 +92,7 @@ ibv_context* allocate_context(ibv_device* device, int command_fd, std::span<cons
 void free_context(ibv_context* context) {
     void* block = outer_context(context);
     library.finish(block);
-    std::free(block);  // NOLINT(cppcoreguidelines-no-malloc): libibverbs allocated it.
+    std::free(block);  // libibverbs allocated it.
 }
 
 void* owner_of(ibv_context* context) { return *reinterpret_cast<void**>(context + 1); }

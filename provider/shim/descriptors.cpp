@@ -210,7 +210,6 @@ extern "C" [[gnu::visibility("default")]] const Shim* weft_shim_attach_1(const P
 }
 
 // AddressSanitizer refuses to start unless its library is the first to be loaded.
-// NOLINTNEXTLINE(bugprone-reserved-identifier)
 extern "C" [[gnu::visibility("default")]] const char* __asan_default_options() {
     return "verify_asan_link_order=0";
 }

@@ -101,7 +101,6 @@ WEFT_INTERPOSE_OPEN(64)
 using Filter = int (*)(const dirent*);
 using Order = int (*)(const dirent**, const dirent**);
 
-// NOLINTBEGIN(bugprone-macro-parentheses)
 WEFT_REDIRECT(int, stat, (to, status), const char* path, struct stat* status)
 WEFT_REDIRECT(int, stat64, (to, status), const char* path, struct stat* status)
 WEFT_REDIRECT(int, lstat, (to, status), const char* path, struct stat* status)
@@ -123,7 +122,6 @@ WEFT_REDIRECT(int, scandir64, (to, list, filter, order), const char* path, diren
 WEFT_REDIRECT(ssize_t, readlink, (to, buffer, size), const char* path, char* buffer, size_t size)
 WEFT_REDIRECT(char*, realpath, (to, buffer), const char* path, char* buffer)
 WEFT_REDIRECT(char*, __realpath_chk, (to, buffer, size), const char* path, char* buffer, size_t size)
-// NOLINTEND(bugprone-macro-parentheses)
 
 // Programs built against glibc before 2.33 call these. dlsym may not find libc's, which are kept only for
 // them.

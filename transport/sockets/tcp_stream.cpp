@@ -85,7 +85,7 @@ std::size_t TcpStream::write(std::span<const ByteView> pieces, int flags) {
     if (pieces.size() == 1) {
         written = sys::call(SYS_sendto, fd(), pieces[0].data(), pieces[0].size(), flags, nullptr, 0);
     } else {
-        std::array<iovec, FrameBatch::max_pieces> vectors;  // NOLINT(*-member-init): filled as far as used.
+        std::array<iovec, FrameBatch::max_pieces> vectors;  // Filled as far as used.
         std::ranges::transform(pieces, vectors.begin(), [](ByteView piece) {
             return iovec{const_cast<std::byte*>(piece.data()), piece.size()};
         });
