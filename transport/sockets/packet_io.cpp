@@ -7,7 +7,6 @@
 namespace weft::transport::sockets {
 namespace {
 
-constexpr int send_buffer_size = 4 << 20;  // The kernel grants at most net.core.wmem_max.
 constexpr unsigned heavy_read = 4096;
 
 template <typename T>
@@ -88,10 +87,26 @@ std::size_t receive(int fd, std::span<mmsghdr> messages) {
 
 }  // namespace
 
+Result<> PacketReader::prepare(int fd) {
+    WEFT_TRY(set_option(fd, SOL_SOCKET, SO_RCVBUF, packet_buffer_size));
+    WEFT_TRY(set_option(fd, IPPROTO_IP, IP_RECVTOS, 1));
+    WEFT_TRY(set_option(fd, IPPROTO_IP, IP_RECVTTL, 1));
+    WEFT_TRY(set_option(fd, IPPROTO_IP, IP_MULTICAST_ALL, 0));  // Only the groups that this socket joins.
+    (void)set_option(fd, IPPROTO_UDP, UDP_GRO, 1);
+    if (get_option(fd, SOL_SOCKET, SO_DOMAIN) == AF_INET) return set_option(fd, IPPROTO_IP, IP_PKTINFO, 1);
+
+    for (const int name : {IPV6_RECVPKTINFO, IPV6_RECVTCLASS, IPV6_RECVHOPLIMIT}) {
+        WEFT_TRY(set_option(fd, IPPROTO_IPV6, name, 1));
+    }
+    WEFT_TRY(set_option(fd, IPPROTO_IPV6, IPV6_MULTICAST_ALL, 0));
+    // Cards and rxe send no UDP checksum, since the ICRC does its work.
+    return set_option(fd, IPPROTO_UDP, UDP_NO_CHECK6_RX, 1);
+}
+
 std::span<const PacketReader::Read> PacketReader::read(int fd, std::uint16_t port) {
     // Asking for several ends with one try in vain, which an exchange of small messages would feel.
     const std::size_t wanted = wanted_;
-    std::array<mmsghdr, max_reads> messages;  // NOLINT(*-member-init): filled as far as used.
+    std::array<mmsghdr, max_reads> messages;  // Filled as far as used.
     for (std::size_t i = 0; i < wanted; ++i) {
         MessageParts& parts = parts_.at(i);
         parts.body = {buffers_->at(i).data(), buffers_->at(i).size()};
@@ -126,7 +141,7 @@ Result<> PacketWriter::prepare(int fd) {
     if (get_option(fd, SOL_SOCKET, SO_DOMAIN) == AF_INET6) {
         WEFT_TRY(set_option(fd, IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO));
     }
-    return set_option(fd, SOL_SOCKET, SO_SNDBUF, send_buffer_size);
+    return set_option(fd, SOL_SOCKET, SO_SNDBUF, packet_buffer_size);
 }
 
 Result<std::size_t> PacketWriter::write(int fd, std::span<const PacketBatch::Train> trains) {

@@ -8,6 +8,9 @@
 
 namespace weft::transport::sockets {
 
+// For a socket, each way. The kernel grants at most net.core.rmem_max and wmem_max.
+inline constexpr int packet_buffer_size = 4 << 20;
+
 struct MessageParts {
     sockaddr_in6 peer{};
     iovec body{};
@@ -24,6 +27,9 @@ public:
         ByteView bytes;
         std::size_t packet_size = 0;
     };
+
+    // Asks for the addresses and header fields of each datagram, and for room to queue many.
+    static Result<> prepare(int fd);
 
     // From a socket that is bound to `port`. The result is good until the next call, and may leave some
     // unread.

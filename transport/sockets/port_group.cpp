@@ -1,13 +1,13 @@
 #include "transport/sockets/port_group.hpp"
 
 #include <linux/filter.h>
-#include <netinet/udp.h>
 #include <poll.h>
 #include <sys/mman.h>
 #include <sys/un.h>
 
 #include "core/refusal.hpp"
 #include "core/time.hpp"
+#include "transport/sockets/packet_io.hpp"
 #include "transport/sockets/socket_calls.hpp"
 
 namespace weft::transport::sockets {
@@ -17,7 +17,6 @@ using namespace std::chrono_literals;
 
 constexpr std::size_t most_descriptors = 253;  // In one message: Linux's SCM_MAX_FD.
 constexpr unsigned most_members = 250;
-constexpr int receive_buffer_size = 4 << 20;  // The kernel grants at most net.core.rmem_max.
 
 // Where a RoCEv2 packet names its receiver. Those to QP 1 carry a management datagram from byte 20 on.
 constexpr std::uint32_t qp_word = 4;
@@ -138,7 +137,7 @@ Result<PortGroup> found_group(const RoceSettings& settings) {
     for (std::uint32_t i = 0; i <= settings.max_processes; ++i) {
         auto socket = open_dual_socket(port, true);
         if (!socket) return failure(socket.error());
-        WEFT_TRY(prepare_to_receive(socket->get()));
+        WEFT_TRY(PacketReader::prepare(socket->get()));
         group.sockets.push_back(std::move(*socket));
     }
     auto instructions = steering;
@@ -247,37 +246,6 @@ std::uint8_t member_for(ByteView packet) {
     const auto type = load_be<std::uint16_t>(packet, message_type);
     if (type == connect_request || type == lookup_request) return 0;
     return load_be<std::uint8_t>(packet, type == lookup_reply ? first_id : second_id);
-}
-
-Result<sys::Descriptor> open_dual_socket(std::uint16_t port, bool shared) {
-    Address any{.family = Address::Family::ipv6, .port = port};
-    auto socket = open_socket(any, SOCK_DGRAM);
-    if (socket) {
-        WEFT_TRY(set_option(socket->get(), IPPROTO_IPV6, IPV6_V6ONLY, 0));
-    } else if (socket.error() == std::errc::address_family_not_supported) {
-        any.family = Address::Family::ipv4;
-        socket = open_socket(any, SOCK_DGRAM);
-    }
-    if (!socket) return socket;
-    if (shared) WEFT_TRY(set_option(socket->get(), SOL_SOCKET, SO_REUSEPORT, 1));
-    WEFT_TRY(bind_socket(socket->get(), any));
-    return socket;
-}
-
-Result<> prepare_to_receive(int fd) {
-    WEFT_TRY(set_option(fd, SOL_SOCKET, SO_RCVBUF, receive_buffer_size));
-    WEFT_TRY(set_option(fd, IPPROTO_IP, IP_RECVTOS, 1));
-    WEFT_TRY(set_option(fd, IPPROTO_IP, IP_RECVTTL, 1));
-    WEFT_TRY(set_option(fd, IPPROTO_IP, IP_MULTICAST_ALL, 0));  // Only the groups that this socket joins.
-    (void)set_option(fd, IPPROTO_UDP, UDP_GRO, 1);
-    if (get_option(fd, SOL_SOCKET, SO_DOMAIN) == AF_INET) return set_option(fd, IPPROTO_IP, IP_PKTINFO, 1);
-
-    for (const int name : {IPV6_RECVPKTINFO, IPV6_RECVTCLASS, IPV6_RECVHOPLIMIT}) {
-        WEFT_TRY(set_option(fd, IPPROTO_IPV6, name, 1));
-    }
-    WEFT_TRY(set_option(fd, IPPROTO_IPV6, IPV6_MULTICAST_ALL, 0));
-    // Cards and rxe send no UDP checksum, since the ICRC does its work.
-    return set_option(fd, IPPROTO_UDP, UDP_NO_CHECK6_RX, 1);
 }
 
 }  // namespace weft::transport::sockets

@@ -32,9 +32,4 @@ struct PortGroup {
 // The socket of the group that a UDP payload belongs to, as the BPF program decides it.
 std::uint8_t member_for(ByteView packet);
 
-// A UDP socket for both IP versions, or for IPv4 alone on a host that has no IPv6.
-Result<sys::Descriptor> open_dual_socket(std::uint16_t port, bool shared);
-// Asks for the addresses and header fields of each datagram, and for room to queue many.
-Result<> prepare_to_receive(int fd);
-
 }  // namespace weft::transport::sockets

@@ -9,6 +9,7 @@ namespace {
 constexpr std::uint64_t stale_after = 1024;
 constexpr std::uint64_t replaceable_after = 64;
 constexpr std::size_t max_spare_backlogs = 16;
+constexpr std::chrono::milliseconds pause_length{100};
 
 }  // namespace
 
@@ -26,7 +27,7 @@ void Reactor::retire(Socket& socket) {
 }
 
 void Reactor::update(Socket& socket) {
-    if (!socket.descriptor_ || (polled_ && socket.hot_)) return;
+    if (!socket.descriptor_ || socket.paused_ || (polled_ && socket.hot_)) return;
     const Events missing = socket.interest() & ~socket.watch_.armed & ~(socket.lent_ ? readable : 0);
     if (missing != 0) watcher_->arm(socket.watch_, missing);
 }
@@ -55,6 +56,11 @@ void Reactor::set_deadline(Socket& socket, Duration delay) {
     if (entry == deadlines_.begin() && entry->first < waits_until_.load()) wake();
 }
 
+void Reactor::pause(Socket& socket) {
+    socket.paused_ = true;
+    set_deadline(socket, pause_length);
+}
+
 std::unique_ptr<Backlog> Reactor::take_backlog() {
     if (spare_backlogs_.empty()) return std::make_unique_for_overwrite<Backlog>();
     auto backlog = std::move(spare_backlogs_.back());
@@ -68,7 +74,13 @@ void Reactor::give_back(std::unique_ptr<Backlog> backlog) {
 
 bool Reactor::serve(Socket& socket, Events ready) {
     serving_ = true;
-    const bool progressed = socket.service(ready & socket.interest());
+    bool progressed = true;
+    try {
+        progressed = socket.service(ready & socket.interest());
+    } catch (const std::bad_alloc&) {
+        // One caller or datagram is lost. This socket, and those reported after it, must still be armed
+        // again.
+    }
     serving_ = false;
     update(socket);
     return progressed;
@@ -105,7 +117,7 @@ void Reactor::run_deadlines() {
         deadlines_.erase(deadlines_.begin());
         if (entry == sockets_.end()) continue;
         Socket& socket = *entry->second;
-        socket.on_deadline();
+        if (!std::exchange(socket.paused_, false)) socket.on_deadline();
         update(socket);
     }
     first_deadline_ = deadlines_.empty() ? never : deadlines_.begin()->first;

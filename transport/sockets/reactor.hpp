@@ -45,6 +45,7 @@ private:
     Reactor& reactor_;
     sys::Descriptor descriptor_;
     Watch watch_;
+    bool paused_ = false;
     bool hot_ = false;
     bool lent_ = false;  // A sleeping application thread watches its input.
     std::uint64_t last_active_ = 0;
@@ -73,6 +74,8 @@ public:
     // The socket has carried data, so it is worth a polling thread's attention.
     void touch(Socket& socket);
     void set_deadline(Socket& socket, Duration delay);
+    // For a listener that has no descriptor for a caller. It stays ready, so trying again at once would spin.
+    void pause(Socket& socket);
 
     // One buffer for every socket, so that it stays in cache.
     MutableBytes receive_buffer() { return *receive_buffer_; }

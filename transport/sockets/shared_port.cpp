@@ -109,7 +109,7 @@ public:
         auto socket = open_socket(group, SOCK_DGRAM);
         if (!socket) return failure(socket.error());
         WEFT_TRY(set_option(socket->get(), SOL_SOCKET, SO_REUSEPORT, 1));
-        WEFT_TRY(prepare_to_receive(socket->get()));
+        WEFT_TRY(PacketReader::prepare(socket->get()));
         Address local = group.with_port(port_);
         local.scope = interfaces.empty() ? 0 : interfaces.front();
         WEFT_TRY(bind_socket(socket->get(), local));
@@ -168,15 +168,11 @@ private:
         void release() override { reactor().retire(*this); }
 
     private:
-        [[nodiscard]] Events interest() const override { return paused_ ? 0 : readable; }
-        void on_deadline() override { paused_ = false; }
+        [[nodiscard]] Events interest() const override { return readable; }
 
-        // Without a descriptor for the newcomer the door stays ready, so trying again at once would only
-        // spin.
         bool admit() {
             const auto admitted = port_.group_.admit(fd());
-            paused_ = !admitted && !would_block(admitted.error());
-            if (paused_) reactor().set_deadline(*this, pause_without_descriptors);
+            if (!admitted && !would_block(admitted.error())) reactor().pause(*this);
             return admitted.has_value();
         }
 
@@ -194,7 +190,6 @@ private:
 
         SharedPort& port_;
         Role role_;
-        bool paused_ = false;
     };
 
     Result<flock> lock(int command, flock range) const {
@@ -284,7 +279,7 @@ Result<Handle<RocePort>> open_shared_port(Reactor& reactor, const RoceSettings& 
     auto own = open_dual_socket(0, false);
     if (!own) return failure(own.error());
     WEFT_TRY(PacketWriter::prepare(own->get()));
-    WEFT_TRY(set_option(own->get(), SOL_SOCKET, SO_RCVBUF, 4 << 20));
+    WEFT_TRY(set_option(own->get(), SOL_SOCKET, SO_RCVBUF, packet_buffer_size));
     const auto local = local_address(own->get());
     if (!local) return failure(local.error());
 

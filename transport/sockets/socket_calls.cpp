@@ -6,6 +6,21 @@ Result<sys::Descriptor> open_socket(const Address& address, int type) {
     return sys::open_with(SYS_socket, address.domain(), type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 }
 
+Result<sys::Descriptor> open_dual_socket(std::uint16_t port, bool shared) {
+    Address any{.family = Address::Family::ipv6, .port = port};
+    auto socket = open_socket(any, SOCK_DGRAM);
+    if (socket) {
+        WEFT_TRY(set_option(socket->get(), IPPROTO_IPV6, IPV6_V6ONLY, 0));
+    } else if (socket.error() == std::errc::address_family_not_supported) {
+        any.family = Address::Family::ipv4;
+        socket = open_socket(any, SOCK_DGRAM);
+    }
+    if (!socket) return socket;
+    if (shared) WEFT_TRY(set_option(socket->get(), SOL_SOCKET, SO_REUSEPORT, 1));
+    WEFT_TRY(bind_socket(socket->get(), any));
+    return socket;
+}
+
 Result<> set_option(int fd, int level, int name, int value) {
     WEFT_TRY(sys::call(SYS_setsockopt, fd, level, name, &value, sizeof value));
     return {};

@@ -3,22 +3,20 @@
 
 #include <sys/socket.h>
 
-#include <chrono>
-
 #include "core/address.hpp"
 #include "core/system.hpp"
 
 namespace weft::transport::sockets {
 
 Result<sys::Descriptor> open_socket(const Address& address, int type);
+// A bound UDP socket for both IP versions, or for IPv4 alone on a host that has no IPv6.
+Result<sys::Descriptor> open_dual_socket(std::uint16_t port, bool shared);
 Result<> set_option(int fd, int level, int name, int value);
 Result<int> get_option(int fd, int level, int name);
 Result<> bind_socket(int fd, const Address& local);
 // Succeeds also if the connection is only under way.
 Result<> connect_socket(int fd, const Address& remote);
 Result<Address> local_address(int fd);
-
-inline constexpr std::chrono::milliseconds pause_without_descriptors{100};
 
 inline bool would_block(std::errc error) {
     return error == std::errc::resource_unavailable_try_again || error == std::errc::interrupted;

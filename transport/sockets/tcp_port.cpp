@@ -100,8 +100,7 @@ private:
         return socket;
     }
 
-    [[nodiscard]] Events interest() const override { return events_ != nullptr && !paused_ ? readable : 0; }
-    void on_deadline() override { paused_ = false; }
+    [[nodiscard]] Events interest() const override { return events_ != nullptr ? readable : 0; }
 
     bool service(Events ready) override {
         int accepted = 0;
@@ -126,21 +125,18 @@ private:
         return true;
     }
 
-    // The connection stays in the kernel's queue, so trying again at once would only spin.
     void pause(std::errc error) {
         if (!std::exchange(warned_, true)) {
             log::warn("cannot accept on {}: {}; connections wait until that passes (see ulimit -n)",
                       local_.to_string(), log::describe(error));
         }
-        paused_ = true;
-        reactor().set_deadline(*this, pause_without_descriptors);
+        reactor().pause(*this);
     }
 
     Address local_;
     UsedPorts* used_;
     StreamOptions options_;
     ListenerEvents* events_ = nullptr;
-    bool paused_ = false;
     bool warned_ = false;
 };
 
