@@ -1,6 +1,9 @@
 """What a kernel would do for a process, and DPDK leaves to weft."""
 
+import os
+import re
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -35,3 +38,34 @@ def test_the_ports_descriptors_are_sheltered(wire, port, name, variant):
     program = wire.a.build / "tests/trust/scenarios"
     process = wire.a.start(program, wire.a.address, port, name, *variant, user=0).wait()
     assert "done" in process.stdout
+
+
+def check_that_dpdk_is_a_quiet_guest(process):
+    """The process was started with a limit of 1,000 descriptors, so weft's begin at 500."""
+    folder = Path(f"/proc/{process.pid}")
+    assert re.search(r"Max open files +1000 ", (folder / "limits").read_text())
+    caught = int(re.search(r"SigCgt:\t(\w+)", (folder / "status").read_text())[1], 16)
+    assert caught >> (signal.SIGRTMIN - 1) == 0
+    for link in (folder / "fd").iterdir():
+        if int(link.name) > 2:
+            target, details = os.readlink(link), (folder / "fdinfo" / link.name).read_text()
+            flags = int(re.search(r"flags:\t(\d+)", details)[1], 8)
+            assert flags & os.O_CLOEXEC, target
+            # Of the eventfds, only memif's do not block. The others are the program's channels.
+            is_the_programs = target == "/dev/null" or ("eventfd" in target and not flags & os.O_NONBLOCK)
+            assert int(link.name) >= 500 or is_the_programs, target
+
+
+def listen_with_few_descriptors(host, port, **how):
+    return host.start("prlimit", "--nofile=1000:1024", "rping", "-s", "-p", port, "-a", "0.0.0.0",
+                      **how).wait_for_output("dpdk: listening")
+
+
+def test_memif_leaves_the_program_its_descriptors_and_their_limit(memif, port):
+    for end in [listen_with_few_descriptors(host, port) for host in memif]:
+        check_that_dpdk_is_a_quiet_guest(end)
+
+
+def test_tap_sends_the_program_no_signal_and_leaves_it_its_descriptors(wire, port):
+    wire.a.settings.update({"dpdk.device": "net_tap0,iface=tap0", "dpdk.address": "203.0.113.1/24"})
+    check_that_dpdk_is_a_quiet_guest(listen_with_few_descriptors(wire.a, port, user=0))

@@ -1,6 +1,9 @@
 // The suite that every transport passes. It connects to itself, so it needs one address and no peer.
 //
 // By default it runs on sockets, with each poller. The WEFT_* variables can name another transport.
+#include <sys/wait.h>
+
+#include <algorithm>
 #include <map>
 #include <thread>
 
@@ -99,6 +102,7 @@ protected:
     }
 
     void on_datagram(const Address& from, ByteView bytes) override {
+        if (std::exchange(runs_out_of_memory, false)) throw std::bad_alloc{};
         datagrams.emplace_back(from, to_bytes(bytes));
     }
 
@@ -109,6 +113,7 @@ protected:
     End client;
     End server;
     std::vector<std::pair<Address, Bytes>> datagrams;
+    bool runs_out_of_memory = false;  // At the next datagram.
 };
 
 TEST_P(Transports, ConnectsAndKnowsBothAddresses) {
@@ -229,6 +234,35 @@ TEST_P(Transports, DatagramsKeepTheirBoundariesAndNameTheirSender) {
     ASSERT_TRUE(run_until([&] { return datagrams.size() == 2; }));
     EXPECT_EQ(datagrams[0], std::pair(from->local(), hex("01")));
     EXPECT_EQ(datagrams[1], std::pair(from->local(), hex("0203")));
+}
+
+TEST_P(Transports, AHandlerThatRunsOutOfMemoryLeavesNoPortDeaf) {
+    const auto one = network->bind_datagram(here, *this).value();
+    const auto other = network->bind_datagram(here, *this).value();
+    runs_out_of_memory = true;
+    ASSERT_TRUE(one->send(other->local(), hex("01")));
+    ASSERT_TRUE(other->send(one->local(), hex("01")));
+    ASSERT_TRUE(run_until([&] { return !runs_out_of_memory; }));
+
+    ASSERT_TRUE(one->send(other->local(), hex("02")));
+    ASSERT_TRUE(other->send(one->local(), hex("02")));
+    const auto is_later = [](const auto& datagram) { return datagram.second == hex("02"); };
+    EXPECT_TRUE(run_until([&] { return std::ranges::count_if(datagrams, is_later) == 2; }));
+}
+
+TEST_P(Transports, NothingSeemsToLeaveAForkedChildAndItsParentGoesOn) {
+    connect();
+    const pid_t child = fork();
+    if (child == 0) {
+        network->abandon();
+        if (!client.stream->busy()) client.send(10, 1);
+        _exit(client.stream->busy() ? 0 : 1);
+    }
+    int status = -1;
+    ASSERT_EQ(waitpid(child, &status, 0), child);
+    EXPECT_EQ(status, 0);
+    client.send(10, 1);
+    EXPECT_TRUE(run_until([&] { return server.received == client.sent; }));
 }
 
 // `automatic` is io_uring wherever the kernel allows it.

@@ -98,7 +98,7 @@ Result<Handle<RocePort>> DpdkTransport::bind_roce(const RoceSettings& settings, 
                           source->port, stack_.config().mtu, events);
 }
 
-bool DpdkTransport::poll() {
+bool DpdkTransport::poll() try {
     if (stopped_) return false;
     const Instant now = Clock::now();
     delivering_ = true;
@@ -115,6 +115,10 @@ bool DpdkTransport::poll() {
     if (!active) return false;
     sleeper_.note_traffic(now);
     report_offloading_neighbour();
+    return true;
+} catch (const std::bad_alloc&) {
+    delivering_ = false;  // The rest of the burst is lost, as it could be on the wire.
+    flush();
     return true;
 }
 
@@ -163,8 +167,7 @@ void DpdkTransport::report_offloading_neighbour() {
     } else {
         log::warn(
             "{} drops frames larger than dpdk.mtu: run `ethtool -K NAME tso off gso off gro off` on both "
-            "ends "
-            "of its interface, and give them the same MTU",
+            "ends of its interface, and give them the same MTU",
             nic_->device().name);
     }
 }

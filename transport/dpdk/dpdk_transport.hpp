@@ -46,6 +46,7 @@ public:
         flush();
         sleeper_.note_traffic(now);
     }
+    [[nodiscard]] bool has_stopped() const { return stopped_; }
     [[nodiscard]] Address own_address() const { return address_of({stack_.config().address, 0}); }
     // Refuses what is not IPv4, or has no route.
     Result<tcpip::Endpoint> endpoint_of(const Address& remote) const;

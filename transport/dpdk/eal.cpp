@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <rte_alarm.h>
 #include <rte_eal.h>
+#include <sys/resource.h>
 
 #include <csignal>
 #include <future>
@@ -43,10 +44,14 @@ Result<void, std::string> initialise(const Device& device, const DpdkSettings& s
     }
     arguments.push_back(nullptr);
 
-    messages::capture();
+    messages::capture(device.kind == Device::Kind::af_xdp);
+    rlimit descriptors{};
+    getrlimit(RLIMIT_NOFILE, &descriptors);
     const int getopt_errors = opterr;  // EAL restores the rest of getopt's state.
     const int parsed = rte_eal_init(static_cast<int>(words.size()), arguments.data());
     opterr = getopt_errors;
+    // EAL raises the limit, to have a descriptor for each hugepage. Programs that use select rely on it.
+    if (device.kind != Device::Kind::pci) setrlimit(RLIMIT_NOFILE, &descriptors);
     if (parsed >= 0 && static_cast<std::size_t>(parsed) + 1 == words.size()) return {};
 
     const std::string reason = parsed < 0 ? messages::take_errors() : "an argument is not an option";

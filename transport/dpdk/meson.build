@@ -1,6 +1,6 @@
 # DPDK is linked statically and hidden. Its shared build loads every installed driver, and those for mlx cards
 # call into libibverbs. Static linking also lets the linker redirect the few calls that would disturb the
-# application: see messages.cpp, driver_sockets.cpp and gates.cpp.
+# application: see messages.cpp, driver_descriptors.cpp, driver_quirks.cpp and gates.cpp.
 dpdk_drivers = ['af_packet', 'af_xdp', 'memif', 'tap', 'virtio'] + get_option('dpdk_drivers')
 # These register themselves, so nothing refers to them.
 dpdk_whole = ['eal', 'ethdev', 'bus_pci', 'bus_vdev', 'mempool_ring']
@@ -9,8 +9,9 @@ foreach driver : dpdk_drivers
 endforeach
 dpdk_as_needed = ['common_iavf', 'security', 'cryptodev', 'gso', 'hash', 'rcu', 'timer', 'meter', 'net', 'mbuf',
   'mempool', 'ring', 'pci', 'telemetry', 'kvargs']
-dpdk_wrapped = ['__printf_chk', '__fprintf_chk', 'puts', 'putchar', 'openlog', 'socket', 'accept',
-  'setsockopt', 'close', 'epoll_create', 'pipe', 'timerfd_create', 'memif_free_regions']
+dpdk_wrapped = ['__printf_chk', '__fprintf_chk', 'puts', 'putchar', 'openlog',
+  'close', 'socket', 'accept', 'open64', 'dup', 'epoll_create', 'timerfd_create', 'pipe', 'memfd_create', 'eventfd',
+  'recvmsg', 'setsockopt', 'poll', 'sigaction', 'memif_free_regions']
 
 dpdk_libdir = libdpdk.get_variable('libdir')
 dpdk_link_args = ['-Wl,--whole-archive']
@@ -29,7 +30,8 @@ dpdk_module = shared_library('weft-dpdk',
   'datagram_port.cpp',
   'device.cpp',
   'dpdk_transport.cpp',
-  'driver_sockets.cpp',
+  'driver_descriptors.cpp',
+  'driver_quirks.cpp',
   'eal.cpp',
   'gates.cpp',
   'messages.cpp',

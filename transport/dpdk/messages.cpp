@@ -53,8 +53,9 @@ ssize_t write_log(void* /*cookie*/, const char* text, std::size_t size) {
 
 }  // namespace
 
-void capture() {
+void capture(bool with_xdp) {
     rte_openlog_stream(fopencookie(nullptr, "w", {.write = write_log}));
+    if (!with_xdp) return;
     libbpf_set_print(
         [](libbpf_print_level, const char* format, va_list rest) { return take_formatted(format, rest); });
     libxdp_set_print(

@@ -5,7 +5,8 @@
 
 namespace weft::transport::dpdk::messages {
 
-void capture();
+// libbpf and libxdp have one log for the whole process, so it is taken only `with_xdp`.
+void capture(bool with_xdp);
 // DPDK's first few errors since the last call, on one line.
 std::string take_errors();
 

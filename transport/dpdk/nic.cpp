@@ -140,7 +140,9 @@ bool Nic::receive(tcpip::Stack& stack, Instant now) {
     use_pool_cache(true);
     fetch();
     if (incoming_.count == 0) return false;
-    Mbufs<burst_size> burst = incoming_;
+    struct Burst : Mbufs<burst_size> {
+        ~Burst() { rte_pktmbuf_free_bulk(slots.data(), count); }
+    } burst{incoming_};
     incoming_.count = 0;
     gate.unlock();
 
@@ -149,7 +151,6 @@ bool Nic::receive(tcpip::Stack& stack, Instant now) {
         stack.receive({rte_pktmbuf_mtod(mbuf, const std::byte*), mbuf->data_len}, port_has_checked(mbuf),
                       now);
     }
-    rte_pktmbuf_free_bulk(burst.slots.data(), burst.count);
     return true;
 }
 

@@ -5,7 +5,7 @@
 #include <mutex>
 #include <thread>
 
-#include "transport/dpdk/driver_sockets.hpp"
+#include "transport/dpdk/driver_descriptors.hpp"
 #include "transport/dpdk/eal.hpp"
 #include "transport/dpdk/messages.hpp"
 #include "transport/dpdk/nic.hpp"
@@ -184,7 +184,7 @@ void Nic::abandon() {
     running_ = false;
     port_.reset();
     claim_.close();
-    close_driver_sockets();
+    close_link_descriptors();
 }
 
 }  // namespace weft::transport::dpdk

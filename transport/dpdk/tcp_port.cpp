@@ -15,7 +15,8 @@ public:
     void send(const FrameBatch& frames) override {
         transport_.act([&](Stack&, Instant now) { connection_->write(frames, now); });
     }
-    [[nodiscard]] bool busy() const override { return connection_->busy(); }
+    // Once the port is gone, nothing may seem to have left.
+    [[nodiscard]] bool busy() const override { return connection_->busy() || transport_.has_stopped(); }
     void abort() override {
         transport_.act([&](Stack&, Instant now) { connection_->abort(now); });
     }
