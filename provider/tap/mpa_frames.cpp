@@ -19,10 +19,7 @@ bool MpaFrame::asks_for_markers() const {
 }
 
 std::size_t MpaFrame::offset_of(std::size_t index) const {
-    const std::size_t before_marker = mpa::distance_to_marker(position);
-    if (!has_markers || index < before_marker) return index;
-    return index +
-           mpa::marker_size * (1 + (index - before_marker) / (mpa::marker_interval - mpa::marker_size));
+    return has_markers ? mpa::marked_offset(index, position) : index;
 }
 
 std::size_t MpaFrame::ulpdu_size() const { return load_be<std::uint16_t>(bytes, offset_of(0)); }

@@ -262,10 +262,7 @@ void describe_trailer(Draft& draft, const Fpdu& fpdu) {
 // Moves the fields, which were placed as if there were no markers, and adds the markers.
 void describe_markers(Draft& draft, const Fpdu& fpdu, std::uint64_t position) {
     const std::size_t first = mpa::distance_to_marker(position);
-    const auto on_wire = [&](std::size_t offset) {
-        constexpr std::size_t between = mpa::marker_interval - mpa::marker_size;
-        return offset < first ? offset : offset + mpa::marker_size * (1 + (offset - first) / between);
-    };
+    const auto on_wire = [&](std::size_t offset) { return mpa::marked_offset(offset, position); };
     for (Field& each : draft.fields) {
         each.length = on_wire(each.offset + each.length - 1) + 1 - on_wire(each.offset);
         each.offset = on_wire(each.offset);
