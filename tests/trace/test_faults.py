@@ -167,7 +167,8 @@ def test_datagrams_come_late_and_in_order_after_a_delay_and_never_after_a_cut(ho
 @pytest.mark.parametrize("kind", ["drop", "corrupt"])
 @pytest.mark.parametrize("size", [2, 2500])
 def test_a_send_on_uc_is_lost_for_good(host, run, kind, size):
-    process = run(on_roce(host), f"unreliable recv:3 send:1 send:{size} send:3 client:3 server:2", **{kind: 2})
+    steps = f"unreliable recv:3 send:1 send:{size} send:3 client:3 server:2"
+    process = run(on_roce(host), steps, **{kind: 2})
     assert lines(process) == [*(f"client {n}: success" for n in (1, 2, 3)),
                               "server 1: success, 1 bytes", "server 2: success, 3 bytes"]
     assert counters(process.stderr).get("bad_icrc", 0) == (kind == "corrupt")
