@@ -1,6 +1,7 @@
 // The suite that every transport passes. It connects to itself, so it needs one address and no peer.
 //
 // By default it runs on sockets, with each poller. The WEFT_* variables can name another transport.
+#include <sys/eventfd.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -9,6 +10,8 @@
 
 #include "tests/mpa/frames.hpp"
 #include "transport/open.hpp"
+#include "transport/sockets/epoll_watcher.hpp"
+#include "transport/sockets/uring_watcher.hpp"
 
 namespace weft::test {
 namespace {
@@ -270,6 +273,26 @@ INSTANTIATE_TEST_SUITE_P(, Transports, testing::Values(Poller::automatic, Poller
                          [](const auto& each) {
                              return each.param == Poller::epoll ? "epoll" : "automatic";
                          });
+
+TEST(Watcher, AReadySocketIsReportedBehindMoreIdleOnesThanTheRingTakesAtOnce) {
+    auto ring = sockets::open_uring_watcher();
+    const std::unique_ptr<sockets::Watcher> watcher =
+        ring ? std::move(*ring) : sockets::EpollWatcher::open().value();
+    constexpr std::uint64_t last = 600;
+    std::vector<sys::Descriptor> counters;
+    for (std::uint64_t token = 1; token <= last; ++token) {
+        counters.push_back(sys::open_with(SYS_eventfd2, token == last ? 1 : 0, EFD_CLOEXEC).value());
+        sockets::Watch watch{.fd = counters.back().get(), .token = token};
+        watcher->arm(watch, sockets::readable);
+    }
+    std::vector<sockets::Report> reports;
+    for (const Instant deadline = Clock::now() + 60s; reports.empty(); watcher->collect(reports)) {
+        watcher->prepare_to_wait();
+        watcher->wait(deadline);
+        ASSERT_LT(Clock::now(), deadline);
+    }
+    EXPECT_EQ(reports[0].token, last);
+}
 
 }  // namespace
 }  // namespace weft::test

@@ -37,7 +37,7 @@ public:
         descriptor_ = sys::sheltered(ring_.ring_fd);
         ring_.ring_fd = ring_.enter_ring_fd = descriptor_.get();
         io_uring_ring_dontfork(&ring_);
-        changes_.push_back({ports_->descriptor(), ports_ready});
+        watch_ports();
         return {};
     }
 
@@ -70,7 +70,7 @@ public:
             if (data == ports_ready) {
                 ports_->wait(Instant{});
                 ports_->collect(reports);
-                changes_.push_back({ports_->descriptor(), ports_ready});
+                watch_ports();
             } else if (data != cancellation) {
                 reports.push_back({data >> token_shift, ready_from(result < 0 ? POLLERR : result),
                                    static_cast<Events>(data) & (readable | writable)});
@@ -79,7 +79,7 @@ public:
     }
 
     void prepare_to_wait() override {
-        if (!std::exchange(is_enabled_, true)) {
+        if (!std::exchange(is_enabled_, true)) {  // liburing 2.3 does not export io_uring_enable_rings.
             (void)sys::call(SYS_io_uring_register, ring_.ring_fd, IORING_REGISTER_ENABLE_RINGS, nullptr, 0);
         }
         std::size_t taken = 0;
@@ -123,6 +123,9 @@ private:
         int fd = cancel;
         std::uint64_t data = 0;
     };
+
+    // It goes first: the set holds the bell, which must end the wait if the ring cannot take every change.
+    void watch_ports() { changes_.insert(changes_.begin(), {ports_->descriptor(), ports_ready}); }
 
     void change(Change next) {
         changes_.push_back(next);
