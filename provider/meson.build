@@ -85,7 +85,7 @@ provider = shared_module('weft',
   dependencies: provider_dependencies,
   # It exports nothing, and is never unloaded because its thread never ends.
   link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'provider.map',
-              '-Wl,-z,nodelete', '-Wl,--no-undefined'],
+              '-Wl,-z,nodelete'] + (get_option('b_lundef') ? ['-Wl,--no-undefined'] : []),
   link_depends: 'provider.map',
   install: true,
   install_dir: private_dir)

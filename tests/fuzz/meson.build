@@ -1,6 +1,7 @@
 fuzz_sources = files(
   'application.cpp',
   'entry.cpp',
+  'targets/connections.cpp',
   'targets/decoder.cpp',
   'targets/fpdu_stream.cpp',
   'targets/mpa_setup.cpp',
@@ -8,7 +9,7 @@ fuzz_sources = files(
   'targets/roce.cpp',
   'targets/roce_cm.cpp',
   'targets/verbs.cpp')
-fuzz_dependencies = [ddp_rdmap, decode, roce, weftdv]
+fuzz_dependencies = [ddp_rdmap, decode, rdmacm, roce, weftdv]
 if sodium.found()
   fuzz_sources += files('targets/tcpip.cpp')
   fuzz_dependencies += tcpip

@@ -1,5 +1,7 @@
 """Replays the inputs that fuzzing has found, with the guards and rules of each target."""
 
+import re
+
 import pytest
 
 from fuzzing.targets import TARGETS
@@ -7,8 +9,8 @@ from support.stage import SOURCE
 
 
 def test_every_target_is_listed():
-    sources = (SOURCE / "tests/fuzz/targets").glob("*.cpp")
-    assert {path.stem for path in sources} == {each.name for each in TARGETS}
+    text = "".join(path.read_text() for path in (SOURCE / "tests/fuzz/targets").glob("*.cpp"))
+    assert set(re.findall(r'Registration \w+\{"(\w+)"', text)) == {each.name for each in TARGETS}
 
 
 @pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)

@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 from fuzzing.targets import ROOT, TARGETS, Target
+from harness.isolation import isolate
 
 BUILD = ROOT / "build-fuzz"
 FUZZER = BUILD / "tests/fuzz/fuzzer"
@@ -79,7 +80,7 @@ class Campaign:
             merged = self.directory / "coverage.profdata"
             subprocess.run(["llvm-profdata-19", "merge", "-o", merged, *Path(scratch).iterdir()], check=True)
         sources = [path for pattern in self.target.subject for path in ROOT.glob(pattern)]
-        binary = PROVIDER if self.target.needs_device else FUZZER
+        binary = PROVIDER if self.target.protocol else FUZZER
         report = subprocess.check_output(
             ["llvm-cov-19", "export", "--summary-only", "--instr-profile", merged, binary, *sources])
         lines = json.loads(report)["data"][0]["totals"]["lines"]
@@ -107,6 +108,7 @@ def main() -> None:
     options = parser.parse_args(sys.argv[2:])
     if unknown := set(options.targets) - set(by_name):
         parser.error(f"there is no target {min(unknown)!r}; take one of {', '.join(by_name)}")
+    isolate()
     weft = Path(sys.argv[1]) / "tools/weft"
     build(weft)
     if not options.input:

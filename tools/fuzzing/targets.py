@@ -17,13 +17,14 @@ class Target:
     subject: tuple[str, ...]  # Patterns for the sources whose coverage counts.
     max_size: int = 1024
     seeds: str = ""  # A pattern for more inputs.
-    needs_device: bool = False
+    protocol: str = ""  # For a target that needs the device.
 
     def launcher(self, weft: Path) -> list[str]:
         """A port of its own keeps its packets away from any other program."""
-        if not self.needs_device:
+        if not self.protocol:
             return []
-        return [str(weft), "run", "--protocol=roce", "--set=log=off", f"--set=roce.udp_port={free_port()}"]
+        settings = ["log=off", "mpa.redial=0ms", "port_mapper.query=never", f"roce.udp_port={free_port()}"]
+        return [str(weft), "run", f"--protocol={self.protocol}", *(f"--set={each}" for each in settings)]
 
     @property
     def corpus_file(self) -> Path:
@@ -54,5 +55,7 @@ TARGETS = [
     Target("roce", ("roce/[!ac]*.cpp",)),
     Target("roce_cm", ("roce/cm_*.cpp",)),
     Target("decoder", ("tools/decode/*.cpp",), max_size=4096, seeds="tests/*/captures/*.pcap*"),
-    Target("verbs", ("provider/verbs/*.cpp", "core/*queue*.cpp", "core/memory_table.cpp"), needs_device=True),
+    Target("verbs", ("provider/verbs/*.cpp", "core/*queue*.cpp", "core/memory_table.cpp"), protocol="roce"),
+    Target("connections_iwarp", ("provider/cm/*.cpp", "provider/iwarp/*.cpp"), 256, protocol="iwarp"),
+    Target("connections_roce", ("provider/cm/*.cpp", "provider/roce/*.cpp"), 256, protocol="roce"),
 ]

@@ -5,8 +5,9 @@ import signal
 import sys
 from pathlib import Path
 
+from harness.isolation import isolate
 from soak.jobs import JOBS, Options
-from soak.places import NAMES, Place, isolate
+from soak.places import ADD_LINK, NAMES, Place
 
 
 def parse() -> argparse.Namespace:
@@ -54,7 +55,7 @@ def passes(job: str, place: Place, options: Options) -> bool:
 
 def main() -> int:
     arguments = parse()
-    is_isolated = isolate()
+    is_isolated = isolate(ADD_LINK)
     options = Options(arguments.scale, arguments.seed, arguments.pause_us)
     settings = dict(setting.split("=", 1) for setting in arguments.set)
     failures = 0

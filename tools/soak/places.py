@@ -1,9 +1,6 @@
 """Where a soak runs: a protocol on a transport, with its two ends, and the programs started there."""
 
 import json
-import os
-import subprocess
-import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Mapping
@@ -12,26 +9,13 @@ from harness.ports import free_port
 from harness.process import TIME_LIMIT, Process
 
 NAMES = ["iwarp", "roce", "dpdk-iwarp", "dpdk-roce"]
-_ISOLATED = "SOAK_IS_ISOLATED"
+ADD_LINK = """
+    ip link add soak0 type veth peer soak1
+    for end in soak0 soak1; do ip link set $end up; done
+    for end in soak0 soak1; do until ip link show $end | grep -q 'state UP'; do sleep 0.01; done; done
+    """
 
 Report = dict[str, float]
-
-
-def isolate() -> bool:
-    """Starts over in a network namespace, if one can be had: a long run uses every port of its host."""
-    if _ISOLATED in os.environ:
-        subprocess.run(["sh", "-ec", """
-            PATH=$PATH:/usr/sbin:/sbin
-            ip link set lo up
-            ip link add soak0 type veth peer soak1
-            for end in soak0 soak1; do ip link set $end up; done
-            for end in soak0 soak1; do until ip link show $end | grep -q 'state UP'; do sleep 0.01; done; done
-            """], check=True)
-        return True
-    unshare = ["unshare", "--net", *([] if os.geteuid() == 0 else ["--map-root-user"])]
-    if subprocess.run([*unshare, "true"], stderr=subprocess.DEVNULL).returncode != 0:
-        return False
-    os.execvpe("unshare", [*unshare, *sys.orig_argv], {**os.environ, _ISOLATED: "1"})
 
 
 @dataclass
