@@ -1,5 +1,7 @@
 #include "core/log.hpp"
 
+#include <poll.h>
+
 #include <array>
 #include <atomic>
 #include <chrono>
@@ -39,6 +41,20 @@ std::uint32_t count_line(const char* format) {
     return ++found->used;
 }
 
+// Lines are written under the engine's lock, so a pipe that nobody reads would stop every connection.
+constexpr std::chrono::seconds patience_for_reader{1};
+std::atomic<std::uint64_t> lines_dropped;
+
+bool has_room() {
+    pollfd output{.fd = STDERR_FILENO, .events = POLLOUT};
+    timespec left = sys::to_timespec(lines_dropped == 0 ? patience_for_reader : Duration{});
+    Result<long> ready;
+    do {
+        ready = sys::call(SYS_ppoll, &output, 1, &left, nullptr, 0);
+    } while (ready == failure(std::errc::interrupted));
+    return ready != 0;
+}
+
 }  // namespace
 
 void set_level(Level level) { threshold.store(level, std::memory_order_relaxed); }
@@ -47,12 +63,14 @@ bool enabled(Level level) { return level <= threshold.load(std::memory_order_rel
 
 std::string printable(std::string_view text) {
     std::string escaped;
-    for (const char letter : text) {
-        const auto code = static_cast<unsigned char>(letter);
-        if (code < 0x20 || code == 0x7f) {
-            escaped += fmt::format("\\x{:02x}", code);
+    const auto code_at = [&](std::size_t at) { return at < text.size() ? std::uint8_t(text[at]) : 0; };
+    // U+0080 to U+009F are controls too, and a terminal may obey them.
+    const auto starts_c1 = [&](std::size_t at) { return code_at(at) == 0xc2 && code_at(at + 1) >> 5 == 4; };
+    for (std::size_t at = 0; at < text.size(); ++at) {
+        if (code_at(at) < 0x20 || code_at(at) == 0x7f || starts_c1(at) || starts_c1(at - 1)) {
+            escaped += fmt::format("\\x{:02x}", code_at(at));
         } else {
-            escaped += letter;
+            escaped += text[at];
         }
     }
     return escaped;
@@ -62,9 +80,16 @@ void write(Level level, fmt::string_view format, fmt::format_args args) {
     if (!enabled(level)) return;
     const std::uint32_t count = enabled(Level::info) ? 0 : count_line(format.data());
     if (count > lines_per_minute) return;
+    if (!enabled(Level::info) && !has_room()) {
+        ++lines_dropped;
+        return;
+    }
+    std::string line;
+    if (const std::uint64_t dropped = lines_dropped.exchange(0); dropped != 0)
+        line = fmt::format("weft: {} lines were dropped while standard error was full\n", dropped);
     const char* end =
         count == lines_per_minute ? " (no more of these for a minute; log=info shows all)\n" : "\n";
-    const std::string line = "weft: " + printable(fmt::vformat(format, args)) + end;
+    line += "weft: " + printable(fmt::vformat(format, args)) + end;
     (void)sys::call(SYS_write, STDERR_FILENO, line.data(), line.size());
 }
 

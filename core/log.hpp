@@ -19,6 +19,7 @@ bool enabled(Level level);
 std::string printable(std::string_view text);
 
 // Writes "weft: <text>" in one system call, with control characters escaped. Keeps errno.
+// Below `info`, lines that repeat too often or find standard error full for a second are dropped.
 void write(Level level, fmt::string_view format, fmt::format_args args);
 
 // fmt 9 has only the conversion, which fmt 12 deprecates.

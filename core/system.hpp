@@ -9,9 +9,11 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <ctime>
 #include <utility>
 
 #include "core/result.hpp"
+#include "core/time.hpp"
 
 namespace weft::sys {
 
@@ -22,6 +24,25 @@ Result<long> call(long number, Args... args) {
     const long result = ::syscall(number, args...);
     if (result != -1) return result;
     return failure(static_cast<std::errc>(std::exchange(errno, saved)));
+}
+
+inline timespec to_timespec(Duration span) {
+    constexpr std::chrono::seconds second{1};
+    return {.tv_sec = span / second, .tv_nsec = std::chrono::nanoseconds{span % second}.count()};
+}
+
+// A signal may cut it short.
+inline void sleep_for(Duration pause) {
+    const timespec request = to_timespec(pause);
+    (void)call(SYS_nanosleep, &request, nullptr);
+}
+
+// From the kernel, so that a peer that has seen some cannot work out others. Where a sandbox forbids that,
+// it is only the time.
+inline std::uint64_t random() {
+    auto value = static_cast<std::uint64_t>(Clock::now().time_since_epoch().count());
+    (void)call(SYS_getrandom, &value, sizeof value, 0);
+    return value;
 }
 
 // How weft's descriptors are kept out of an application's way. Only the provider sets this.

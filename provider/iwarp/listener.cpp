@@ -1,15 +1,14 @@
 #include "provider/iwarp/listener.hpp"
 
-#include "provider/engine/reserve.hpp"
-
 #include "core/log.hpp"
+#include "provider/engine/reserve.hpp"
 
 namespace weft::provider::iwarp {
 namespace {
 
-// Anyone can connect, so nobody may fill the log.
-constexpr unsigned max_complaints = 20;
-constexpr std::chrono::minutes complaint_period{1};
+void complain(const Address& peer, std::string_view reason) {
+    log::warn("turned away {}: {}", peer.to_string(), reason);
+}
 
 }  // namespace
 
@@ -24,16 +23,6 @@ transport::StreamEvents* Listener::on_accepted(transport::Handle<transport::Stre
     Caller& caller = callers_.emplace_back(*this, std::move(stream));
     caller.place_ = std::prev(callers_.end());
     return caller.link_.get();
-}
-
-void Listener::complain(const Address& peer, std::string_view reason) {
-    if (const Instant now = Clock::now(); now - complaints_since_ > complaint_period) {
-        complaints_since_ = now;
-        complaints_ = 0;
-    }
-    if (++complaints_ > max_complaints) return;
-    log::warn("turned away {}: {}{}", peer.to_string(), reason,
-              complaints_ == max_complaints ? " (no more of these for a minute)" : "");
 }
 
 Listener::Caller::Caller(Listener& listener, transport::Handle<transport::Stream> stream)
@@ -60,7 +49,7 @@ void Listener::Caller::on_closed(std::errc /*reason*/) { listener_.callers_.eras
 
 // With a reset, which is what makes a Chelsio initiator try again with revision 1.
 void Listener::Caller::turn_away(std::string_view reason) {
-    listener_.complain(link_->stream().remote(), reason);
+    complain(link_->stream().remote(), reason);
     link_->stream().abort();
     listener_.callers_.erase(place_);
 }

@@ -42,13 +42,9 @@ private:
         Timer timer_;
     };
 
-    void complain(const Address& peer, std::string_view reason);
-
     Stack& stack_;
     OnRequest on_request_;
     std::list<Caller> callers_;
-    Instant complaints_since_;
-    unsigned complaints_ = 0;
 };
 
 }  // namespace weft::provider::iwarp

@@ -68,6 +68,7 @@ def test_run_leaves_the_commands_words_alone(host, separator):
     (["run", "--config", "/dev/zero", "true"], 2, "too large"),
     (["run", "--set", "max_ird", "true"], 2, "--set takes KEY=VALUE, not 'max_ird'"),
     (["run", "--set", "max_ird=\033[2J", "true"], 2, r"cannot be '\x1b[2J'"),
+    (["run", "--set", "max_ird=\x9b2J\xb5", "true"], 2, "cannot be '\\xc2\\x9b2J\xb5'"),
     (["run", "--protocol", "iwrap", "true"], 2, "did you mean iwarp?"),
     (["run", "--set"], 2, "--set"),
     (["env", "true"], 2, "does not take 'true'"),

@@ -1,4 +1,5 @@
 // Scenarios of keys, of memory that goes away, and of what may not grow.
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -114,6 +115,21 @@ static void flood_the_log(void) {
     REQUIRE(ibv_create_cq(pd->context, 1, NULL, NULL, 7) == NULL);
 }
 
+// Standard error is a full pipe at first. What arrives there once it has been emptied is printed.
+static void log_to_full_pipe(void) {
+    int ends[2];
+    static char text[1 << 16];
+    const int before = dup(STDERR_FILENO);
+    REQUIRE(pipe2(ends, O_NONBLOCK) == 0 && dup2(ends[1], STDERR_FILENO) == STDERR_FILENO);
+    while (write(ends[1], text, sizeof text) > 0) continue;
+    REQUIRE(fcntl(ends[1], F_SETFL, 0) == 0);
+    for (int i = 0; i < 3; ++i) ibv_create_cq(pd->context, 0, NULL, NULL, 0);
+    while (read(ends[0], text, sizeof text) > 0) continue;
+    ibv_create_cq(pd->context, 1, NULL, NULL, 7);
+    REQUIRE(dup2(before, STDERR_FILENO) == STDERR_FILENO && read(ends[0], text, sizeof text - 1) > 0);
+    puts(text);
+}
+
 // It reads no event, so requests pile up.
 static void give_no_answer(void) {
     puts("listening");
@@ -127,6 +143,7 @@ const struct scenario memory_scenarios[] = {
     {"invalidate_in_mid_transfer", invalidate_in_mid_transfer},
     {"lost_memory", lost_memory},
     {"no_memory", run_out},
+    {"log_to_full_pipe", log_to_full_pipe},
     {"flood_the_log", flood_the_log},
     {0},
 };

@@ -47,7 +47,7 @@ def test_the_oldest_half_open_connection_gives_way(host, node, call):
     full = server.await_report(lambda now: now["descriptors"] == most, "filling")
     assert full["heap"] - idle["heap"] < MOST_HALF_OPEN * 2048
     assert serves_a_client(node, host)
-    assert 20 <= server.process.stderr.count("turned away") <= 40  # 20 a minute.
+    assert server.process.stderr.count("turned away") in (100, 101)  # 100 a minute.
 
 
 def test_a_request_that_dribbles_in_is_given_up(host, node, call):
@@ -106,6 +106,11 @@ def test_each_message_has_an_allowance(host, scenario, level, lines):
     log = scenario(host, "flood_the_log", settings={"log": level}).stderr
     assert log.count("a CQ needs at least 1 entry") == lines
     assert ("no more of these" in log) == (level == "warn") and "comp_vector is 7" in log
+
+
+def test_a_standard_error_that_nobody_reads_stops_nothing(host, scenario):
+    log = scenario(host, "log_to_full_pipe").stdout
+    assert "3 lines were dropped" in log and "comp_vector is 7" in log
 
 
 def test_a_client_outlasts_the_ports_that_time_wait_holds(network, node):
