@@ -30,8 +30,10 @@ constexpr std::uint64_t query_writable = 2;
 Result<> AddressSpace::begin_check() {
     last_ = {};
     text_.clear();
-    if (maps_) return {};
-    return sys::open_with(SYS_openat, AT_FDCWD, "/proc/self/maps", O_RDONLY | O_CLOEXEC)
+    if (maps_ && can_query_) return {};
+    // Any thread may have ended since, even the main one, and the text is there only while its thread lives.
+    maps_.close();
+    return sys::open_with(SYS_openat, AT_FDCWD, "/proc/thread-self/maps", O_RDONLY | O_CLOEXEC)
         .map([&](sys::Descriptor opened) { maps_ = std::move(opened); });
 }
 

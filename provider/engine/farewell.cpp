@@ -6,8 +6,8 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "core/thread.hpp"
 #include "provider/engine/device.hpp"
-#include "provider/engine/thread.hpp"
 
 namespace weft::provider {
 namespace {
@@ -35,7 +35,7 @@ void* await_signal(void* /*unused*/) {
     while (sem_wait(&signalled) != 0) continue;
     say_farewell();
     kill(getpid(), caught);
-    return nullptr;
+    for (;;) pause();
 }
 
 void catch_signals() {

@@ -6,7 +6,7 @@
 
 #include "core/refusal.hpp"
 #include "core/system.hpp"
-#include "provider/engine/thread.hpp"
+#include "core/thread.hpp"
 #include "provider/tap/tap.hpp"
 #include "transport/open.hpp"
 

@@ -9,8 +9,8 @@
 #include <climits>
 
 #include "core/system.hpp"
+#include "core/thread.hpp"
 #include "provider/engine/device.hpp"
-#include "provider/engine/thread.hpp"
 #include "provider/stat/stat.hpp"
 
 namespace weft::provider::stats {

@@ -48,7 +48,7 @@ Result<> check_memory(Device& device, const MemoryTable::Range& range) {
     const auto mapped = device.address_space().check({range.base, range.length}, for_writing);
     if (mapped) return {};
     if (mapped.error() != std::errc::bad_address) {
-        return refuse(mapped.error(), "cannot read /proc/self/maps to check a region: {}",
+        return refuse(mapped.error(), "cannot read /proc/thread-self/maps to check a region: {}",
                       log::describe(mapped.error()));
     }
     return refuse(mapped.error(), "cannot register {} bytes at {}: not all of them are mapped {}",

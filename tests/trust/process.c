@@ -109,6 +109,24 @@ static void thread_exit(void) {
     REQUIRE(pthread_create(&thread, NULL, connect_and_exit, &pair) == 0 && pthread_join(thread, NULL) == 0);
     REQUIRE(next_completion(&pair.client).status == IBV_WC_SUCCESS);
     transfer(&pair);
+    pair = connect_pair();
+}
+
+static void* outlive_main(void* main_thread) {
+    REQUIRE(pthread_join(*(pthread_t*)main_thread, NULL) == 0);
+    const struct pair pair = connect_pair();
+    transfer(&pair);
+    puts("done");
+    return NULL;
+}
+
+// The process must end with the last of the application's threads: no sooner, and no later.
+static void main_thread_exit(void) {
+    static pthread_t main_thread;
+    main_thread = pthread_self();
+    pthread_t thread;
+    REQUIRE(pthread_create(&thread, NULL, outlive_main, &main_thread) == 0);
+    pthread_exit(NULL);
 }
 
 static void read_and_poll(const struct pair* pair) {
@@ -215,6 +233,7 @@ const struct scenario process_scenarios[] = {
     {"signal_storm", signal_storm},
     {"blocked_signal", blocked_signal},
     {"thread_exit", thread_exit},
+    {"main_thread_exit", main_thread_exit},
     {"cancellation", cancellation},
     {"children", children},
     {"exec", exec_with_live_objects},

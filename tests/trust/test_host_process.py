@@ -14,9 +14,14 @@ def test_signals(either, scenario, name):
     scenario(either, name)
 
 
-@pytest.mark.parametrize("name", ["thread_exit", "cancellation"])
+@pytest.mark.parametrize("name", ["thread_exit", "main_thread_exit", "cancellation"])
 def test_threads_may_exit_or_be_cancelled(either, scenario, name):
     scenario(either, name)
+
+
+@pytest.mark.parametrize("name", ["thread_exit", "main_thread_exit"])
+def test_the_text_of_the_mappings_outlives_any_thread(host, scenario, name):
+    scenario(host, name, settings={"mapping_check": "proc_maps"})
 
 
 def test_fork_vfork_and_spawn_leave_traffic_alone(either, scenario):
