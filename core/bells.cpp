@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <ctime>
 #include <span>
 
 #include "core/system.hpp"
@@ -30,10 +29,9 @@ bool Bells::cancel(int fd) {
 // A thread that is ringing needs no lock to finish, but it may need this processor.
 void Bells::settle() {
     ring_taken(take_due());
-    constexpr timespec pause{.tv_sec = 0, .tv_nsec = 1000};
     constexpr int most_pauses = 100'000;  // It may also be this very thread, inside a signal handler.
     for (int pauses = 0; pauses < most_pauses && lists_ringing.load() != 0; ++pauses)
-        (void)sys::call(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &pause, nullptr);
+        sys::sleep_for(std::chrono::microseconds{1});
 }
 
 void Bells::after_fork_in_child() {

@@ -61,7 +61,9 @@ public:
     // `object` is the provider's `Object`. It is `abandoned` if it goes only because its context is closed.
     virtual void on_created(ObjectKind /*kind*/, Interface& /*object*/) {}
     virtual void on_destroying(ObjectKind /*kind*/, Interface& /*object*/, bool /*abandoned*/) {}
-    // Destroying it has long been waiting for `missing` acknowledgements of events. A failure ends the wait.
+    // Another thread may be just about to acknowledge an event.
+    static constexpr int seconds_until_overdue = 2;
+    // Destroying it has waited that long for `missing` acknowledgements of events. A failure ends the wait.
     virtual Result<> on_acknowledgements_overdue(Interface& /*object*/, std::uint32_t /*missing*/) {
         return {};
     }

@@ -63,7 +63,7 @@ public:
     }
 
 private:
-    using Slots = T[];  // NOLINT(modernize-avoid-c-arrays): a vector would touch every page.
+    using Slots = T[];  // A vector would touch every page.
 
     [[nodiscard]] std::size_t slot_of(std::size_t position) const {
         const std::size_t slot = head_ + position;

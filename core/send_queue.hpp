@@ -117,7 +117,7 @@ public:
 
 private:
     template <typename T>
-    using Array = T[];  // NOLINT(modernize-avoid-c-arrays): a vector would touch every page.
+    using Array = T[];  // A vector would touch every page.
 
     struct Slot {
         SendRequest request;

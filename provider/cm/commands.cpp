@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "core/observer.hpp"
 #include "core/system.hpp"
 #include "provider/check/check.hpp"
 #include "provider/cm/id.hpp"
@@ -129,7 +130,6 @@ private:
                 [&](const ib_uverbs_qp_attr& found) { return command_.respond(arguments.response, found); });
     }
 
-    // NOLINTBEGIN(readability-convert-member-functions-to-static): `on_id` calls them all alike.
     Result<> bind(Id& id, const rdma_ucm_bind_ip& arguments) {
         return id.bind(Address::from_sockaddr(arguments.addr));
     }
@@ -180,7 +180,6 @@ private:
             default: return failure(std::errc::not_supported);
         }
     }
-    // NOLINTEND(readability-convert-member-functions-to-static)
 
     Device& device_;
     std::shared_ptr<CmChannel> channel_;
@@ -198,7 +197,7 @@ Result<> get_event(int fd, const Command& command) {
 
 // Once the id is gone, librdmacm waits for its events' acknowledgements where nobody can see it.
 Result<> check_acknowledgements(std::uint32_t handle) {
-    const Instant overdue = Clock::now() + std::chrono::seconds{seconds_until_overdue};
+    const Instant overdue = Clock::now() + std::chrono::seconds{Observer::seconds_until_overdue};
     for (;;) {
         const auto missing = locked([&](Device&) -> Result<std::uint32_t> {
             const Id* id = Id::find(handle);
@@ -207,8 +206,7 @@ Result<> check_acknowledgements(std::uint32_t handle) {
         if (missing.value_or(0) == 0) return {};
         if (Clock::now() > overdue)
             return locked([&](Device&) { return check::on_cm_acknowledgements_overdue(*missing); });
-        const timespec pause{.tv_nsec = 1'000'000};
-        (void)sys::call(SYS_nanosleep, &pause, nullptr);
+        sys::sleep_for(std::chrono::milliseconds{1});
     }
 }
 

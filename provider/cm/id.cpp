@@ -35,6 +35,12 @@ Address loopback_like(const Address& address) {
     return *Address::parse(address.family == Address::Family::ipv4 ? "127.0.0.1" : "::1", address.port);
 }
 
+Result<> check_depths(const ConnectionParameters& parameters) {
+    const Settings& settings = Device::get().settings();
+    WEFT_TRY(check_limit(settings, "max_ird", settings.max_ird, parameters.responder_resources));
+    return check_limit(settings, "max_ord", settings.max_ord, parameters.initiator_depth);
+}
+
 }  // namespace
 
 void CmChannel::on_closed() {
@@ -145,7 +151,10 @@ bool Id::has_device() const {
 Result<> Id::bind(const Address& local) {
     if (local.family == Address::Family::none) return failure(std::errc::address_family_not_supported);
     WEFT_TRY(expect(State::idle, "rdma_bind_addr"));
-    WEFT_TRY(connector_->bind(local, options_));
+    if (const auto bound = connector_->bind(local, options_); !bound) {
+        return refuse_quietly(bound.error(), "cannot bind to {}: {}", local.to_string(),
+                              log::describe(bound.error()));
+    }
     asked_for_any_port_ = local.port == 0;
     state_ = State::bound;
     return {};
@@ -160,12 +169,25 @@ Result<> Id::resolve_address(const Address& local, Address remote) {
                       connector_->local().to_string(), remote.to_string());
     }
     if (remote.is_wildcard()) remote = loopback_like(remote);
-    if (const auto resolved = connector_->resolve(remote, options_); !resolved) {
+    if (const auto resolved = aim_at(remote); !resolved) {
         log::warn("cannot reach {}: {}", remote.to_string(), log::describe(resolved.error()));
         report(CmEvent::addr_error, -static_cast<int>(resolved.error()));
     } else {
         report(CmEvent::addr_resolved);
     }
+    return {};
+}
+
+Result<> Id::aim_at(const Address& remote) {
+    // A group is reached through the interface of the bound address, whatever the routes say.
+    Result<Address> source = connector_->local();
+    if (!is_datagram_ || !remote.unmapped().is_multicast() || source->is_wildcard()) {
+        source = Device::get().shard().transport().and_then(
+            [&](transport::Transport* transport) { return transport->source_for(remote); });
+    }
+    if (!source) return failure(source.error());
+    if (state_ == State::idle) WEFT_TRY(connector_->bind(*source, options_));
+    connector_->aim(*source, remote, options_);
     return {};
 }
 
@@ -190,12 +212,14 @@ Result<> Id::listen(std::uint32_t backlog) {
 // In these, the state changes first, because the connector may report an event before it returns.
 Result<> Id::connect(const ConnectionParameters& parameters) {
     WEFT_TRY(expect(State::route_resolved, "rdma_connect"));
+    WEFT_TRY(check_depths(parameters));
     state_ = State::connecting;
     return connector_->connect(parameters, options_).or_else([&](auto) { state_ = State::route_resolved; });
 }
 
 Result<> Id::accept(std::uint64_t user, const ConnectionParameters& parameters) {
     WEFT_TRY(expect(State::requested, "rdma_accept"));
+    WEFT_TRY(check_depths(parameters));
     user_ = user;
     state_ = State::connected;
     return connector_->accept(parameters).or_else([&](auto) { state_ = State::requested; });

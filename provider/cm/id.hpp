@@ -90,6 +90,7 @@ private:
 
     Id(std::uint32_t handle, std::uint64_t user, std::unique_ptr<Connector> connector);
     Result<> expect(State state, const char* call) const;
+    Result<> aim_at(const Address& remote);
     void join(std::shared_ptr<CmChannel> channel);
     void push(const Event& event);
     std::vector<Event> withdraw_events();

@@ -3,7 +3,6 @@
 #include <pthread.h>
 
 #include <bit>
-#include <random>
 
 #include "core/refusal.hpp"
 #include "provider/engine/reserve.hpp"
@@ -16,22 +15,17 @@ namespace {
 // 0 and 1 are InfiniBand's management QPs.
 constexpr std::uint32_t first_qp_number = 2;
 
-std::uint64_t random_secret() {
-    std::random_device source;
-    return std::uint64_t{source()} << 32 | source();
-}
-
 }  // namespace
 
 Device::Device(Settings settings, const shim::Shim& shim, std::uint64_t guid)
     : settings_(std::move(settings)),
       shim_(shim),
       guid_(guid),
-      memory_(settings_, random_secret(), AddressSpace::fault_in),
+      memory_(settings_, sys::random(), AddressSpace::fault_in),
       protocol_(settings_.protocol == ProtocolKind::roce ? rocev2::make_protocol(settings_, shard_, guid)
                                                          : iwarp::make_protocol(settings_, shard_)),
       // So that late packets for a process that has gone do not find a QP of its successor.
-      last_qp_number_(settings_.protocol == ProtocolKind::roce ? static_cast<std::uint16_t>(random_secret())
+      last_qp_number_(settings_.protocol == ProtocolKind::roce ? static_cast<std::uint16_t>(sys::random())
                                                                : 0) {
     // The device advertises only as many QPs as it can number.
     const std::uint32_t numbers = protocol_->qp_number_count();
@@ -51,7 +45,7 @@ void Device::create(Settings settings, const shim::Shim& shim, std::uint64_t gui
 void Device::after_fork_in_child() {
     shard_.after_fork_in_child();
     address_space_.after_fork();
-    memory_.change_secret(random_secret());
+    memory_.change_secret(sys::random());
     protocol_->after_fork_in_child();
     for (const auto& [fd, channel] : channels_) {
         if (fd == channel->fd()) channel->after_fork_in_child();

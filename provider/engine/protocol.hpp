@@ -24,6 +24,19 @@ inline auto needs_roce(const char* what) {
     return refuse(std::errc::not_supported, "iWARP has no {}: run with `--protocol roce`", what);
 }
 
+inline auto refuse_request(const QueuePair& qp, const SendRequest& request, const char* reason,
+                           std::errc code = std::errc::invalid_argument) {
+    return refuse(code, "QP {} refused request {:#x}: {}", qp.number(), request.id, reason);
+}
+
+// For a QP that is connected.
+inline Result<> check_read_depth(const QueuePair& qp, const SendRequest& request, std::uint8_t depth) {
+    if (!request.awaits_response() || depth != 0) return {};
+    return refuse_request(qp, request,
+                          "its ORD (max_rd_atomic) is 0; a Read or atomic needs initiator_depth here and "
+                          "responder_resources at the peer");
+}
+
 // The protocol's side of one QP.
 class QpDriver : public Interface {
 public:
@@ -68,6 +81,18 @@ enum class CmEvent : std::uint32_t {
 using ConnectionParameters = rdma_ucm_conn_param;
 using DatagramParameters = rdma_ucm_ud_param;
 
+inline ByteView private_data_of(const ConnectionParameters& parameters) {
+    return std::as_bytes(std::span{parameters.private_data}).first(parameters.private_data_len);
+}
+
+// `data` must fit.
+template <typename Parameters>
+Parameters with_private_data(Parameters parameters, ByteView data) {
+    copy_bytes(std::as_writable_bytes(std::span{parameters.private_data}), data);
+    parameters.private_data_len = static_cast<std::uint8_t>(data.size());
+    return parameters;
+}
+
 // librdmacm reads one or the other, by the id's type of QP.
 struct EventParameters {
     EventParameters() = default;
@@ -95,18 +120,21 @@ public:
     virtual bool report_request(std::unique_ptr<Connector> connector, const EventParameters& parameters) = 0;
 };
 
-// The protocol's side of one rdma_cm id. The id has checked that each call suits its state.
-// Destroying a connector rejects or closes whatever it holds.
+// The protocol's side of one rdma_cm id. The id has checked that each call suits its state, and that Read
+// depths are within the device's limits. Destroying a connector rejects or closes whatever it holds.
 class Connector : public Interface {
 public:
     void set_events(CmEvents& events) { events_ = &events; }
 
-    [[nodiscard]] virtual Address local() const = 0;
-    [[nodiscard]] virtual Address remote() const = 0;
+    [[nodiscard]] const Address& local() const { return local_; }
+    [[nodiscard]] const Address& remote() const { return remote_; }
     virtual void describe_route(rdma_ucm_query_route_resp& /*route*/) const {}
     virtual Result<> bind(const Address& local, const CmOptions& options) = 0;
-    // Chooses the peer, and a local address if the id has none yet.
-    virtual Result<> resolve(const Address& remote, const CmOptions& options) = 0;
+    // Once it is bound. `source` is the local address on the route to `remote`.
+    virtual void aim(const Address& source, const Address& remote, const CmOptions& /*options*/) {
+        if (local_.is_wildcard()) local_ = source.with_port(local_.port);
+        remote_ = remote;
+    }
     virtual Result<> listen(const CmOptions& options) = 0;
 
     // Ends in `connect_response`, which the application answers with `establish`, or in an error event.
@@ -127,6 +155,9 @@ public:
 
 protected:
     [[nodiscard]] CmEvents& events() const { return *events_; }
+
+    Address local_;
+    Address remote_;
 
 private:
     CmEvents* events_ = nullptr;

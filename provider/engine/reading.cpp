@@ -13,7 +13,6 @@ using namespace std::chrono_literals;
 
 constexpr Duration enough_of_a_turn = 5ms;  // A virtual machine charges a thread for its own pauses too.
 constexpr Duration longest_settling = 2s;
-constexpr timespec pause_while_settling{.tv_sec = 0, .tv_nsec = 20'000};
 
 bool is_runnable(pid_t thread) {
     const auto file = sys::open_with(
@@ -60,9 +59,8 @@ void let_reader_settle(pid_t thread) {
     const auto is_on_its_way = [&] {
         return is_runnable(thread) || Device::get().shard().mutex().has_waiters();
     };
-    while (is_on_its_way() && processor_time_of(thread) < enough && Clock::now() < deadline) {
-        (void)sys::call(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &pause_while_settling, nullptr);
-    }
+    while (is_on_its_way() && processor_time_of(thread) < enough && Clock::now() < deadline)
+        sys::sleep_for(20us);
 }
 
 }  // namespace weft::provider

@@ -5,9 +5,6 @@
 
 namespace weft::provider {
 
-// For the acknowledgement of an event, which another thread may be just about to give.
-inline constexpr int seconds_until_overdue = 2;
-
 // Whether a read of the descriptor waits.
 bool blocks(int fd);
 // As `Device::take_token`.

@@ -66,5 +66,4 @@ bool replenish_reserve() {
 }  // namespace weft::provider
 
 // provider.map keeps this to the provider. The memory is the process's own operator's, and so is `delete`.
-// NOLINTNEXTLINE(misc-new-delete-overloads)
 void* operator new(std::size_t size) { return weft::provider::allocate(size); }

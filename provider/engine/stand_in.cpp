@@ -11,7 +11,7 @@ namespace {
 using namespace std::chrono_literals;
 
 // Together these bound how long a cancellation waits.
-constexpr long longest_sleep_ns = 5'000'000;
+constexpr Duration longest_sleep = 5ms;
 constexpr int max_wakings = 64;
 // For a thread that was expected back. Longer than the time between reviews, so that it wakes nobody.
 constexpr Duration longest_withholding = 5ms;
@@ -57,7 +57,7 @@ Result<> StandIn::serve_until_event(const std::shared_ptr<Channel>& channel,
     adopt(channel);
     const auto is_waiting = [&] { return channel->size() == 0 && channel->fd() >= 0; };
     std::array<pollfd, 16> watched{};
-    timespec left{.tv_sec = 0, .tv_nsec = longest_sleep_ns};  // The kernel counts it down.
+    timespec left = sys::to_timespec(longest_sleep);  // The kernel counts it down.
     Result<long> ready = 1;
     for (int wakings = 0; wakings < max_wakings && ready.value_or(0) > 0 && is_waiting(); ++wakings) {
         if (shard_.run_due_work()) continue;

@@ -5,27 +5,21 @@
 namespace weft::provider::iwarp {
 namespace {
 
-ByteView private_data_of(const ConnectionParameters& parameters) {
-    return std::as_bytes(std::span{parameters.private_data}).first(parameters.private_data_len);
-}
-
 mpa::ReadDepths depths_of(const ConnectionParameters& parameters) {
     return {.ird = parameters.responder_resources, .ord = parameters.initiator_depth};
 }
 
 ConnectionParameters event_parameters(const mpa::SetupFrame& frame, mpa::ReadDepths depths) {
-    ConnectionParameters parameters{};
     const ByteView kept =
         std::span{frame.private_data}.first(std::min<std::size_t>(frame.private_data.size(), UINT8_MAX));
     if (kept.size() < frame.private_data.size()) {
         log::info("a peer sent {} bytes of private data; librdmacm can pass on only 255",
                   frame.private_data.size());
     }
-    copy_bytes(std::as_writable_bytes(std::span{parameters.private_data}), kept);
-    parameters.private_data_len = static_cast<std::uint8_t>(kept.size());
-    parameters.responder_resources = static_cast<std::uint8_t>(depths.ird);
-    parameters.initiator_depth = static_cast<std::uint8_t>(depths.ord);
-    return parameters;
+    return with_private_data(
+        ConnectionParameters{.responder_resources = static_cast<std::uint8_t>(depths.ird),
+                             .initiator_depth = static_cast<std::uint8_t>(depths.ord)},
+        kept);
 }
 
 // As Linux's iWARP connection manager maps them.
@@ -41,10 +35,10 @@ CmEvent event_for(std::errc reason) {
 
 IwarpConnector::IwarpConnector(Stack& stack, std::unique_ptr<Link> link, mpa::SetupFrame request)
     : stack_(stack),
-      local_(link->stream().local()),
-      remote_(link->stream().remote()),
       parked_(std::make_unique<ParkedLink>(std::move(link), ByteView{})),
       request_(std::move(request)) {
+    local_ = parked_->link().stream().local();
+    remote_ = parked_->link().stream().remote();
     agreement_.depths = mpa::depths_matching(*request_, stack.depth_limits());
 }
 
@@ -61,22 +55,9 @@ transport::StreamOptions IwarpConnector::stream_options(const CmOptions& options
 Result<> IwarpConnector::bind(const Address& local, const CmOptions& options) {
     auto port = stack_.shard.transport().and_then(
         [&](transport::Transport* transport) { return transport->bind(local, stream_options(options)); });
-    if (!port) {
-        return refuse_quietly(port.error(), "cannot bind to {}: {}", local.to_string(),
-                              log::describe(port.error()));
-    }
+    if (!port) return failure(port.error());
     port_ = std::move(*port);
     local_ = port_->local();
-    return {};
-}
-
-Result<> IwarpConnector::resolve(const Address& remote, const CmOptions& options) {
-    const auto source = stack_.shard.transport().and_then(
-        [&](transport::Transport* transport) { return transport->source_for(remote); });
-    if (!source) return failure(source.error());
-    if (!port_) WEFT_TRY(bind(*source, options));
-    if (local_.is_wildcard()) local_ = source->with_port(local_.port);
-    remote_ = remote;
     return {};
 }
 
@@ -99,8 +80,6 @@ void IwarpConnector::on_request(std::unique_ptr<Link> link, mpa::SetupFrame requ
 Result<mpa::Offer> IwarpConnector::offer_from(mpa::ReadDepths wanted, ByteView private_data,
                                               bool enhanced) const {
     const Settings& settings = stack_.settings;
-    WEFT_TRY(check_limit(settings, "max_ird", settings.max_ird, wanted.ird));
-    WEFT_TRY(check_limit(settings, "max_ord", settings.max_ord, wanted.ord));
     WEFT_TRY(check_limit(
         settings, enhanced ? "max_private_data, with revision 2's four bytes," : "max_private_data",
         settings.max_private_data, private_data.size() + (enhanced ? mpa::Enhanced::size : 0)));

@@ -15,10 +15,7 @@ public:
     IwarpConnector(Stack& stack, std::unique_ptr<Link> link, mpa::SetupFrame request);
     ~IwarpConnector() override;
 
-    [[nodiscard]] Address local() const override { return local_; }
-    [[nodiscard]] Address remote() const override { return remote_; }
     Result<> bind(const Address& local, const CmOptions& options) override;
-    Result<> resolve(const Address& remote, const CmOptions& options) override;
     Result<> listen(const CmOptions& options) override;
     Result<> connect(const ConnectionParameters& parameters, const CmOptions& options) override;
     Result<> establish() override;
@@ -35,8 +32,6 @@ private:
     void start(IwarpQp& qp, CmEvent event_at_end, int status);
 
     Stack& stack_;
-    Address local_;
-    Address remote_;
     std::unique_ptr<Listener> listener_;
     transport::Handle<transport::Port> port_;
     std::unique_ptr<MapperServer> mapper_;

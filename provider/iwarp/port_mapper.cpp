@@ -7,13 +7,6 @@ namespace {
 
 constexpr std::chrono::seconds claim_interval{1};
 
-// Hard to guess, so that only the host that saw the question can answer it.
-std::uint64_t fresh_handle() {
-    auto handle = static_cast<std::uint64_t>(Clock::now().time_since_epoch().count());
-    (void)sys::call(SYS_getrandom, &handle, sizeof handle, 0);
-    return handle;
-}
-
 // Null if the port cannot be had.
 transport::Handle<transport::DatagramPort> bind_datagram(Stack& stack, const Address& local,
                                                          transport::DatagramEvents& events) {
@@ -25,7 +18,7 @@ transport::Handle<transport::DatagramPort> bind_datagram(Stack& stack, const Add
 }  // namespace
 
 MapperClient::MapperClient(Stack& stack, const Address& local, const Address& remote, Done done)
-    : query_(local, remote, fresh_handle()),
+    : query_(local, remote, sys::random()),  // Only a host that saw the question can answer it.
       done_(std::move(done)),
       port_(bind_datagram(stack, local.with_port(0), *this)),
       timer_(stack.shard, [this] { proceed(query_.on_time(Clock::now())); }) {

@@ -87,19 +87,11 @@ void IwarpQp::on_fatal(std::string_view reason) {
 
 Result<> IwarpQp::admit(const ibv_send_wr& /*posted*/, SendRequest& request) {
     if (request.operation == Operation::send && request.has_immediate) {
-        return refuse(
-            std::errc::not_supported,
-            "QP {} refused request {:#x}: iWARP has no Send with Immediate; use Write with Immediate",
-            qp_.number(), request.id);
+        return refuse_request(qp_, request, "iWARP has no Send with Immediate; use Write with Immediate",
+                              std::errc::not_supported);
     }
-    if (request.awaits_response() && connection_ != nullptr && attributes_.max_rd_atomic == 0) {
-        return refuse(
-            std::errc::invalid_argument,
-            "QP {} refused request {:#x}: its ORD is 0; a Read or atomic needs initiator_depth here and "
-            "responder_resources at the peer",
-            qp_.number(), request.id);
-    }
-    return {};
+    if (connection_ == nullptr) return {};
+    return check_read_depth(qp_, request, attributes_.max_rd_atomic);
 }
 
 void IwarpQp::on_posted() {

@@ -1,6 +1,7 @@
 #include "provider/roce/connector.hpp"
 
 #include "core/refusal.hpp"
+#include "core/system.hpp"
 #include "roce/attributes.hpp"
 
 namespace weft::provider::rocev2 {
@@ -17,6 +18,8 @@ constexpr std::uint8_t brisk_rnr_timer = 12;      // 0.64 ms.
 constexpr std::uint32_t max_retry_count = 7;      // Some programs ask for more than the three bits hold.
 
 std::uint8_t narrow(std::uint32_t value) { return static_cast<std::uint8_t>(value); }
+
+std::uint32_t random_psn() { return sys::random() & roce::mask_24; }
 
 class Discard final : public transport::DatagramEvents {
     void on_datagram(const Address& /*from*/, ByteView /*bytes*/) override {}
@@ -54,33 +57,19 @@ Result<> RoceConnector::bind(const Address& local, const CmOptions& options) {
     if (!stack) return failure(stack.error());
     stack_ = *stack;
     const auto port = check_local(stack_->shard(), local.unmapped()).and_then([&] {
-        return stack_->services().bind(space_, {this, local.unmapped(), options.ipv6_only}, stack_->random());
+        return stack_->services().bind(space_, {this, local.unmapped(), options.ipv6_only});
     });
-    if (!port)
-        return refuse_quietly(port.error(), "cannot bind to {}: {}", local.to_string(),
-                              log::describe(port.error()));
+    if (!port) return failure(port.error());
     local_ = local.with_port(*port);
     is_bound_ = true;
     return {};
 }
 
-Result<> RoceConnector::resolve(const Address& remote, const CmOptions& options) {
-    const auto stack = is_bound_ ? stack_ : open_stack_();
-    if (!stack) return failure(stack.error());
-    // A group is reached through the interface of the bound address, whatever the routes say.
-    const bool needs_route = !remote.unmapped().is_multicast() || local_.is_wildcard();
-    const auto source =
-        !needs_route ? local_ : (*stack)->shard().transport().and_then([&](transport::Transport* transport) {
-            return transport->source_for(remote);
-        });
-    if (!source) return failure(source.error());
-    if (!is_bound_) WEFT_TRY(bind(*source, options));
-    if (local_.is_wildcard()) local_ = source->with_port(local_.port);
-    remote_ = remote;
+void RoceConnector::aim(const Address& source, const Address& remote, const CmOptions& options) {
+    Connector::aim(source, remote, options);
     traffic_class_ = options.type_of_service;
     const auto mtu = stack_->port().mtu_to(remote.unmapped());
     terms_.mtu = mtu ? roce::path_mtu_within(*mtu).value_or(IBV_MTU_256) : stack_->gids().port_mtu();
-    return {};
 }
 
 Result<> RoceConnector::listen(const CmOptions& /*options*/) {
@@ -116,10 +105,7 @@ Result<> RoceConnector::check_private_data(cm::Type type, std::size_t header_siz
 // Our side's part of a request, a reply, a lookup or its reply.
 Result<Message> RoceConnector::offer(cm::Type type, const ConnectionParameters& parameters,
                                      std::size_t header_size) {
-    const Settings& settings = stack_->settings();
     WEFT_TRY(check_private_data(type, header_size, parameters.private_data_len));
-    WEFT_TRY(check_limit(settings, "max_ird", settings.max_ird, parameters.responder_resources));
-    WEFT_TRY(check_limit(settings, "max_ord", settings.max_ord, parameters.initiator_depth));
     terms_.local_qp = parameters.qp_num;
     Message message{.type = type,
                     .qp_number = parameters.qp_num,
@@ -135,8 +121,7 @@ Result<Message> RoceConnector::offer(cm::Type type, const ConnectionParameters& 
                     .path_mtu = terms_.mtu,
                     .ack_timeout = terms_.ack_timeout,
                     .ack_delay = default_ack_timeout - 1};
-    copy_bytes(std::span{message.private_storage}.subspan(header_size),
-               std::as_bytes(std::span{parameters.private_data}).first(parameters.private_data_len));
+    copy_bytes(std::span{message.private_storage}.subspan(header_size), private_data_of(parameters));
     return message;
 }
 
@@ -153,29 +138,26 @@ void RoceConnector::take_terms(const Message& message) {
 
 EventParameters RoceConnector::parameters_of(const Message& message, std::size_t header_size) const {
     const ByteView data = message.private_data().subspan(header_size);
-    const auto with_data = [&](auto parameters) {
-        copy_bytes(std::as_writable_bytes(std::span{parameters.private_data}), data);
-        parameters.private_data_len = static_cast<std::uint8_t>(data.size());
-        return EventParameters{parameters};
-    };
     if (is_datagram()) {
-        return with_data(
+        return with_private_data(
             DatagramParameters{.qp_num = message.qp_number,
                                .qkey = message.qkey,
-                               .ah_attr = stack_->gids().vector_of(path()).value_or(ib_uverbs_ah_attr{})});
+                               .ah_attr = stack_->gids().vector_of(path()).value_or(ib_uverbs_ah_attr{})},
+            data);
     }
-    return with_data(ConnectionParameters{.qp_num = message.qp_number,
-                                          .srq = narrow(message.srq),
-                                          .responder_resources = narrow(message.initiator_depth),
-                                          .initiator_depth = narrow(message.responder_resources),
-                                          .flow_control = narrow(message.flow_control),
-                                          .retry_count = narrow(message.retry_count),
-                                          .rnr_retry_count = narrow(message.rnr_retry_count)});
+    return with_private_data(ConnectionParameters{.qp_num = message.qp_number,
+                                                  .srq = narrow(message.srq),
+                                                  .responder_resources = narrow(message.initiator_depth),
+                                                  .initiator_depth = narrow(message.responder_resources),
+                                                  .flow_control = narrow(message.flow_control),
+                                                  .retry_count = narrow(message.retry_count),
+                                                  .rnr_retry_count = narrow(message.rnr_retry_count)},
+                             data);
 }
 
 Result<> RoceConnector::connect(const ConnectionParameters& parameters, const CmOptions& options) {
     traffic_class_ = options.type_of_service;
-    terms_.receive_psn = stack_->random() & roce::mask_24;
+    terms_.receive_psn = random_psn();
     terms_.ack_timeout = std::min<std::uint8_t>(options.ack_timeout.value_or(default_ack_timeout), 31);
     auto request =
         offer(is_datagram() ? cm::Type::lookup_request : cm::Type::request, parameters, cm::IpHeader::size);
@@ -204,7 +186,7 @@ cm::Owner::Admission RoceConnector::on_request(cm::Id id, const Message& request
     passive.traffic_class_ = narrow(request.traffic_class);
     passive.terms_ = {
         .mtu = is_datagram() ? stack_->gids().port_mtu() : static_cast<ibv_mtu>(request.path_mtu),
-        .receive_psn = stack_->random() & roce::mask_24,
+        .receive_psn = random_psn(),
         .retry_count = request.retry_count,
         .ack_timeout = request.ack_timeout,
         .waits_for_receives = request.rnr_retry_count == roce::retry_forever};

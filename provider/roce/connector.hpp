@@ -20,11 +20,9 @@ public:
                                           const Path& path);
 
 private:
-    [[nodiscard]] Address local() const override { return local_; }
-    [[nodiscard]] Address remote() const override { return remote_; }
     void describe_route(rdma_ucm_query_route_resp& route) const override;
     Result<> bind(const Address& local, const CmOptions& options) override;
-    Result<> resolve(const Address& remote, const CmOptions& options) override;
+    void aim(const Address& source, const Address& remote, const CmOptions& options) override;
     Result<> listen(const CmOptions& options) override;
     Result<> connect(const ConnectionParameters& parameters, const CmOptions& options) override;
     Result<> establish() override;
@@ -71,8 +69,6 @@ private:
     Stack* stack_ = nullptr;
     std::uint16_t space_;
     ibv_qp_type type_;
-    Address local_;
-    Address remote_;
     std::uint8_t traffic_class_ = 0;
     bool is_bound_ = false;
     bool is_passive_ = false;

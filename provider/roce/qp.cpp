@@ -82,16 +82,10 @@ void RoceQp::fill_in_turn(PacketBatch& batch, Instant now) {
 
 Result<> RoceQp::admit(const ibv_send_wr& posted, SendRequest& request) {
     const Service service = endpoint_.service();
-    const auto turn_down = [&](const char* reason) {
-        return refuse(std::errc::invalid_argument, "QP {} refused request {:#x}: {}", number(), request.id,
-                      reason);
-    };
+    const auto turn_down = [&](const char* reason) { return refuse_request(qp_, request, reason); };
     if (service == Service::rc) {
-        if (!request.awaits_response() || attributes_.max_rd_atomic != 0 || qp_.state() == IBV_QPS_ERR)
-            return {};
-        return turn_down(
-            "its max_rd_atomic is 0; a Read or atomic needs initiator_depth here and "
-            "responder_resources at the peer");
+        if (qp_.state() == IBV_QPS_ERR) return {};
+        return check_read_depth(qp_, request, attributes_.max_rd_atomic);
     }
     if (request.awaits_response() || request.invalidates)
         return turn_down("Reads, atomics and Sends with Invalidate need RC");

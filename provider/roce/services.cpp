@@ -1,5 +1,6 @@
 #include "provider/roce/services.hpp"
 
+#include "core/system.hpp"
 #include "roce/cm_message.hpp"
 
 namespace weft::provider::rocev2 {
@@ -30,12 +31,13 @@ bool Services::Binding::covers(const Address& local) const {
     return address.family == local.family || (address.family == Address::Family::ipv6 && !ipv6_only);
 }
 
-Result<std::uint16_t> Services::bind(std::uint16_t space, const Binding& binding, std::uint32_t random) {
+Result<std::uint16_t> Services::bind(std::uint16_t space, const Binding& binding) {
     if (binding.address.port != 0) {
         if (try_to_bind(roce::cm::service_id(space, binding.address.port), binding))
             return binding.address.port;
         return failure(std::errc::address_in_use);
     }
+    const auto random = static_cast<std::uint32_t>(sys::random());
     for (const auto& [block, bound] : blocks_) {
         if (block >> 16 != space || bound == block_size) continue;
         if (const auto port = bind_within(block, binding, random)) return *port;

@@ -26,8 +26,8 @@ public:
 
     explicit Services(const transport::Handle<transport::RocePort>& port) : port_(port) {}
 
-    // Returns the port. For port 0, `random` chooses a free one.
-    Result<std::uint16_t> bind(std::uint16_t space, const Binding& binding, std::uint32_t random);
+    // Returns the port. For port 0, a free one is chosen at random.
+    Result<std::uint16_t> bind(std::uint16_t space, const Binding& binding);
     Result<> listen(std::uint64_t service, const RoceConnector& holder);
     void unbind(std::uint64_t service, const RoceConnector& holder);
 

@@ -21,8 +21,9 @@ Result<> Stack::open(std::uint64_t guid) {
     batch_ = std::make_unique<PacketBatch>((*port)->source_port(),
                                            static_cast<std::uint16_t>(settings_.roce.udp_port));
     batch_->allow_trains((*port)->takes_trains());
+    const auto seed = static_cast<std::uint32_t>(sys::random());
     manager_ = std::make_unique<cm::Manager>(
-        cm::Manager::Config{guid, (*port)->member(), random(), settings_.roce.setup_timeout}, *this);
+        cm::Manager::Config{guid, (*port)->member(), seed, settings_.roce.setup_timeout}, *this);
     port_ = std::move(*port);
     log::info("roce: member {} of UDP port {}", port_->member(), settings_.roce.udp_port);
     return {};
@@ -41,12 +42,6 @@ void Stack::remove(RoceQp& qp) {
 RoceQp* Stack::find(std::uint32_t qp_number) const {
     const auto entry = qps_.find(qp_number);
     return entry == qps_.end() ? nullptr : entry->second;
-}
-
-std::uint32_t Stack::random() {
-    auto value = static_cast<std::uint32_t>(Clock::now().time_since_epoch().count());
-    (void)sys::call(SYS_getrandom, &value, sizeof value, 0);
-    return value;
 }
 
 std::optional<std::uint16_t> Stack::source_port_of(std::uint8_t member, Duration age) {

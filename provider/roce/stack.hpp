@@ -35,8 +35,6 @@ public:
     SharedWindows& shared_windows() { return shared_windows_; }
     roce::Counters& counters() { return counters_; }
     [[nodiscard]] const roce::cm::Manager& manager() const { return *manager_; }
-    // From the kernel, because a peer sees PSNs and must not be able to work out those of others.
-    static std::uint32_t random();
     // As `RocePort`'s, but the answer may be as old as `age`.
     std::optional<std::uint16_t> source_port_of(std::uint8_t member, Duration age);
 

@@ -58,7 +58,7 @@ Result<> await_acknowledgements(Object& object, pthread_mutex_t& mutex, pthread_
     };
     timespec deadline{};
     clock_gettime(CLOCK_MONOTONIC, &deadline);
-    deadline.tv_sec += seconds_until_overdue;
+    deadline.tv_sec += Observer::seconds_until_overdue;
     pthread_mutex_lock(&mutex);
     while (missing() > 0 && pthread_cond_clockwait(&condition, &mutex, CLOCK_MONOTONIC, &deadline) == 0) {
     }
