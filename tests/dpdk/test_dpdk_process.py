@@ -40,6 +40,12 @@ def test_the_ports_descriptors_are_sheltered(wire, port, name, variant):
     assert "done" in process.stdout
 
 
+def test_dpdks_thread_does_not_keep_a_process_alive(memif, port):
+    host = memif[0]
+    process = host.start(host.build / "tests/trust/scenarios", host.address, port, "main_thread_exit").wait()
+    assert "dpdk: closed" in process.stderr
+
+
 def check_that_dpdk_is_a_quiet_guest(process):
     """The process was started with a limit of 1,000 descriptors, so weft's begin at 500."""
     folder = Path(f"/proc/{process.pid}")

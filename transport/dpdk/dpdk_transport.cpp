@@ -21,7 +21,7 @@ constexpr int bursts_per_dispatch = 4;
 // At exit: for the peers to acknowledge what we sent, and then for them to close in turn.
 constexpr Duration delivery_limit = 10s;
 constexpr Duration farewell_limit = 250ms;
-constexpr timespec linger_pause{.tv_nsec = 50'000};
+constexpr Duration linger_pause = 50us;
 
 auto refuse_ipv6(const Address& address) {
     log::error("the DPDK transport has no IPv6, so it cannot use {}: give an IPv4 address, or use sockets",
@@ -177,7 +177,7 @@ void DpdkTransport::linger(Duration limit, Pending is_pending) {
     const Instant end = Clock::now() + limit;
     const auto connections = stack_.tcp().connections();
     while (std::ranges::any_of(connections, is_pending) && Clock::now() < end) {
-        if (!poll()) (void)sys::call(SYS_nanosleep, &linger_pause, nullptr);
+        if (!poll()) sys::sleep_for(linger_pause);
     }
 }
 

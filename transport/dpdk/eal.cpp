@@ -11,6 +11,7 @@
 #include <future>
 
 #include "core/spelling.hpp"
+#include "core/thread.hpp"
 #include "transport/dpdk/messages.hpp"
 
 namespace weft::transport::dpdk::eal {
@@ -52,6 +53,7 @@ Result<void, std::string> initialise(const Device& device, const DpdkSettings& s
     opterr = getopt_errors;
     // EAL raises the limit, to have a descriptor for each hugepage. Programs that use select rely on it.
     if (device.kind != Device::Kind::pci) setrlimit(RLIMIT_NOFILE, &descriptors);
+    if (parsed >= 0) let_process_end_without_one_thread();  // EAL's interrupt thread never ends.
     if (parsed >= 0 && static_cast<std::size_t>(parsed) + 1 == words.size()) return {};
 
     const std::string reason = parsed < 0 ? messages::take_errors() : "an argument is not an option";

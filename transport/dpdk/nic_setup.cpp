@@ -3,7 +3,6 @@
 #include <rte_ethdev.h>
 
 #include <mutex>
-#include <thread>
 
 #include "transport/dpdk/driver_descriptors.hpp"
 #include "transport/dpdk/eal.hpp"
@@ -145,8 +144,7 @@ Result<void, std::string> Nic::start() {
     running_ = true;
     if (device_.kind != Device::Kind::pci && !device_.is_memif_client()) return {};
 
-    for (const Instant deadline = Clock::now() + link_timeout; !link_is_up();
-         std::this_thread::sleep_for(1ms)) {
+    for (const Instant deadline = Clock::now() + link_timeout; !link_is_up(); sys::sleep_for(1ms)) {
         if (Clock::now() < deadline && memif_disconnections() == disconnections) continue;
         const bool pci = device_.kind == Device::Kind::pci;
         return failure(fmt::format("the link of {} did not come up: {}", device_.name,

@@ -39,8 +39,7 @@ bool Sleeper::nap(Instant now, Instant limit) {
 bool Sleeper::sleep_until(Instant limit) {
     if (!std::exchange(has_fine_timers_, true)) (void)sys::call(SYS_prctl, PR_SET_TIMERSLACK, timer_slack_ns);
     if (std::uint32_t expected = awake; state_.compare_exchange_strong(expected, asleep)) {
-        const Duration time = limit.time_since_epoch();
-        const timespec until{.tv_sec = time / 1s, .tv_nsec = time % 1s / 1ns};
+        const timespec until = sys::to_timespec(limit.time_since_epoch());
         (void)sys::call(SYS_futex, &state_, FUTEX_WAIT_BITSET_PRIVATE, asleep,
                         limit == never ? nullptr : &until, nullptr, FUTEX_BITSET_MATCH_ANY);
     }

@@ -98,11 +98,6 @@ Result<PortGroup> receive_group(int fd) {
     return group;
 }
 
-void pause(std::span<pollfd> watched, Duration time) {
-    timespec timeout{.tv_nsec = std::chrono::nanoseconds{time}.count()};
-    (void)sys::call(SYS_ppoll, watched.data(), watched.size(), &timeout, nullptr, 0);
-}
-
 // Gives ENOENT if there is no member. One may be stopped in a debugger, so each gets only a head start.
 Result<PortGroup> ask_members(std::uint16_t port, Instant deadline) {
     std::vector<sys::Descriptor> asked;
@@ -118,7 +113,8 @@ Result<PortGroup> ask_members(std::uint16_t port, Instant deadline) {
         std::vector<pollfd> watched;
         watched.reserve(asked.size());
         for (const sys::Descriptor& door : asked) watched.push_back({.fd = door.get(), .events = POLLIN});
-        pause(watched, 50ms);
+        timespec head_start = sys::to_timespec(50ms);
+        (void)sys::call(SYS_ppoll, watched.data(), watched.size(), &head_start, nullptr, 0);
         for (sys::Descriptor& door : asked) {
             auto group = receive_group(door.get());
             if (group || group.error() == std::errc::too_many_files_open) return group;
@@ -216,7 +212,7 @@ Result<PortGroup> PortGroup::enter(const RoceSettings& settings) {
             explain(group.error(), settings.udp_port);
             return group;
         }
-        pause({}, 5ms);
+        sys::sleep_for(5ms);
     }
 }
 

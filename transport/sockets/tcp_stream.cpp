@@ -18,9 +18,8 @@ constexpr std::size_t largest_late_send = std::size_t{16} * 1024;
 
 // Yielding is quicker, but does not help a thread of lower priority.
 void let_other_thread_run(int turns_so_far) {
-    constexpr timespec pause{.tv_sec = 0, .tv_nsec = 1000};
-    (void)(turns_so_far < 100 ? sys::call(SYS_sched_yield)
-                              : sys::call(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &pause, nullptr));
+    if (turns_so_far >= 100) return sys::sleep_for(std::chrono::microseconds{1});
+    (void)sys::call(SYS_sched_yield);
 }
 
 }  // namespace

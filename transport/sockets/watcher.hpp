@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "core/interface.hpp"
-#include "core/result.hpp"
+#include "core/system.hpp"
 #include "core/time.hpp"
 
 namespace weft::transport::sockets {
@@ -56,9 +56,7 @@ inline Events ready_from(unsigned poll_events) {
 }
 
 inline timespec time_until(Instant deadline) {
-    const auto left = std::max(deadline - Clock::now(), Duration::zero());
-    const auto seconds = std::chrono::duration_cast<std::chrono::seconds>(left);
-    return {.tv_sec = seconds.count(), .tv_nsec = std::chrono::nanoseconds{left - seconds}.count()};
+    return sys::to_timespec(std::max(deadline - Clock::now(), Duration::zero()));
 }
 
 }  // namespace weft::transport::sockets
