@@ -15,6 +15,7 @@ core_lib = static_library('core',
   'setting_variables.cpp',
   'snapshot.cpp',
   'spelling.cpp',
+  cxx.get_id() == 'clang' and fmt.version().version_compare('<10') ? ['fmt_for_clang.cpp'] : [],
   include_directories: root_include,
   dependencies: [fmt, verbs_headers])
 
