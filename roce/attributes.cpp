@@ -1,5 +1,6 @@
 #include "roce/attributes.hpp"
 
+#include <cstring>
 #include <optional>
 
 #include "core/queue_pair.hpp"
@@ -97,8 +98,11 @@ Result<> check_values(const ibv_qp_attr& change, int mask) {
         std::uint32_t low;
         std::uint32_t high;
     };
+    // A field outside the mask may be uninitialised, and then need not hold a value of its enum.
+    std::uint32_t path_mtu = 0;
+    std::memcpy(&path_mtu, &change.path_mtu, sizeof path_mtu);
     const auto ranges = std::to_array<Range>({
-        {IBV_QP_PATH_MTU, "path_mtu", change.path_mtu, IBV_MTU_256, IBV_MTU_4096},
+        {IBV_QP_PATH_MTU, "path_mtu", path_mtu, IBV_MTU_256, IBV_MTU_4096},
         {IBV_QP_DEST_QPN, "dest_qp_num", change.dest_qp_num, 0, mask_24},
         {IBV_QP_TIMEOUT, "timeout", change.timeout, 0, 31},
         {IBV_QP_MIN_RNR_TIMER, "min_rnr_timer", change.min_rnr_timer, 0, 31},

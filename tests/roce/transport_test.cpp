@@ -442,5 +442,13 @@ TEST(Ud, MistakesCostOneMessage) {
     EXPECT_TRUE(pair.a.move_to(IBV_QPS_RTS));
 }
 
+// As librdmacm leaves them when it disconnects. The build with UBSan sees a read of such an enum.
+TEST(Rc, AttributesOutsideTheMaskMayHoldAnything) {
+    Pair pair;
+    ibv_qp_attr change{};
+    std::memset(&change, 0x55, sizeof change);
+    EXPECT_TRUE(pair.a.endpoint.check_modify(change, IBV_QP_STATE, IBV_QPS_ERR));
+}
+
 }  // namespace
 }  // namespace weft::roce::test
