@@ -98,8 +98,11 @@ Result<void, SetupError> SetupReader::check_key() const {
         return std::ranges::equal(seen, key_of(kind).first(seen.size()));
     };
     if (begins(expected_)) return {};
-    const bool other_role = begins(SetupFrame::Kind::request) || begins(SetupFrame::Kind::reply);
-    return failure(other_role ? SetupError::wrong_role : SetupError::bad_key);
+    if (!begins(SetupFrame::Kind::request) && !begins(SetupFrame::Kind::reply))
+        return failure(SetupError::bad_key);
+    // Only the whole of the other role's key tells which rule was broken.
+    if (seen.size() < key_size) return {};
+    return failure(SetupError::wrong_role);
 }
 
 Result<std::optional<SetupFrame>, SetupError> SetupReader::feed(ByteView& input) {

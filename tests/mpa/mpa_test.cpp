@@ -144,6 +144,11 @@ TEST(SetupFrames, MalformedOnesAreRefusedAsSoonAsThatShows) {
               failure(SetupError::enhanced_data_missing));
 }
 
+TEST(SetupFrames, APartOfTheOtherRolesKeyBlamesNobodyYet) {
+    EXPECT_EQ(read(Kind::reply, setup_bytes("MPA ID Req", "")).value(), std::nullopt);
+    EXPECT_EQ(read(Kind::reply, setup_bytes("MPA ID Req Flame", "")), failure(SetupError::bad_key));
+}
+
 TEST(SetupFrames, ReservedBitsAndFlagsWithoutMeaningAreIgnored) {
     EXPECT_EQ(read(Kind::request, setup_bytes("MPA ID Req Frame", "3f 01 0000")).value(), SetupFrame{});
     const auto client_server =
