@@ -1,11 +1,14 @@
 """Builds weft with clang, ASan and UBSan, fuzzes each target in turn, and reports runs and coverage."""
 
 import argparse
+import contextlib
 import json
+import math
 import os
 import re
 import resource
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -49,7 +52,7 @@ class Campaign:
         self.corpus.mkdir(parents=True, exist_ok=True)
         target.unpack_corpus(self.corpus)
 
-    def libfuzzer(self, *arguments: object, profile: str = os.devnull) -> str:
+    def libfuzzer(self, *arguments: object, profile: str = os.devnull, seconds: float = math.inf) -> str:
         command = [*self.target.launcher(self.weft), "env", f"RDMAV_DRIVERS={PROVIDER.with_suffix('')}",
                    FUZZER, f"-max_len={self.target.max_size}", "-timeout=120", "-print_final_stats=1",
                    f"-artifact_prefix={self.directory}/", *arguments]
@@ -57,7 +60,8 @@ class Campaign:
                      "UBSAN_OPTIONS": "print_stacktrace=1"}
         log = self.directory / "log"
         with log.open("w") as file:
-            status = subprocess.call(list(map(str, command)), env={**os.environ, **variables}, stderr=file)
+            process = subprocess.Popen(list(map(str, command)), env={**os.environ, **variables}, stderr=file)
+        status = wait_or_stop(process, seconds)
         text = log.read_text(errors="replace")
         if status != 0:
             report = re.split(r"(?m)^#\d+\t.*\n", text)[-1]
@@ -65,14 +69,9 @@ class Campaign:
         return text
 
     def fuzz(self, seconds: int) -> int:
-        """Counts processor time, so a busy machine does as much work as an idle one. Returns the runs."""
-        end = processor_seconds() + seconds
-        runs = 0
-        while (left := end - processor_seconds()) > 0:
-            # Each start reads the corpus again, so the last turns must not become ever shorter.
-            log = self.libfuzzer(f"-max_total_time={max(round(left), min(seconds, 30))}", self.corpus)
-            runs += int(re.findall(r"number_of_executed_units: (\d+)", log)[0])
-        return runs
+        """Returns the number of runs."""
+        log = self.libfuzzer(self.corpus, seconds=seconds)
+        return int(re.findall(r"number_of_executed_units: (\d+)", log)[0])
 
     def lines_covered(self) -> tuple[int, int]:
         with tempfile.TemporaryDirectory() as scratch:
@@ -91,6 +90,16 @@ class Campaign:
         with tempfile.TemporaryDirectory() as scratch:
             self.libfuzzer("-set_cover_merge=1", "-use_counters=0", scratch, self.corpus)
             self.target.save_corpus(path.read_bytes() for path in Path(scratch).iterdir())
+
+
+def wait_or_stop(process: "subprocess.Popen[bytes]", seconds: float) -> int:
+    """Counts processor time, so a busy machine does as much work as an idle one."""
+    while True:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return process.wait(timeout=1)
+        ticks = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+        if sum(map(int, ticks)) >= seconds * os.sysconf("SC_CLK_TCK"):
+            process.send_signal(signal.SIGUSR1)  # libFuzzer then ends after the current input.
 
 
 def processor_seconds() -> float:
