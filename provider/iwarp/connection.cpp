@@ -10,6 +10,8 @@ namespace {
 constexpr int batches_at_a_time = 4;
 constexpr std::chrono::seconds patience_for_terminate{5};
 constexpr std::chrono::seconds patience_for_rtr_response{2};
+// The initiator's first message may well be on its way when a responder posts.
+constexpr std::chrono::seconds patience_for_initiator{2};
 
 }  // namespace
 
@@ -18,7 +20,8 @@ Connection::Connection(Stack& stack, IwarpQp& qp, const mpa::Agreement& agreemen
     : stack_(stack),
       qp_(&qp),
       on_ended_(std::move(on_ended)),
-      explain_held_requests_(agreement.rtr == mpa::Rtr::none),
+      may_hold_requests_(agreement.rtr == mpa::Rtr::none),
+      explain_(stack.shard, [this] { explain_held_requests(); }),
       resume_(stack.shard, [this] { transmit(); }),
       nudge_(stack.shard,
              [this] {
@@ -55,15 +58,20 @@ void Connection::start(ParkedLink& parked) {
 }
 
 void Connection::on_posted() {
-    if (explain_held_requests_ && endpoint_->holds_requests()) {
-        explain_held_requests_ = false;
-        log::warn(
-            "QP {}: its requests wait for {} to send first, as a responder's must (RFC 5044 §7.1.2); "
-            "a server that speaks first needs the client in peer-to-peer mode (see mpa.rtr)",
-            qp_->core().number(), peer_.to_string());
+    if (may_hold_requests_ && endpoint_->holds_requests()) {
+        may_hold_requests_ = false;
+        explain_.start(patience_for_initiator);
     }
     if (burst_.should_hold(qp_->core().sends())) return resume_.defer();
     transmit();
+}
+
+void Connection::explain_held_requests() const {
+    if (!endpoint_->holds_requests()) return;
+    log::warn(
+        "QP {}: its requests wait for {} to send first, as a responder's must (RFC 5044 §7.1.2); "
+        "a server that speaks first needs the client in peer-to-peer mode (see mpa.rtr)",
+        qp_->core().number(), peer_.to_string());
 }
 
 void Connection::on_received(ByteView bytes) {
@@ -163,6 +171,7 @@ void Connection::log_break(std::string_view reason) const {
 void Connection::finish() {
     resume_.stop();
     nudge_.stop();
+    explain_.stop();
     endpoint_.reset();
     IwarpQp& qp = *std::exchange(qp_, nullptr);
     qp.detach();

@@ -32,6 +32,7 @@ public:
 private:
     void transmit();
     [[nodiscard]] std::size_t max_fpdu() const;
+    void explain_held_requests() const;
     void terminate();
     void log_break(std::string_view reason) const;
     void finish();
@@ -43,7 +44,8 @@ private:
     std::unique_ptr<Link> link_;
     Address peer_;
     std::uint64_t retransmissions_counted_ = 0;
-    bool explain_held_requests_;
+    bool may_hold_requests_;  // And has yet to.
+    Timer explain_;
     BurstDetector burst_;
     Timer resume_;
     Timer nudge_;

@@ -67,6 +67,17 @@ def test_a_server_that_speaks_first_waits_and_says_why(host, port):
     assert target.stderr.count("peer-to-peer mode") == 1
 
 
+def test_a_server_that_posts_just_before_its_client_speaks_is_not_warned(host, port):
+    target = start_target(host, port)
+    with socket.create_connection(("127.0.0.1", port)) as caller:
+        stream = Stream(caller)
+        stream.send(Setup(REQUEST_KEY, CRC, 1, data=b"weft-target1\x03"))
+        stream.read_setup()
+        stream.send(Segment.of(Op.WRITE, stag=1))
+        assert stream.read_segment().opcode == Op.SEND
+    assert "peer-to-peer mode" not in target.stderr
+
+
 def accept_request(listener):
     """Grants the request as it stands."""
     stream = Stream(listener.accept()[0])
