@@ -1,5 +1,9 @@
 """RoCE over DPDK: with itself over shared memory, and with RoCE over the kernel's sockets."""
 
+import json
+import signal
+from pathlib import Path
+
 import pytest
 
 from harness import perftest
@@ -34,3 +38,26 @@ def test_rping_and_perftest_between_dpdk_and_sockets(wire, port, dpdk_serves):
     for program in ("ib_write_bw", "ib_read_bw") if dpdk_serves else ("ib_send_bw", "ib_atomic_bw"):
         output = run_between(*hosts, *perftest.commands(program, ["-n", 100], port, hosts[0].address))
         assert [row["iterations"] for row in perftest.results(output)] == [100]
+
+
+def test_exit_waits_until_a_slow_memif_peer_has_read_the_last_packets(memif, port):
+    """With no keepalive, only the client's disconnect can tell the server."""
+    command = [memif[0].build / "tools/soak/soak_node", memif[0].address, port, 64]
+    settings = {"protocol": "roce", "roce.keepalive": "0ms"}
+    server = memif[0].start(*command, settings=settings)
+    server.send_line("listen")
+    server.wait_for_output("}\n")
+    client = memif[1].start(*command, settings=settings)
+    client.send_line("open 1")
+    client.wait_for_output("}\n")
+    server.send_signal(signal.SIGSTOP)
+    threads = list(Path(f"/proc/{server.pid}/task").glob("*/status"))
+    server.wait_until(lambda: all("State:\tT" in each.read_text() for each in threads), "stopping")
+    client.close_input()
+    client.wait_for_output("roce: counted")
+    assert not client.has_exited(within=0.5)
+    server.send_signal(signal.SIGCONT)
+    client.wait()
+    server.send_line("settle")
+    server.wait_until(lambda: server.stdout.count("}\n") == 2, "being told", timeout=30)
+    assert json.loads(server.stdout.splitlines()[-1])["ended"] == 1

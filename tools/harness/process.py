@@ -70,7 +70,7 @@ class Process:
 
     def wait(self, status: Optional[int] = 0, timeout: float = TIME_LIMIT) -> "Process":
         """Waits for the exit, and demands `status` unless that is None."""
-        self._close_input()
+        self.close_input()
         in_time = self.has_exited(within=timeout)
         self.kill()
         if not in_time:
@@ -117,12 +117,12 @@ class Process:
             return
         os.killpg(self.pid, signal.SIGKILL)
         self.status = self._child.wait()
-        self._close_input()
+        self.close_input()
         os.close(self._exit_event)
         self._final_output = [_text_of(file) for file in self._files]
         for file in self._files:
             file.close()
 
-    def _close_input(self) -> None:
+    def close_input(self) -> None:
         assert self._child.stdin
         self._child.stdin.close()

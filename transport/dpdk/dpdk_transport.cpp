@@ -33,7 +33,7 @@ auto refuse_ipv6(const Address& address) {
 
 DpdkTransport::DpdkTransport(std::unique_ptr<Nic> nic, const tcpip::Config& config, Duration spin)
     : nic_(std::move(nic)), stack_(config, *nic_), sleeper_(spin) {
-    act([](tcpip::Stack& stack, Instant) { stack.announce(); });
+    act([](tcpip::Stack& stack, Instant) { stack.arp().announce(); });
 }
 
 Result<tcpip::Endpoint> DpdkTransport::endpoint_of(const Address& remote) const {
@@ -94,6 +94,7 @@ Result<Handle<RocePort>> DpdkTransport::bind_roce(const RoceSettings& settings, 
     const auto is_bound = [&](std::uint16_t port) { return stack_.udp().is_bound(port); };
     const auto source = choose_port(own_address(), is_bound, is_bound);
     if (!source) return failure(source.error());
+    carries_roce_ = true;
     return make_roce_port(*this, own_address().with_port(static_cast<std::uint16_t>(settings.udp_port)),
                           source->port, stack_.config().mtu, events);
 }
@@ -181,6 +182,15 @@ void DpdkTransport::linger(Duration limit, Pending is_pending) {
     }
 }
 
+// Closing memif discards what the peer has not read, and nothing acknowledges RoCE's last ACK.
+void DpdkTransport::let_memif_peer_read(Duration limit) {
+    const Instant end = Clock::now() + limit;
+    act([](tcpip::Stack& stack, Instant) { stack.arp().ask_all(); });
+    while (stack_.arp().awaits_reply() && nic_->link_is_up() && Clock::now() < end) {
+        if (!poll()) sys::sleep_for(linger_pause);
+    }
+}
+
 void DpdkTransport::finish() {
     if (stopped_) return;
     act([&](tcpip::Stack& stack, Instant now) {
@@ -188,8 +198,9 @@ void DpdkTransport::finish() {
         for (const std::uint16_t port : tcp_ports_) stack.tcp().stop_listening(port, now);
         for (const auto& connection : stack.tcp().connections()) connection->close(now);
     });
-    linger(std::min(delivery_limit, stack_.config().timeout),
-           [](const auto& one) { return one->owes_peer(); });
+    const Duration patience = std::min(delivery_limit, stack_.config().timeout);
+    if (carries_roce_ && nic_->device().kind == Device::Kind::memif) let_memif_peer_read(patience);
+    linger(patience, [](const auto& one) { return one->owes_peer(); });
     act([](tcpip::Stack& stack, Instant now) {
         for (const auto& connection : stack.tcp().connections()) {
             if (connection->owes_peer()) connection->abort(now);

@@ -61,6 +61,7 @@ private:
     void report_offloading_neighbour();
     template <typename Pending>
     void linger(Duration limit, Pending is_pending);
+    void let_memif_peer_read(Duration limit);
 
     std::unique_ptr<Nic> nic_;
     tcpip::Stack stack_;
@@ -69,6 +70,7 @@ private:
     std::function<void()> on_burst_end_;
     std::uint32_t ports_drawn_ = 0;
     bool delivering_ = false;
+    bool carries_roce_ = false;
     bool stopped_ = false;
     bool reported_offloads_ = false;
 

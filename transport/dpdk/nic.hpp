@@ -34,6 +34,7 @@ public:
     // Gives the stack one burst, in the mbufs that it came in. Returns whether there was any.
     bool receive(tcpip::Stack& stack, Instant now);
     bool has_input();
+    [[nodiscard]] bool link_is_up() const;
     // True once for each departure of a memif peer.
     bool peer_has_left();
 
@@ -50,7 +51,6 @@ private:
     Result<void, std::string> attach();
     Result<void, std::string> configure(const DpdkSettings& settings);
     Result<void, std::string> start();
-    [[nodiscard]] bool link_is_up() const;
 
     bool restock(std::size_t needed);
     void append(rte_mbuf* head, rte_mbuf*& tail, ByteView bytes);

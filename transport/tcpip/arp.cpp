@@ -27,6 +27,14 @@ std::optional<Mac> Arp::resolve(Ip neighbour, Instant now) {
     return entry.mac;
 }
 
+void Arp::ask_all() {
+    for (const auto& [ip, entry] : neighbours_) {
+        if (!entry.mac) continue;
+        ask(ip);
+        awaits_reply_ = true;
+    }
+}
+
 void Arp::hold(Ip neighbour, const Packet& packet) {
     if (held_.size() == max_held_frames) held_.erase(held_.begin());
     std::vector<std::byte> bytes(packet.size());
@@ -46,6 +54,7 @@ void Arp::receive(ByteView bytes, Instant now) {
     if (found == neighbours_.end() && !for_us) return;
     Neighbour& entry = found != neighbours_.end() ? found->second : add(message->sender);
     entry = {.mac = message->sender_mac, .ask_at = now + entry_lifetime};
+    if (for_us && message->operation == ArpMessage::reply) awaits_reply_ = false;
 
     if (for_us && message->operation == ArpMessage::request) {
         send(message->sender_mac,

@@ -21,6 +21,9 @@ public:
     void hold(Ip neighbour, const Packet& packet);
     // RFC 5227 §2.3: corrects the caches of those who knew an earlier owner of our address.
     void announce() { ask(config_.address); }
+    // Asks every known neighbour. On a link that keeps order, a reply shows that earlier frames were read.
+    void ask_all();
+    [[nodiscard]] bool awaits_reply() const { return awaits_reply_; }
 
     void receive(ByteView bytes, Instant now);
     // Repeats requests. Returns the neighbours that it has given up on.
@@ -49,6 +52,7 @@ private:
     std::map<Ip, Neighbour> neighbours_;
     std::vector<HeldFrame> held_;
     Instant deadline_ = never;
+    bool awaits_reply_ = false;
 };
 
 }  // namespace weft::tcpip

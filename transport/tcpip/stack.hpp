@@ -12,10 +12,10 @@ public:
 
     [[nodiscard]] const Config& config() const { return config_; }
     [[nodiscard]] const Counters& counters() const { return counters_; }
+    Arp& arp() { return arp_; }
     Tcp& tcp() { return tcp_; }
     Udp& udp() { return udp_; }
     [[nodiscard]] bool has_route_to(Ip destination) const { return ipv4_.next_hop(destination).has_value(); }
-    void announce() { arp_.announce(); }
 
     // `verified` says that the card has checked the TCP or UDP checksum. Call `advance` after each burst.
     void receive(ByteView frame, bool verified, Instant now);
