@@ -89,9 +89,17 @@ def test_output_that_cannot_be_written_is_a_failure(host, arguments):
     assert "cannot write" in process.stderr
 
 
-def test_tables_nested_without_end_are_refused(host):
-    config = write(host.scratch / "deep.toml", "[" + "a." * 400_000 + "a]")
+@pytest.mark.parametrize("before", [
+    "", 'a = "#"\n', "a = '\\'\n", 'a = "\\""\n', 'a = """"""""\n', "# it's\n"])
+def test_tables_nested_without_end_are_refused(host, before):
+    config = write(host.scratch / "deep.toml", before + "[" + "a." * 400_000 + "a]")
     assert "deep.toml has more than" in host.command("settings", "--config", config, status=2).stderr
+
+
+@pytest.mark.parametrize("form", ["# {}", 'description = "\\"{}"', "description = '''it's\n{}'''"])
+def test_dots_in_comments_and_strings_nest_nothing(host, form):
+    config = write(host.scratch / "wordy.toml", "max_qp = 4321\n[about]\n" + form.format("." * 20_000))
+    assert "4321" in host.command("settings", "--config", config).stdout
 
 
 def test_unknown_variables_stop_the_run_only_if_they_look_like_settings(host):
@@ -280,7 +288,8 @@ def test_doctor_says_when_loopback_is_down(network):
     ("auto", 0, r"note +io_uring .*so weft uses epoll(.|\n)*ok +transfer"),
     ("io_uring", 1, r"FAILED +io_uring .*Operation not permitted"),
 ])
-def test_doctor_where_io_uring_is_forbidden(host, poller, status, line):
-    forbid = ["strace", "-f", "-o", "/dev/null", "-e", "inject=io_uring_setup:error=EPERM"]
+@pytest.mark.parametrize("call", ["setup", "enter", "register"])
+def test_doctor_where_io_uring_is_forbidden(host, poller, status, line, call):
+    forbid = ["strace", "-f", "-o", "/dev/null", "-e", f"inject=io_uring_{call}:error=EPERM"]
     doctor = host.spawn(*forbid, host.weft, "doctor", f"--set=poller={poller}")
     assert re.search(line, doctor.wait(status).stdout)

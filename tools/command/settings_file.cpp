@@ -16,7 +16,7 @@ using Outcome = Result<void, std::string>;
 
 constexpr std::size_t largest_file = 1 << 20;
 // Each dot of a key nests a table, and toml++ 3.3 recurses through them with no limit.
-constexpr std::ptrdiff_t most_dots = 10'000;
+constexpr std::size_t most_dots = 10'000;
 
 std::string_view line_of(std::string_view text, std::size_t number) {
     for (; number > 1; --number) text.remove_prefix(std::min(text.find('\n'), text.size() - 1) + 1);
@@ -36,13 +36,37 @@ bool quote_bare_value(std::string& text, std::size_t line_number) {
     return true;
 }
 
+// Of the TOML string that `text` starts with.
+std::size_t length_of_string(std::string_view text) {
+    const bool is_long = text.starts_with("'''") || text.starts_with(R"(""")");
+    const std::string_view quotes = text.substr(0, is_long ? 3 : 1);
+    std::size_t at = quotes.size();
+    while (at < text.size() && !text.substr(at).starts_with(quotes)) {
+        at += text[0] == '"' && text[at] == '\\' ? 2U : 1U;
+    }
+    // A long one may end with quotes of its own.
+    return std::min(is_long ? text.find_first_not_of(text[0], at) : at + 1, text.size());
+}
+
+std::size_t dots_outside_strings_and_comments(std::string_view text) {
+    std::size_t dots = 0;
+    while (!text.empty()) {
+        std::size_t length = 1;
+        if (text[0] == '.') ++dots;
+        if (text[0] == '#') length = std::min(text.find('\n'), text.size());
+        if (text[0] == '"' || text[0] == '\'') length = length_of_string(text);
+        text.remove_prefix(length);
+    }
+    return dots;
+}
+
 Result<toml::table, std::string> parse_toml(std::string_view original, const std::string& name) {
     if (original.find('\0') != std::string_view::npos) {
         return failure(fmt::format("{} is UTF-16, or not text at all; save it as UTF-8", name));
     }
-    if (std::ranges::count(original, '.') > most_dots) {
-        return failure(
-            fmt::format("{} has more than {} dots, too many for a file of settings", name, most_dots));
+    if (dots_outside_strings_and_comments(original) > most_dots) {
+        return failure(fmt::format("{} has more than {} dots in its keys, too many for a file of settings",
+                                   name, most_dots));
     }
     std::string text{original};
     for (std::size_t repairs = 0;; ++repairs) {

@@ -2,6 +2,8 @@
 
 #include <liburing.h>
 
+#include <climits>
+
 #include "transport/sockets/epoll_watcher.hpp"
 
 namespace weft::transport::sockets {
@@ -36,6 +38,11 @@ public:
         }
         descriptor_ = sys::sheltered(ring_.ring_fd);
         ring_.ring_fd = ring_.enter_ring_fd = descriptor_.get();
+        // A sandbox may allow a ring and forbid its use. Made on no ring, these calls only give EBADF.
+        for (const long number : {SYS_io_uring_enter, SYS_io_uring_register}) {
+            const auto tried = sys::call(number, INT_MAX, 0, 0, 0, 0, 0);
+            if (!tried && tried.error() != std::errc::bad_file_descriptor) return failure(tried.error());
+        }
         io_uring_ring_dontfork(&ring_);
         watch_ports();
         return {};
