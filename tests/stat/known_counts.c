@@ -1,6 +1,7 @@
 /* Moves known amounts between two QPs. Then each line of input is a command, which it answers with "done N".
  */
 #include <poll.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -43,6 +44,17 @@ static void run_child(bool is_busy) {
     MUST(waitpid(child, &status, 0) == child && status == 0);
 }
 
+static void* await_end_of_input(void* unused) {
+    while (getchar() != EOF) continue;
+    return unused;
+}
+
+static void end_main_thread(void) {
+    pthread_t heir;
+    MUST(pthread_create(&heir, NULL, await_end_of_input, NULL) == 0);
+    pthread_exit(NULL);
+}
+
 int main(void) {
     setvbuf(stdin, NULL, _IONBF, 0);
     setvbuf(stdout, NULL, _IONBF, 0);
@@ -58,6 +70,7 @@ int main(void) {
         if (strcmp(line, "chdir\n") == 0) MUST(chdir("/") == 0);
         if (strcmp(line, "idle child\n") == 0) run_child(false);
         if (strcmp(line, "busy child\n") == 0) run_child(true);
+        if (strcmp(line, "end main\n") == 0) end_main_thread();
     }
     return 0;
 }

@@ -1,1 +1,1 @@
-executable('known_counts', 'known_counts.c', dependencies: qp_pair)
+executable('known_counts', 'known_counts.c', dependencies: [qp_pair, threads])

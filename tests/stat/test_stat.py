@@ -176,6 +176,15 @@ def test_it_says_why_it_cannot_look(host):
         assert f"'{bad.split('=')[-1]}'" in host.command("stat", bad, status=2).stderr
 
 
+def test_a_process_is_seen_after_its_main_thread_has_exited(host):
+    program = start(host)
+    program.send_line("end main")
+    status = Path(f"/proc/{program.pid}/status")
+    program.wait_until(lambda: "State:\tZ" in status.read_text(), "the end of its main thread")
+    assert len(stat(host, program)["qps"]) == 2
+    program.wait()
+
+
 def test_each_process_leaves_its_own_totals_at_exit(either):
     either.settings["stat.file"] = "counts"
     program = start(either, "idle child", "busy child", "close", "chdir").wait()

@@ -38,34 +38,50 @@ std::string start_of(const std::string& path) {
     return text.data();
 }
 
+// The file holds "PID (NAME) STATE ...".
+bool has_state(const std::string& directory, std::string_view letter) {
+    const std::string line = start_of(directory + "/stat");
+    const std::size_t name_end = line.rfind(") ");
+    return name_end != std::string::npos && line.compare(name_end + 2, 1, letter) == 0;
+}
+
+// Once the main thread has exited, only the directories of the others show the process's descriptors.
+std::string directory_of(int pid) {
+    std::string process = fmt::format("/proc/{}", pid);
+    if (!has_state(process, "Z")) return process;
+    for (const int thread : numbers_in(process + "/task").value_or(std::vector<int>{})) {
+        if (thread != pid) return fmt::format("{}/task/{}", process, thread);
+    }
+    return process;
+}
+
 // A `weft stat` has mailboxes open too. Only it opens them with O_NONBLOCK.
-bool is_a_visitors(int pid, int fd) {
-    const std::string info = start_of(fmt::format("/proc/{}/fdinfo/{}", pid, fd));
+bool is_a_visitors(const std::string& directory, int fd) {
+    const std::string info = start_of(fmt::format("{}/fdinfo/{}", directory, fd));
     constexpr std::string_view label = "flags:";
     const std::size_t at = info.find(label);
     return at == std::string::npos || (std::strtol(&info[at + label.size()], nullptr, 8) & O_NONBLOCK) != 0;
 }
 
-// Empty if the process has none.
+// Within the process's directory. Empty if it has none.
 Result<std::string> mailbox_path(int pid) {
-    const auto descriptors = numbers_in(fmt::format("/proc/{}/fd", pid));
+    const std::string directory = directory_of(pid);
+    const auto descriptors = numbers_in(directory + "/fd");
     if (!descriptors) return failure(descriptors.error());
     const std::string wanted = fmt::format("/memfd:{} (deleted)", Mailbox::file_name);
     for (const int fd : *descriptors) {
-        const std::string path = fmt::format("/proc/{}/fd/{}", pid, fd);
+        const std::string path = fmt::format("/fd/{}", fd);
         std::array<char, 64> target{};
-        const auto size = sys::call(SYS_readlinkat, AT_FDCWD, path.c_str(), target.data(), target.size() - 1);
-        if (size && target.data() == wanted && !is_a_visitors(pid, fd)) return path;
+        const auto size =
+            sys::call(SYS_readlinkat, AT_FDCWD, (directory + path).c_str(), target.data(), target.size() - 1);
+        if (size && target.data() == wanted && !is_a_visitors(directory, fd)) return path;
         if (!size && size.error() == std::errc::permission_denied) return failure(size.error());
     }
     return "";
 }
 
-// "PID (NAME) STATE ...". A tracer's stop, which is 't', may last only a moment.
-bool is_stopped(int pid) {
-    const std::string line = start_of(fmt::format("/proc/{}/stat", pid));
-    return line.substr(line.rfind(')') + 1).starts_with(" T");
-}
+// A tracer's stop, which is 't', may last only a moment.
+bool is_stopped(int pid) { return has_state(directory_of(pid), "T"); }
 
 auto trouble(int pid, std::string_view what, bool has_ended = false) {
     return failure(Trouble{fmt::format("process {} {}", pid, what), has_ended});
@@ -94,8 +110,8 @@ Result<std::unique_ptr<Source>, Trouble> Source::open(int pid) {
                        "has not opened weft0, or has stat.live off; `weft stat` lists those that can be seen",
                        true);
     }
-    auto file =
-        sys::open_with(SYS_openat, AT_FDCWD, path->c_str(), O_RDWR | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    auto file = sys::open_with(SYS_openat, AT_FDCWD, (directory_of(pid) + *path).c_str(),
+                               O_RDWR | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
     if (!file) return cannot_open(pid, file.error());
     // The process chooses what is behind its descriptor. A sealed file cannot lose the page that we map.
     std::uint32_t version = 0;
@@ -124,7 +140,7 @@ Result<void, Trouble> Source::await(Ready ready) {
         if (ready(answered)) return {};
         struct stat ours{};
         struct stat theirs{};
-        if (fstat(file_.get(), &ours) != 0 || ::stat(path_.c_str(), &theirs) != 0 ||
+        if (fstat(file_.get(), &ours) != 0 || ::stat((directory_of(pid_) + path_).c_str(), &theirs) != 0 ||
             ours.st_ino != theirs.st_ino) {
             return trouble(pid_, "has ended", true);
         }
