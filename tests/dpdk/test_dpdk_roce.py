@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness import perftest
+from support.capture import dissect
 
 
 def start(host, command):
@@ -38,6 +39,17 @@ def test_rping_and_perftest_between_dpdk_and_sockets(wire, port, dpdk_serves):
     for program in ("ib_write_bw", "ib_read_bw") if dpdk_serves else ("ib_send_bw", "ib_atomic_bw"):
         output = run_between(*hosts, *perftest.commands(program, ["-n", 100], port, hosts[0].address))
         assert [row["iterations"] for row in perftest.results(output)] == [100]
+
+
+def test_packets_carry_the_paths_hop_limit(memif, port):
+    """ibv_rc_pingpong asks for 1, and a trace records the TTL that arrived."""
+    pingpong = ["ibv_rc_pingpong", "-p", port, "-g", 0, "-n", 5, "-e"]
+    server = memif[0].start(*pingpong, settings={"protocol": "roce", "trace.file": "server.pcapng"})
+    server.wait_for_listener(port)
+    start(memif[1], [*pingpong, "127.0.0.1"]).wait()
+    server.wait()
+    arrived = dissect(memif[0].scratch / "server.pcapng", f"ip.src == {memif[1].address}", ["ip.ttl"])
+    assert {packet["ip.ttl"][0] for packet in arrived} == {"1"}
 
 
 def test_exit_waits_until_a_slow_memif_peer_has_read_the_last_packets(memif, port):

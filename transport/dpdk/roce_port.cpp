@@ -48,8 +48,10 @@ public:
 private:
     bool send_train(tcpip::Stack& stack, const PacketBatch::Train& train, Instant now) {
         const Path& path = train.path;
-        tcpip::UdpRoute route{
-            source_port_, {ip_of(path.destination), path.destination.port}, path.traffic_class};
+        tcpip::UdpRoute route{.source_port = source_port_,
+                              .to = {ip_of(path.destination), path.destination.port},
+                              .type_of_service = path.traffic_class,
+                              .time_to_live = path.hop_limit};
         for (; route.ip_id < train.length; ++route.ip_id) {
             const auto sent = stack.udp().send(route, {train.packet(route.ip_id)}, now);
             if (sent) continue;

@@ -14,6 +14,7 @@ Result<> Udp::send(const UdpRoute& route, Payload data, Instant now) {
     ipv4_.send({.destination = route.to.ip,
                 .protocol = Ipv4Header::udp,
                 .type_of_service = route.type_of_service,
+                .time_to_live = route.time_to_live,
                 .id = route.ip_id},
                header, data, now);
     return {};

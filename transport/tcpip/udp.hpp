@@ -23,6 +23,7 @@ struct UdpRoute {
     Endpoint to;
     std::uint8_t type_of_service = 0;
     std::uint16_t ip_id = 0;
+    std::uint8_t time_to_live = Ipv4Header{}.time_to_live;
 };
 
 class Udp {
