@@ -16,6 +16,7 @@ from pathlib import Path
 
 from fuzzing.targets import ROOT, TARGETS, Target
 from harness.isolation import isolate
+from harness.process import cpu_seconds_of
 
 BUILD = ROOT / "build-fuzz"
 FUZZER = BUILD / "tests/fuzz/fuzzer"
@@ -97,8 +98,7 @@ def wait_or_stop(process: "subprocess.Popen[bytes]", seconds: float) -> int:
     while True:
         with contextlib.suppress(subprocess.TimeoutExpired):
             return process.wait(timeout=1)
-        ticks = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-        if sum(map(int, ticks)) >= seconds * os.sysconf("SC_CLK_TCK"):
+        if cpu_seconds_of(process.pid) >= seconds:
             process.send_signal(signal.SIGUSR1)  # libFuzzer then ends after the current input.
 
 

@@ -24,6 +24,11 @@ def _text_of(file: IO[bytes]) -> str:
     return os.pread(file.fileno(), os.fstat(file.fileno()).st_size, 0).decode(errors="replace")
 
 
+def cpu_seconds_of(pid: int) -> float:
+    """The time that a process has spent on a processor. The clock's id is clock_getcpuclockid's."""
+    return time.clock_gettime(~pid << 3 | 2)
+
+
 class Process:
     def __init__(
         self,
@@ -107,9 +112,7 @@ class Process:
         signal.pidfd_send_signal(self._exit_event, number)
 
     def cpu_seconds(self) -> float:
-        """The time that its live threads have spent on a processor."""
-        threads = Path(f"/proc/{self.pid}/task").iterdir()
-        return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
+        return cpu_seconds_of(self.pid)
 
     def kill(self) -> None:
         """Ends the process and its group. The child is reaped only here, so its id cannot be another's."""

@@ -173,22 +173,17 @@ void DpdkTransport::report_offloading_neighbour() {
     }
 }
 
-template <typename Pending>
-void DpdkTransport::linger(Duration limit, Pending is_pending) {
+void DpdkTransport::linger_while(Duration limit, const std::function<bool()>& is_pending) {
     const Instant end = Clock::now() + limit;
-    const auto connections = stack_.tcp().connections();
-    while (std::ranges::any_of(connections, is_pending) && Clock::now() < end) {
+    while (is_pending() && Clock::now() < end) {
         if (!poll()) sys::sleep_for(linger_pause);
     }
 }
 
 // Closing memif discards what the peer has not read, and nothing acknowledges RoCE's last ACK.
 void DpdkTransport::let_memif_peer_read(Duration limit) {
-    const Instant end = Clock::now() + limit;
     act([](tcpip::Stack& stack, Instant) { stack.arp().ask_all(); });
-    while (stack_.arp().awaits_reply() && nic_->link_is_up() && Clock::now() < end) {
-        if (!poll()) sys::sleep_for(linger_pause);
-    }
+    linger_while(limit, [&] { return stack_.arp().awaits_reply() && nic_->link_is_up(); });
 }
 
 void DpdkTransport::finish() {
@@ -200,15 +195,18 @@ void DpdkTransport::finish() {
     });
     const Duration patience = std::min(delivery_limit, stack_.config().timeout);
     if (carries_roce_ && nic_->device().kind == Device::Kind::memif) let_memif_peer_read(patience);
-    linger(patience, [](const auto& one) { return one->owes_peer(); });
+    const auto connections = stack_.tcp().connections();
+    const auto owes_peer = [](const auto& one) { return one->owes_peer(); };
+    linger_while(patience, [&] { return std::ranges::any_of(connections, owes_peer); });
     act([](tcpip::Stack& stack, Instant now) {
         for (const auto& connection : stack.tcp().connections()) {
             if (connection->owes_peer()) connection->abort(now);
         }
     });
-    linger(farewell_limit, [&](const auto& one) {
+    const auto is_closing = [](const auto& one) {
         return one->owes_peer() || (one->state() != State::closed && one->state() != State::time_wait);
-    });
+    };
+    linger_while(farewell_limit, [&] { return std::ranges::any_of(connections, is_closing); });
 
     const tcpip::Counters& seen = stack_.counters();
     log::info("dpdk: closed after {} retransmissions, {} timeouts and {} bad checksums", seen.retransmissions,

@@ -59,8 +59,7 @@ private:
     Result<Address> choose_port(const Address& local, IsTaken is_taken, IsInUse is_in_use);
     void flush();
     void report_offloading_neighbour();
-    template <typename Pending>
-    void linger(Duration limit, Pending is_pending);
+    void linger_while(Duration limit, const std::function<bool()>& is_pending);
     void let_memif_peer_read(Duration limit);
 
     std::unique_ptr<Nic> nic_;
