@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include "core/observer.hpp"
+#include "core/phrases.hpp"
 #include "core/queue_pair.hpp"
 
 namespace weft::stats {
@@ -112,14 +113,7 @@ Name Name::of(std::string_view text) {
     return name;
 }
 
-std::string Name::text() const {
-    std::string text;
-    for (const char letter : std::string_view{letters.data(), strnlen(letters.data(), letters.size())}) {
-        const auto code = static_cast<unsigned char>(letter);
-        text += code >= 0x20 && code < 0x7f ? std::string(1, letter) : fmt::format("\\x{:02x}", code);
-    }
-    return text;
-}
+std::string Name::text() const { return ascii({letters.data(), strnlen(letters.data(), letters.size())}); }
 
 std::string_view QpRow::type_name() const {
     return type == IBV_QPT_RC ? "RC" : type == IBV_QPT_UC ? "UC" : "UD";

@@ -37,14 +37,6 @@ inline void sleep_for(Duration pause) {
     (void)call(SYS_nanosleep, &request, nullptr);
 }
 
-// From the kernel, so that a peer that has seen some cannot work out others. Where a sandbox forbids that,
-// it is only the time.
-inline std::uint64_t random() {
-    auto value = static_cast<std::uint64_t>(Clock::now().time_since_epoch().count());
-    (void)call(SYS_getrandom, &value, sizeof value, 0);
-    return value;
-}
-
 // How weft's descriptors are kept out of an application's way. Only the provider sets this.
 struct Shelter {
     int lowest = 0;  // Programs choose low numbers for dup2, and need them for select.

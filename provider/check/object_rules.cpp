@@ -1,4 +1,5 @@
 // The rules about the end of an object's life.
+#include "core/phrases.hpp"
 #include "provider/check/rules.hpp"
 
 namespace weft::provider::check {
@@ -29,10 +30,6 @@ std::uint32_t unacknowledged_events(Kind kind, Object& object) {
     const Cq& cq = static_cast<Cq&>(object);
     return shortfall(cq.completion_events, cq.comp_events_completed) +
            shortfall(cq.async_events, cq.async_events_completed);
-}
-
-std::string counted(std::uint64_t count, std::string_view noun) {
-    return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
 void check_acknowledgements(Reporter& reporter, Object& object, const ObjectRecord& record) {

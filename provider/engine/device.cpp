@@ -4,6 +4,7 @@
 
 #include <bit>
 
+#include "core/random.hpp"
 #include "core/refusal.hpp"
 #include "provider/engine/reserve.hpp"
 #include "provider/iwarp/iwarp.hpp"

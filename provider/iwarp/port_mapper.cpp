@@ -1,6 +1,6 @@
 #include "provider/iwarp/port_mapper.hpp"
 
-#include "core/system.hpp"
+#include "core/random.hpp"
 
 namespace weft::provider::iwarp {
 namespace {

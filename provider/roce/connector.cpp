@@ -1,7 +1,7 @@
 #include "provider/roce/connector.hpp"
 
+#include "core/random.hpp"
 #include "core/refusal.hpp"
-#include "core/system.hpp"
 #include "roce/attributes.hpp"
 
 namespace weft::provider::rocev2 {

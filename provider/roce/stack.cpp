@@ -1,6 +1,6 @@
 #include "provider/roce/stack.hpp"
 
-#include "core/system.hpp"
+#include "core/random.hpp"
 #include "provider/roce/connector.hpp"
 #include "provider/roce/qp.hpp"
 

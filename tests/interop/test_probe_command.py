@@ -108,9 +108,12 @@ def test_progress_shows_on_a_terminal(host, port):
 
 
 def test_an_absent_peer_is_no_failure(host, port):
-    probe = start_probe(host, f"127.0.0.1:{port}", "--wait", "100ms")
+    probe = start_probe(host, f"127.0.0.1:{port}", "--wait", "100ms", "--junit", "out.xml")
     assert report_of(probe, status=3)["cases"] == []
     assert "Connection refused" in probe.stderr and f"rping -s -P -S 65535 -p {port}" in probe.stderr
+    suite = ElementTree.parse(host.scratch / "out.xml").find("testsuite")
+    assert [suite.get(count) for count in ("tests", "failures", "errors")] == ["1", "0", "1"]
+    assert "Connection refused" in suite.find("testcase[@name='probe.contact']/error").get("message")
 
 
 def test_a_peer_that_dies_is_not_a_string_of_failures(host, port):

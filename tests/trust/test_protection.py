@@ -8,6 +8,21 @@ def test_forked_children_draw_keys_of_their_own(host, scenario):
     scenario(host, "keys_after_fork")
 
 
+def without_getrandom(log):
+    return ["strace", "-f", "-o", log, "-e", "trace=getrandom,openat", "-e", "inject=getrandom:error=EPERM"]
+
+
+def test_secrets_come_from_the_kernel_where_getrandom_is_forbidden(either, scenario):
+    assert "guess" not in scenario(either, "transfer", under=without_getrandom("calls")).stderr
+    assert '"/dev/urandom"' in (either.scratch / "calls").read_text()
+
+
+def test_keys_that_could_be_guessed_give_a_warning(network, scenario):
+    emptied = ["unshare", "--mount", "sh", "-c", 'mount --bind /dev/null /dev/urandom && exec "$@"', "sh"]
+    process = scenario(network.a, "transfer", under=[*emptied, *without_getrandom("/dev/null")], user=0)
+    assert "may be able to guess keys" in process.stderr
+
+
 def test_no_access_follows_an_invalidation_in_mid_transfer(either, scenario):
     scenario(either, "invalidate_in_mid_transfer")
 

@@ -6,7 +6,7 @@
 
 #include "tools/command/profile.hpp"
 #include "tools/command/subcommand.hpp"
-#include "tools/text.hpp"
+#include "tools/table.hpp"
 
 namespace weft::command {
 namespace {

@@ -5,8 +5,6 @@
 namespace weft::decode {
 namespace {
 
-bool is_printable(char letter) { return letter >= ' ' && letter <= '~'; }
-
 // As text if it is a C string, and otherwise in hexadecimal.
 std::string preview(ByteView bytes, std::size_t size) {
     constexpr std::size_t most_letters = 48;
@@ -25,18 +23,6 @@ std::string preview(ByteView bytes, std::size_t size) {
 }
 
 }  // namespace
-
-std::string ascii(std::string_view text) {
-    std::string safe;
-    for (const char letter : text) {
-        if (is_printable(letter)) {
-            safe += letter;
-        } else {
-            safe += fmt::format("\\x{:02x}", static_cast<unsigned char>(letter));
-        }
-    }
-    return safe;
-}
 
 void Draft::add_number(const FieldKind& kind, Place place, std::uint64_t value, std::string_view meaning) {
     if (!wants_fields_) return;

@@ -3,13 +3,10 @@
 
 #include <fmt/core.h>
 
+#include "core/phrases.hpp"
 #include "tools/decode/model.hpp"
-#include "tools/text.hpp"
 
 namespace weft::decode {
-
-// With every byte that is not printable ASCII as \xNN.
-std::string ascii(std::string_view text);
 
 struct Rule {
     Severity severity;

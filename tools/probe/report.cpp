@@ -4,9 +4,9 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "core/phrases.hpp"
 #include "core/spelling.hpp"
 #include "tools/probe/capture.hpp"
-#include "tools/text.hpp"
 
 namespace weft::probe {
 namespace {
@@ -125,12 +125,20 @@ std::string as_json(const Report& report) {
 }
 
 std::string as_junit(const Report& report) {
+    // A suite with no test in it would be shown as a pass.
+    const std::size_t unreached = report.results.empty() ? 1 : 0;
     std::string xml = fmt::format(
         "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n"
         "  <testsuite name=\"weft probe\" tests=\"{}\" failures=\"{}\" skipped=\"{}\" errors=\"{}\">\n",
-        report.results.size(), report.count(Verdict::fail), report.count(Verdict::unsupported),
-        report.count(Verdict::inconclusive));
+        report.results.size() + unreached, report.count(Verdict::fail), report.count(Verdict::unsupported),
+        report.count(Verdict::inconclusive) + unreached);
     for (const CaseResult& result : report.results) xml += junit_of(result);
+    if (unreached != 0) {
+        xml += fmt::format(
+            "    <testcase classname=\"probe\" name=\"probe.contact\">\n"
+            "      <error message=\"{}\"/>\n    </testcase>\n",
+            escaped(join(report.remarks, " ")));
+    }
     return xml + "  </testsuite>\n</testsuites>\n";
 }
 

@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "core/spelling.hpp"
-#include "tools/text.hpp"
+#include "tools/table.hpp"
 
 namespace weft::stats {
 namespace {

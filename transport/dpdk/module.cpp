@@ -1,8 +1,7 @@
 // Goes from the settings to a running transport.
 #include "transport/dpdk/module.hpp"
 
-#include <sys/random.h>
-
+#include "core/random.hpp"
 #include "transport/dpdk/dpdk_transport.hpp"
 #include "transport/dpdk/eal.hpp"
 #include "transport/dpdk/preflight.hpp"
@@ -30,9 +29,11 @@ Result<tcpip::Config, std::string> stack_config(const DpdkSettings& settings) {
         }
         config.gateway = ip;
     }
-    const auto drawn = sys::call(SYS_getrandom, config.secret.data(), config.secret.size(), 0);
-    if (!drawn)
-        return failure("TCP needs random numbers, but getrandom said: " + log::describe(drawn.error()));
+    if (const auto drawn = sys::fill_random(std::as_writable_bytes(std::span{config.secret})); !drawn) {
+        return failure(fmt::format(
+            "TCP needs random numbers: getrandom fails, and so does /dev/urandom ({}); allow either",
+            log::describe(drawn.error())));
+    }
     return config;
 }
 

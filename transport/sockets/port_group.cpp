@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <sys/un.h>
 
+#include "core/random.hpp"
 #include "core/refusal.hpp"
 #include "core/time.hpp"
 #include "transport/sockets/packet_io.hpp"
@@ -143,7 +144,7 @@ Result<PortGroup> found_group(const RoceSettings& settings) {
     auto ledger = sys::open_with(SYS_memfd_create, "weft-roce", MFD_CLOEXEC);
     if (!ledger) return failure(ledger.error());
     group.ledger = std::move(*ledger);
-    WEFT_TRY(sys::call(SYS_getrandom, &group.secret, sizeof group.secret, 0));
+    WEFT_TRY(sys::fill_random(std::as_writable_bytes(std::span{&group.secret, 1})));
     return group;
 }
 

@@ -1,18 +1,12 @@
-// Counts and tables, as the subcommands print them.
+// Tables, as the subcommands print them.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
 #include <string>
-#include <string_view>
 #include <vector>
 
 namespace weft {
-
-// "1 byte", "2 bytes"
-inline std::string counted(std::uint64_t count, std::string_view noun) {
-    return std::to_string(count).append(" ").append(noun).append(count == 1 ? "" : "s");
-}
 
 using TableRow = std::vector<std::string>;
 
