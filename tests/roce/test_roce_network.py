@@ -129,9 +129,11 @@ def shrink_receive_buffers(process, size):
 def test_a_large_write_does_not_drown_in_a_small_socket_buffer(roce_network, port):
     a = roce_network.a
     server, client = perftest.commands("ib_write_bw", ["-s", "8M", "-n", 8], port)
-    receiver = a.start(*server).wait_for_listener(port)
+    # With a core of its own, or the right to preempt the sender, the receiver may keep up and lose nothing.
+    in_turns = ["taskset", "-c", min(os.sched_getaffinity(0)), "chrt", "--batch", 0]
+    receiver = a.start(*in_turns, *server).wait_for_listener(port)
     shrink_receive_buffers(receiver, 50_000)
-    sender = a.run(*client, settings={"log": "info"})
+    sender = a.run(*in_turns, *client, settings={"log": "info"})
     packets = 8 * 2048
     assert 0 < counters(sender.stderr)["retransmission"] < packets
 
