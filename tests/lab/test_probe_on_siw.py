@@ -85,12 +85,22 @@ def refused_markers(path):
     return asked and closed(path) and not finds(path, "iwarp_mpa.fpdu")
 
 
+def silent_until_the_probe_closed(path):
+    """The probe's FIN can wake siw, which then answers after all."""
+    closing = f"!({FROM_SIW}) && tcp.flags.fin == 1"
+    answer = f"{FROM_SIW} && tcp.len > 0 && tcp.ack > 1"
+    first = {}
+    for packet in dissect(path, f"({closing}) || ({answer})", ["tcp.stream", "tcp.len"]):
+        first.setdefault(packet["tcp.stream"][0], packet["tcp.len"])
+    return all(length == ["0"] for length in first.values())
+
+
 CONFIRMED_OTHERWISE = {
     "mpa.bad-crc-not-placed": read_back_what_had_a_bad_crc,
     "mpa.markers-sent": refused_markers,
     "rdmap.read-wraps": lambda path: closed(path) and not finds(path, TERMINATE),
     **dict.fromkeys(EMPTY_READS, lambda path: finds(path, f"{FROM_SIW} && ({swapped(0, 1, 2)})")),
-    "mpa.setup-in-pieces": lambda path: not finds(path, f"{FROM_SIW} && tcp.len > 0 && tcp.ack > 1"),
+    "mpa.setup-in-pieces": silent_until_the_probe_closed,
 }
 # The outcome of these depends on timing.
 SOMETIMES = {"mpa.setup-in-pieces", *EMPTY_READS}
