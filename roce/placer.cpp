@@ -74,8 +74,13 @@ Result<void, Fault> Placer::place_write(const Packet& packet) {
         return failure(Fault::bad_key);
     }
     auto target = qp.resolve_remote(key_, iova_ + offset_, size, IBV_ACCESS_REMOTE_WRITE);
-    if (!target) return failure(Fault::bad_key);
     if (layout.immediate && qp.current_receive() == nullptr) return failure(Fault::no_receive);
+    if (!target) {
+        // On UC the message is only dropped, and the receive serves the next one.
+        if (layout.immediate && context_.service == Service::rc)
+            qp.complete_receive({.status = IBV_WC_LOC_ACCESS_ERR});
+        return failure(Fault::bad_key);
+    }
     target->place(packet.payload);
     qp.counters().count(Traffic::peer_write, size, layout.last);
     if (layout.immediate) return deliver(packet, IBV_WC_RECV_RDMA_WITH_IMM);

@@ -1,15 +1,25 @@
 #include "roce/responder.hpp"
 
+#include <bit>
+
 namespace weft::roce {
+namespace {
+
+// rxe and mlx5 round both depths up to a power of two, so a peer that agreed on three Reads sends four.
+std::size_t depth_of(const ibv_qp_attr& attributes) {
+    return attributes.max_dest_rd_atomic == 0 ? 0 : std::bit_ceil(std::size_t{attributes.max_dest_rd_atomic});
+}
+
+}  // namespace
 
 Responder::Responder(Context& context)
     : context_(context),
       placer_(context),
       expected_(to_psn(context.attributes.rq_psn)),
-      answers_(context.attributes.max_dest_rd_atomic) {}
+      answers_(depth_of(context.attributes)) {}
 
 void Responder::resize() {
-    const std::size_t depth = context_.attributes.max_dest_rd_atomic;
+    const std::size_t depth = depth_of(context_.attributes);
     for (; answers_.size() > depth; due_ -= due_ != 0 ? 1 : 0) answers_.pop();
     answers_.resize(depth);
     skip_answered();

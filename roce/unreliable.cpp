@@ -70,11 +70,19 @@ void receive_datagram(Context& context, const Received& received) {
     if (packet.qkey != context.attributes.qkey) return context.counters.count(Counter::bad_qkey);
 
     const GlobalRouteHeader header = global_route_header(received);
+    // As on rxe, a datagram that does not fit leaves the receive to the next one. A receive from an SRQ
+    // cannot be put back for the other QPs, so that one fails.
+    const Receive* receive = qp.current_receive();
+    if (receive == nullptr) return context.counters.count(Counter::no_receive);
+    const bool has_own_queue = qp.capacity().max_recv_wr != 0;
+    if (has_own_queue && header.size() + packet.payload.size() > receive->capacity)
+        return context.counters.count(Counter::bad_length);
+
     auto placed = fill_receive(qp, 0, header);
     if (placed) placed = fill_receive(qp, header.size(), packet.payload);
     if (!placed) {
         const Fault fault = fault_for(placed.error());
-        // Anyone can send to a UD QP, so a message that is too long costs the receive and not the QP.
+        // Anyone can send to a UD QP, so a message that is too long never costs the QP.
         if (fault != Fault::receive_unusable) return context.counters.count(counter_for(fault));
         context.breakdown = explain(fault);
         return qp.set_state(IBV_QPS_ERR);

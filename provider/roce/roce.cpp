@@ -9,6 +9,8 @@
 namespace weft::provider::rocev2 {
 namespace {
 
+constexpr std::uint32_t on_demand_atomic_write = 1U << 7;  // IBV_ODP_SUPPORT_ATOMIC_WRITE, in later headers.
+
 class Roce final : public Protocol {
 public:
     Roce(const Settings& settings, Shard& shard, std::uint64_t guid)
@@ -21,6 +23,8 @@ public:
         basic.max_ah = static_cast<int>(max_address_handles);
         basic.local_ca_ack_delay = 15;
         auto& on_demand = device.odp_caps.per_transport_caps;
+        if ((on_demand.rc_odp_caps & IBV_ODP_SUPPORT_ATOMIC) != 0)
+            on_demand.rc_odp_caps |= on_demand_atomic_write;
         on_demand.ud_odp_caps =
             on_demand.rc_odp_caps & (IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV);
         on_demand.uc_odp_caps = on_demand.rc_odp_caps & (on_demand.ud_odp_caps | IBV_ODP_SUPPORT_WRITE);

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import pytest
 
 from harness import perftest
+from support.capture import capture, dissect
 from support.roce import UDADDY_PORT, counters, gid_index, gids, on_roce
 
 
@@ -77,6 +78,20 @@ def test_perftest(pairing, port, program):
     server, client = (["-R"], ["-R"]) if pairing.family == "address" else pairing.gid_options("-x")
     output = pairing.run([*command, *server], [*command, *client, pairing.ipv4_address])
     assert [row["iterations"] for row in perftest.results(output)] == [50, 50]
+
+
+def test_rxe_sends_four_reads_when_three_were_agreed(rxe, port):
+    """The first answer is held, so that the capture shows how far rxe goes without one."""
+    weft = on_roce(rxe.host, **{"log": "info", "fault.delay": 1, "fault.delay_time": "400ms"})
+    pairing = Pairing(weft, rxe.guest, True, "address", port)
+    command = ["ib_read_bw", "-F", "-p", port, "-n", 20, "-s", 64, "-o", 3, "-u", 20]
+    server, client = pairing.gid_options("-x")
+    with capture(weft, "udp port 4791") as path:
+        pairing.run([*command, *server], [*command, *client, pairing.address])
+    opcodes = [int(packet["infiniband.bth.opcode"][0])
+               for packet in dissect(path, "infiniband", ["infiniband.bth.opcode"])]
+    read_request, read_response_only = 12, 16
+    assert opcodes[:5] == [read_request] * 4 + [read_response_only]
 
 
 def test_a_port_that_rxe_holds_is_explained_and_another_works(rxe, port):

@@ -290,12 +290,32 @@ TEST(Rc, AMalformedRequestIsNakedAsInvalid) {
 }
 
 TEST(Rc, MoreReadsThanTheDepthAreRefused) {
-    Pair pair{{.first_psn = 0, .depth = 2}};
-    for (std::uint32_t psn = 0; psn < 3; ++psn)
-        pair.inject({.opcode = Opcode::read_request, .psn = Psn{psn}});
-    pair.run();
-    EXPECT_EQ(pair.count(Kind::read_response), 2U);
-    EXPECT_EQ(pair.trace.back().syndrome, Syndrome::of(Nak::invalid_request));
+    const std::map<std::uint8_t, std::uint32_t> rounded{{0, 0}, {1, 1},   {2, 2},    {3, 4},
+                                                        {5, 8}, {17, 32}, {255, 256}};
+    for (const auto& [depth, served] : rounded) {
+        Pair pair{{.first_psn = 0, .depth = depth}};
+        for (std::uint32_t psn = 0; psn <= served; ++psn)
+            pair.inject({.opcode = Opcode::read_request, .psn = Psn{psn}});
+        pair.run();
+        EXPECT_EQ(pair.count(Kind::read_response), served);
+        EXPECT_EQ(pair.trace.back().syndrome, Syndrome::of(Nak::invalid_request));
+    }
+}
+
+TEST(Rc, AWriteWithImmediateAndABadKeyFailsItsReceiveButOnUcLeavesIt) {
+    for (const Service service : {Service::rc, Service::uc}) {
+        Pair pair{{.service = service, .first_psn = 0}};
+        const std::vector<std::byte> payload(12);
+        pair.b.post_receive(0, 8);
+        for (const Key key : {Key{~number(pair.b.key)}, pair.b.key}) {
+            pair.inject(
+                {.service = service, .opcode = Opcode::write_only_immediate, .key = key, .length = 12},
+                payload);
+        }
+        pair.run();
+        EXPECT_EQ(statuses(pair.b.receive_cq),
+                  Statuses{service == Service::rc ? IBV_WC_LOC_ACCESS_ERR : IBV_WC_SUCCESS});
+    }
 }
 
 TEST(Rc, APacketFromAnotherHostIsDropped) {
@@ -425,17 +445,17 @@ TEST(Ud, AReceiveBeginsWithTheIpHeader) {
 
 TEST(Ud, MistakesCostOneMessage) {
     Pair pair{{.service = Service::ud}};
-    pair.b.post_receive(0, 100);
     pair.b.post_receive(0, 140);
     for (const std::uint32_t qkey : {Node::qkey + 1, Node::qkey, 0x8000'0000}) {
         pair.a.destination.qkey = qkey;
-        pair.a.post({.length = 100});
+        pair.a.post({.length = qkey == Node::qkey ? 101U : 100U});
     }
     pair.a.post({.length = 1025});
     pair.a.post({.length = 1});
     pair.run();
     EXPECT_EQ(pair.b.counters[Counter::bad_qkey], 1U);
-    EXPECT_EQ(statuses(pair.b.receive_cq), (Statuses{IBV_WC_LOC_LEN_ERR, IBV_WC_SUCCESS}));
+    EXPECT_EQ(pair.b.counters[Counter::bad_length], 1U);
+    EXPECT_EQ(statuses(pair.b.receive_cq), Statuses{IBV_WC_SUCCESS});
     const auto sent = statuses(pair.a.send_cq);
     EXPECT_EQ(Statuses(sent.begin() + 3, sent.end()), (Statuses{IBV_WC_LOC_LEN_ERR, IBV_WC_WR_FLUSH_ERR}));
     EXPECT_EQ(pair.a.qp.state(), IBV_QPS_SQE);

@@ -59,9 +59,12 @@ public:
             IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC));
     }
 
-    Link make_datagram_qp() {
-        ibv_qp_init_attr init{
-            .send_cq = make_cq(8), .recv_cq = make_cq(8), .cap = {4, 4, 1, 1}, .qp_type = IBV_QPT_UD};
+    Link make_datagram_qp(ibv_srq* srq = nullptr) {
+        ibv_qp_init_attr init{.send_cq = make_cq(8),
+                              .recv_cq = make_cq(8),
+                              .srq = srq,
+                              .cap = {4, 4, 1, 1},
+                              .qp_type = IBV_QPT_UD};
         const Link link{own(ibv_create_qp(pd, &init), ibv_destroy_qp)};
         const ibv_qp_attr attributes = attributes_for(0);
         must(move(link.qp, attributes, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY));
@@ -164,6 +167,38 @@ TEST_F(RoceByHand, ADatagramNeedsTheQkeyAndCanBeAnsweredFromItsHeader) {
     EXPECT_EQ(next_datagram(one, inbox), "answer");
     EXPECT_EQ(one.try_post(Request{}), EINVAL);  // It has no address handle.
     EXPECT_EQ(one.try_post({IBV_WR_RDMA_WRITE}), EINVAL);
+}
+
+TEST_F(RoceByHand, ADatagramThatIsTooLongLeavesTheReceiveUnlessThatIsShared) {
+    ibv_srq* srq = make_srq(4);
+    const Link own_queue = make_datagram_qp();
+    const Link shared = make_datagram_qp(srq);
+    const Buffer inbox = make_buffer(page);
+    own_queue.receive({inbox.sge(0, 44)});
+    for (int i = 0; i < 2; ++i) must(post_to_srq(srq, {inbox.sge(0, 44)}));
+    ibv_ah* ah = make_ah(vector_to());
+    for (const Link& to : {own_queue, shared}) {
+        send_datagram(own_queue, ah, to.qp->qp_num, "spill");
+        send_datagram(own_queue, ah, to.qp->qp_num, "fits");
+        if (to.qp == shared.qp) {
+            EXPECT_EQ(next_completion(to.qp->recv_cq).status, IBV_WC_LOC_LEN_ERR);
+        }
+        EXPECT_EQ(next_datagram(to, inbox), "fits");
+    }
+}
+
+TEST_F(RoceByHand, AnAtomicWriteReachesAnOnDemandRegionAsTheDeviceSays) {
+    constexpr std::uint32_t atomic_write = 1U << 7;  // IBV_ODP_SUPPORT_ATOMIC_WRITE, in later headers.
+    const auto& capabilities = device_ex.odp_caps.per_transport_caps;
+    EXPECT_NE(capabilities.rc_odp_caps & atomic_write, 0U);
+    EXPECT_EQ((capabilities.uc_odp_caps | capabilities.ud_odp_caps) & atomic_write, 0U);
+    const Link link = make_qp();
+    connect(link, attributes_for(link.qp->qp_num));
+    const Buffer from = make_buffer(page);
+    const Buffer to = make_buffer(page, all_rights | IBV_ACCESS_ON_DEMAND);
+    from.word(0) = 0x0123'4567'89ab'cdef;
+    link.run({IBV_WR_ATOMIC_WRITE, {from.sge(0, 8)}, to.remote() + 16});
+    EXPECT_EQ(to.word(2), from.word(0));
 }
 
 TEST_F(RoceByHand, AnAddressHandleKeepsItsPdBusy) {
