@@ -14,22 +14,25 @@ PROTOCOLS = ["iwarp", "roce"]
 
 def exceptions_for(protocol):
     lists = [tomllib.loads((HERE / f"{name}.toml").read_text()) for name in ("common", protocol)]
-    return {test: group for listed in lists for group in listed["group"] for test in group["tests"]}
+    groups = [group for listed in lists for group in listed["group"]]
+    vague = [group["reason"] for group in groups if re.search(group.get("says", ""), "Some other failure")]
+    assert not vague, "each group's `says` must name the message that it expects"
+    return {test: group for group in groups for test in group["tests"]}
 
 
 def is_expected(verdict, detail, group):
     if verdict == "pass":
         return not group or group.get("may_pass", False)
-    return bool(group and verdict in ("fail", "skip") and re.search(group.get("says", ""), detail))
+    return bool(group and verdict in ("fail", "skip") and re.search(group["says"], detail))
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_rdma_core_suite(network, protocol):
+    exceptions = exceptions_for(protocol)
     host = network.a  # The rdma_cm tests have a fixed port.
     runner = copy_for_everyone(HERE / "suite_runner.py", host.scratch / "suite_runner.py")
     output = host.run("/usr/bin/python3", runner, settings={"protocol": protocol}, timeout=280).stdout
     results = re.findall(r"^(\w+) (\S+) ?(.*)", output, re.MULTILINE)
-    exceptions = exceptions_for(protocol)
 
     assert not exceptions.keys() - {name for _, name, _ in results}, "these are listed, but did not run"
     surprises = [f"{verdict} {name} {detail}" for verdict, name, detail in results
