@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/vendor.hpp"
 #include "roce/attributes.hpp"
 
 namespace weft::roce::cm {
@@ -67,7 +68,8 @@ Id Manager::connect(const Path& path, Message message, Observer& observer, Insta
                                            .path = path,
                                            .transaction = static_cast<std::uint64_t>(id),
                                            .service_id = message.service_id,
-                                           .begun = now};
+                                           .begun = now,
+                                           .local_qp = message.qp_number & mask_24};
     constexpr std::uint32_t permissive_lid = 0xffff;  // RoCE has no LIDs.
     message.guid = config_.guid;
     message.pkey = default_pkey;
@@ -85,6 +87,7 @@ Id Manager::connect(const Path& path, Message message, Observer& observer, Insta
 bool Manager::accept(Id id, Message answer, Instant now) {
     Exchange* exchange = find(id, State::request_received);
     if (exchange == nullptr) return false;
+    exchange->local_qp = answer.qp_number & mask_24;
     answer.guid = config_.guid;
     answer.type = exchange->is_lookup ? Type::lookup_reply : Type::reply;
     if (exchange->is_lookup) {
@@ -135,7 +138,7 @@ bool Manager::lose_peer(Id id, Instant now) {
 
 Peer Manager::peer_of(Id id) const {
     const Exchange& exchange = exchanges_.at(id);
-    return {exchange.path, exchange.remote_id, exchange.remote_qp};
+    return {exchange.path, exchange.remote_id, exchange.remote_qp, exchange.remote_guid};
 }
 
 bool Manager::release(Id id, Instant now) {
@@ -168,7 +171,7 @@ void Manager::release_all(Instant now) {
 void Manager::on_message(const Path& arrival, const Message& message, Instant now) {
     const Path path = arrival.reversed();
     if (message.type == Type::request || message.type == Type::lookup_request) {
-        on_request(message, path);
+        on_request(message, path, now);
     } else if (Exchange* exchange = find_for(message, path)) {
         if (exchange->state == State::request_sent) exchange->path.destination.port = path.destination.port;
         advance(*exchange, message, now);
@@ -192,12 +195,13 @@ Manager::Exchange* Manager::find_for(const Message& message, const Path& path) {
                                                                                              : nullptr;
 }
 
-void Manager::on_request(const Message& message, const Path& path) {
+void Manager::on_request(const Message& message, const Path& path, Instant now) {
     const PeerKey peer{path.destination.mapped().ip, message.local_id};
     if (const auto known = by_peer_.find(peer); known != by_peer_.end()) {
-        return on_repeated_request(exchanges_.at(known->second));
+        return on_repeated_request(exchanges_.at(known->second), message);
     }
     const bool is_lookup = message.type == Type::lookup_request;
+    if (!is_lookup && reject_if_stale(message, path, now)) return;
     const Id id = new_id();
     Owner::Admission admission;
     if (!is_lookup &&
@@ -213,31 +217,64 @@ void Manager::on_request(const Message& message, const Path& path) {
     }
     if (admission.observer == nullptr) return;
     by_peer_[peer] = id;
-    exchanges_[id] = {.id = id,
-                      .state = State::request_received,
-                      .is_passive = true,
-                      .is_lookup = is_lookup,
-                      .observer = admission.observer,
-                      .path = path,
-                      .transaction = message.transaction,
-                      .service_id = message.service_id,
-                      .remote_id = message.local_id,
-                      .remote_qp = message.qp_number};
+    Exchange& exchange = exchanges_[id] = {.id = id,
+                                           .state = State::request_received,
+                                           .is_passive = true,
+                                           .is_lookup = is_lookup,
+                                           .observer = admission.observer,
+                                           .path = path,
+                                           .transaction = message.transaction,
+                                           .service_id = message.service_id};
+    record_peer(exchange, message);
 }
 
-void Manager::on_repeated_request(Exchange& exchange) {
+// weft's processes share a GUID, and one that follows a killed one has the same QP numbers. A kernel would
+// have disconnected in between, so each process counts as a device.
+Manager::QpKey Manager::key_of(const Path& path, std::uint64_t guid, std::uint32_t qp_number) {
+    return {path.destination.mapped().ip, is_weft(guid) ? path.destination.port : 0, guid, qp_number};
+}
+
+// From a request or a reply. The QP number 0 names no QP.
+void Manager::record_peer(Exchange& exchange, const Message& message) {
+    exchange.remote_id = message.local_id;
+    exchange.remote_qp = message.qp_number;
+    exchange.remote_guid = message.guid;
+    if (message.qp_number != 0)
+        by_peer_qp_[key_of(exchange.path, message.guid, message.qp_number)] = exchange.id;
+}
+
+void Manager::forget_peer_qp(const Exchange& exchange) {
+    const auto entry = by_peer_qp_.find(key_of(exchange.path, exchange.remote_guid, exchange.remote_qp));
+    if (entry != by_peer_qp_.end() && entry->second == exchange.id) by_peer_qp_.erase(entry);
+}
+
+// A peer that offers a QP which we are still connected to has forgotten that connection, as after a reboot.
+// ib_cm ends the old one and rejects the new one, so that a second try succeeds.
+bool Manager::reject_if_stale(const Message& message, const Path& path, Instant now) {
+    const auto known = by_peer_qp_.find(key_of(path, message.guid, message.qp_number));
+    if (known == by_peer_qp_.end()) return false;
+    const Subject subject = message.type == Type::request ? Subject::request : Subject::reply;
+    owner_.transmit(path, answer_to(message, rejection(false, Reason::stale_connection, subject)));
+    if (find(known->second, State::established) != nullptr) disconnect(known->second, now);
+    return true;
+}
+
+void Manager::on_repeated_request(Exchange& exchange, const Message& message) {
     if (exchange.state == State::request_received) {
         if (!exchange.is_lookup) send_wait(exchange, Subject::request);
     } else if (exchange.state == State::reply_sent || exchange.last_type == Type::reject ||
                exchange.is_lookup) {
         owner_.transmit(exchange.path, exchange.last_sent);
+    } else if (exchange.state >= State::quieting) {
+        owner_.transmit(exchange.path,
+                        answer_to(message, rejection(false, Reason::stale_connection, Subject::request)));
     }
 }
 
 void Manager::advance(Exchange& exchange, const Message& message, Instant now) {
     const State state = exchange.state;
     switch (message.type) {
-        case Type::reply: return on_reply(exchange, message);
+        case Type::reply: return on_reply(exchange, message, now);
         case Type::reject: return on_reject(exchange, message, now);
         case Type::disconnect_request: return on_disconnect_request(exchange, message, now);
         case Type::ready:
@@ -261,12 +298,12 @@ void Manager::advance(Exchange& exchange, const Message& message, Instant now) {
     }
 }
 
-void Manager::on_reply(Exchange& exchange, const Message& message) {
+void Manager::on_reply(Exchange& exchange, const Message& message, Instant now) {
     if (exchange.is_passive) return;
     if (exchange.state == State::request_sent) {
+        if (reject_if_stale(message, exchange.path, now)) return;
         exchange.state = State::reply_received;
-        exchange.remote_id = message.local_id;
-        exchange.remote_qp = message.qp_number;
+        record_peer(exchange, message);
         schedule(exchange, never);
         exchange.observer->on_answer(message);
     } else if (exchange.state == State::reply_received) {
@@ -302,6 +339,7 @@ void Manager::on_reject(Exchange& exchange, const Message& message, Instant now)
 
 void Manager::on_disconnect_request(Exchange& exchange, const Message& message, Instant now) {
     if (exchange.state == State::request_sent || exchange.state == State::request_received) return;
+    if (message.qp_number != exchange.local_qp) return;  // As ib_cm does, we do not even answer.
     owner_.transmit(exchange.path, answer_to(message, {.type = Type::disconnect_reply}));
     if (exchange.state == State::reply_sent) establish(exchange);
     if (exchange.state <= State::disconnect_sent) finish_disconnect(exchange, now);
@@ -387,6 +425,7 @@ void Manager::establish(Exchange& exchange) {
 
 void Manager::finish_disconnect(Exchange& exchange, Instant now) {
     exchange.state = State::quieting;
+    forget_peer_qp(exchange);
     schedule(exchange, now + quiet_time);
     if (exchange.observer != nullptr) exchange.observer->on_disconnected();
 }
@@ -394,6 +433,7 @@ void Manager::finish_disconnect(Exchange& exchange, Instant now) {
 // An exchange keeps its ID for as long as its observer may use it.
 void Manager::close(Exchange& exchange, Instant now) {
     exchange.state = State::closed;
+    forget_peer_qp(exchange);
     schedule(exchange, exchange.is_released ? now + memory_time : never);
 }
 
@@ -406,6 +446,7 @@ void Manager::schedule(Exchange& exchange, Instant when) {
 void Manager::erase(Id id) {
     Exchange& exchange = exchanges_.at(id);
     schedule(exchange, never);
+    forget_peer_qp(exchange);
     if (exchange.is_passive) by_peer_.erase({exchange.path.destination.mapped().ip, exchange.remote_id});
     exchanges_.erase(id);
 }

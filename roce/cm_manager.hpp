@@ -15,6 +15,7 @@
 #include <deque>
 #include <map>
 #include <set>
+#include <tuple>
 
 #include "core/interface.hpp"
 #include "core/path.hpp"
@@ -55,6 +56,7 @@ struct Peer {
     Path path;  // Towards it. The destination's port is the one that it sends from.
     std::uint32_t id = 0;
     std::uint32_t qp_number = 0;
+    std::uint64_t guid = 0;
 };
 
 class Manager : Pinned {
@@ -103,6 +105,9 @@ private:
     // The peer's address and its ID, by which a repeated request is known.
     using PeerKey = std::pair<std::array<std::byte, 16>, std::uint32_t>;
 
+    // A peer's QP: its address, its port if it is weft's, its device's GUID and its number.
+    using QpKey = std::tuple<std::array<std::byte, 16>, std::uint16_t, std::uint64_t, std::uint32_t>;
+
     struct Exchange {
         Id id{};
         State state = State::closed;
@@ -116,7 +121,9 @@ private:
         std::uint64_t service_id = 0;
         Instant begun;
         std::uint32_t remote_id = 0;
+        std::uint32_t local_qp = 0;
         std::uint32_t remote_qp = 0;
+        std::uint64_t remote_guid = 0;
         Type last_type = Type::wait;
         Mad last_sent{};
         Instant next_step = never;
@@ -127,10 +134,14 @@ private:
     Id new_id();
     Exchange* find(Id id, std::optional<State> state = std::nullopt);
     Exchange* find_for(const Message& message, const Path& path);
-    void on_request(const Message& message, const Path& path);
-    void on_repeated_request(Exchange& exchange);
+    void on_request(const Message& message, const Path& path, Instant now);
+    void on_repeated_request(Exchange& exchange, const Message& message);
+    static QpKey key_of(const Path& path, std::uint64_t guid, std::uint32_t qp_number);
+    void record_peer(Exchange& exchange, const Message& message);
+    void forget_peer_qp(const Exchange& exchange);
+    bool reject_if_stale(const Message& message, const Path& path, Instant now);
     void advance(Exchange& exchange, const Message& message, Instant now);
-    void on_reply(Exchange& exchange, const Message& message);
+    void on_reply(Exchange& exchange, const Message& message, Instant now);
     [[nodiscard]] bool is_premature(const Exchange& exchange, const Message& reject, Instant now) const;
     void on_reject(Exchange& exchange, const Message& message, Instant now);
     void on_disconnect_request(Exchange& exchange, const Message& message, Instant now);
@@ -152,6 +163,7 @@ private:
     std::uint32_t counter_;
     std::map<Id, Exchange> exchanges_;
     std::map<PeerKey, Id> by_peer_;
+    std::map<QpKey, Id> by_peer_qp_;  // Until the connection ends.
     std::set<std::pair<Instant, Id>> timers_;
     std::deque<Id> released_;  // The latest, oldest first. Some may be gone already.
 };

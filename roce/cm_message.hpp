@@ -31,6 +31,7 @@ enum class Reason : std::uint16_t {
     invalid_communication_id = 6,
     invalid_service_id = 8,
     invalid_transport_type = 9,
+    stale_connection = 10,
     invalid_gid = 12,
     invalid_mtu = 26,
     consumer = 28,

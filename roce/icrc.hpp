@@ -12,7 +12,7 @@ inline constexpr std::size_t icrc_size = 4;
 void write_icrc(const Path& path, std::uint16_t ip_id, MutableBytes datagram);
 
 // Returns the packet's IPv4 ID if the ICRC is right. When the ID is not known, the ICRC counts as right if
-// some ID makes it so, which leaves 16 of its 32 bits to detect damage.
+// some ID makes it so, which leaves 16 of its 32 bits to detect damage. `IpIds` wins most of the rest back.
 std::optional<std::uint16_t> check_icrc(const Arrival& arrival, ByteView datagram);
 
 // For a packet whose IP and UDP headers are at hand, as in a capture. They may have any flags and options.

@@ -4,12 +4,15 @@
 
 namespace weft::roce {
 
-Result<Received, Counter> read_datagram(const Arrival& arrival, ByteView datagram) {
+Result<Received, Counter> read_datagram(const Arrival& arrival, ByteView datagram, IpIds* ids, Instant now) {
     if (datagram.size() < Packet::bth_size + icrc_size || datagram.size() > PacketBatch::max_packet_size) {
         return failure(Counter::bad_length);
     }
     const auto ip_id = check_icrc(arrival, datagram);
-    if (!ip_id) return failure(Counter::bad_icrc);
+    const bool is_hidden = !arrival.ip_id_is_known && arrival.path.source.family == Address::Family::ipv4;
+    const bool is_believed =
+        !is_hidden || ids == nullptr || ids->admit(arrival.path.source, ip_id, datagram, now);
+    if (!ip_id || !is_believed) return failure(Counter::bad_icrc);
     const auto packet = Packet::parse(datagram.first(datagram.size() - icrc_size));
     if (!packet) return failure(packet.error());
     // We are a full member of the default partition, so the sender may be a full or a limited one.

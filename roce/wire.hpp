@@ -3,6 +3,7 @@
 
 #include "core/packet_batch.hpp"
 #include "core/queue_pair.hpp"
+#include "roce/ip_ids.hpp"
 #include "roce/packet.hpp"
 
 namespace weft::roce {
@@ -15,7 +16,9 @@ struct Received {
     std::size_t datagram_size = 0;
 };
 
-Result<Received, Counter> read_datagram(const Arrival& arrival, ByteView datagram);
+// Without `ids`, a hidden IPv4 ID may be any.
+Result<Received, Counter> read_datagram(const Arrival& arrival, ByteView datagram, IpIds* ids = nullptr,
+                                        Instant now = {});
 
 // The payload is copied before its CRC is taken, since an application may change it at any moment.
 void write_datagram(PacketBatch& batch, const Path& path, const Packet& packet, const Gathered& payload = {});

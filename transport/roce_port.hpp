@@ -13,6 +13,8 @@ public:
     virtual void on_packet(const Arrival& arrival, ByteView bytes) = 0;
     // No more has arrived for now, or enough has that it is time to answer.
     virtual void on_burst_end() = 0;
+    // ICMP says that nobody listens where a packet or a probe went.
+    virtual void on_port_closed(const Address& /*port*/) {}
 };
 
 // Each process is a member with a number. It gets the packets for QP numbers, and the connection manager's
@@ -34,6 +36,8 @@ public:
 
     // Returns how many trains could not be sent. Like any others, they are simply lost.
     virtual std::size_t send(const PacketBatch& batch) = 0;
+    // Sends an empty datagram to the destination's port. A member's source port discards those.
+    virtual void probe(const Path& /*path*/) {}
     // Receives what is sent to a multicast group on those interfaces, until the handle is dropped.
     virtual Result<Handle<Resource>> join(const Address& group,
                                           std::span<const std::uint32_t> interfaces) = 0;

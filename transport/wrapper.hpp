@@ -50,6 +50,7 @@ public:
     Result<Handle<Resource>> join(const Address& group, std::span<const std::uint32_t> interfaces) override {
         return inner_->join(group, interfaces);
     }
+    void probe(const Path& path) override { inner_->probe(path); }
     bool claim(Name name) override { return inner_->claim(name); }
     void unclaim(Name name) override { inner_->unclaim(name); }
     bool pass_on(Name name, const Arrival& arrival, ByteView bytes) override {
@@ -59,6 +60,7 @@ public:
 
     void on_packet(const Arrival& arrival, ByteView bytes) override { events_.on_packet(arrival, bytes); }
     void on_burst_end() override { events_.on_burst_end(); }
+    void on_port_closed(const Address& port) override { events_.on_port_closed(port); }
 
 private:
     Handle<RocePort> inner_;

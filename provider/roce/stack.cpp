@@ -82,9 +82,9 @@ void Stack::send_batch() {
 }
 
 void Stack::on_packet(const Arrival& arrival, ByteView bytes) {
-    const auto received = roce::read_datagram(arrival, bytes);
-    if (!received) return counters_.count(received.error());
     if (burst_start_ == never) burst_start_ = Clock::now();
+    const auto received = roce::read_datagram(arrival, bytes, &ip_ids_, burst_start_);
+    if (!received) return counters_.count(received.error());
 
     const std::uint32_t number = received->packet.destination_qp;
     if (arrival.path.destination.is_multicast()) {

@@ -8,6 +8,7 @@
 #include "provider/engine/shard.hpp"
 #include "provider/roce/gids.hpp"
 #include "provider/roce/groups.hpp"
+#include "provider/roce/peer_ports.hpp"
 #include "provider/roce/services.hpp"
 #include "provider/roce/shared_window.hpp"
 #include "roce/cm_manager.hpp"
@@ -31,6 +32,7 @@ public:
     Gids& gids() { return gids_; }
     transport::RocePort& port() { return *port_; }
     Services& services() { return services_; }
+    PeerPorts& peer_ports() { return peer_ports_; }
     Groups& groups() { return groups_; }
     SharedWindows& shared_windows() { return shared_windows_; }
     roce::Counters& counters() { return counters_; }
@@ -68,6 +70,9 @@ public:
 private:
     void on_packet(const Arrival& arrival, ByteView bytes) override;
     void on_burst_end() override;
+    void on_port_closed(const Address& port) override {
+        peer_ports_.on_closed(port, port.port == settings_.roce.udp_port);
+    }
     void on_management(const roce::Received& received, const Arrival& arrival, ByteView bytes);
     Admission on_request(roce::cm::Id id, const roce::cm::Message& message, const Path& path) override;
     void transmit(const Path& path, const roce::cm::Mad& mad) override;
@@ -85,6 +90,8 @@ private:
         std::optional<std::uint16_t> source_port;
     };
     std::array<Sighting, 256> members_{};
+    PeerPorts peer_ports_;
+    roce::IpIds ip_ids_;
     roce::Counters counters_;
     std::unique_ptr<PacketBatch> batch_;
     Services services_{port_};

@@ -1,5 +1,6 @@
 #include "provider/roce/vigil.hpp"
 
+#include "core/vendor.hpp"
 #include "provider/roce/qp.hpp"
 
 namespace weft::provider::rocev2 {
@@ -10,6 +11,10 @@ constexpr int least_looks = 10;
 // Looks fall on a grid, so that many connections cost no more wake-ups than this in a period.
 constexpr int steps_per_period = 8;
 
+// A firewall or a forger can report a port as closed too, so the peer is asked before it is given up.
+constexpr int probes_after_report = 3;
+constexpr Duration report_interval = std::chrono::milliseconds{150};
+
 }  // namespace
 
 Vigil::Vigil(Stack& stack, roce::cm::Id exchange, std::uint32_t qp_number)
@@ -17,8 +22,13 @@ Vigil::Vigil(Stack& stack, roce::cm::Id exchange, std::uint32_t qp_number)
       exchange_(exchange),
       qp_number_(qp_number),
       period_(std::min(Duration{stack.settings().roce.keepalive} / least_looks, longest_period)),
-      timer_(stack.shard(), [this] { look(); }) {
+      timer_(stack.shard(), [this] { look(); }),
+      report_timer_(stack.shard(), [this] { check_report(); }) {
     if (period_ != Duration{}) look_later();
+}
+
+Vigil::~Vigil() {
+    if (port_ != nullptr) stack_.peer_ports().remove(peer_, *this);
 }
 
 void Vigil::look_later() {
@@ -29,32 +39,74 @@ void Vigil::look_later() {
 void Vigil::look() {
     if (stack_.abandoned()) return;
     const roce::cm::Peer peer = stack_.manager().peer_of(exchange_);
-    const Address& address = peer.path.destination;
-    const bool is_here = address.is_loopback() || address.same_host(peer.path.source);
+    peer_ = peer.path.destination;
+    const bool is_here = peer_.is_loopback() || peer_.same_host(peer.path.source);
     const auto member = static_cast<std::uint8_t>(peer.id >> 24);
     const auto port = is_here ? stack_.source_port_of(member, period_ / steps_per_period) : std::nullopt;
-    if (port ? *port == address.port : !is_silent_for_too_long(peer)) return look_later();
+    if (port) return *port == peer_.port ? look_later() : lose_peer(true);
+    if (!report_timer_.running() && is_silent_for_too_long()) return lose_peer(false);
+    probe_port(peer);
+    look_later();
+}
 
-    if (port) {
-        log::info("QP {}: the process at {} ended without disconnecting", qp_number_, address.host());
+// Only weft keeps the port open that it sends from. A card's is a hash, and may be another program's.
+void Vigil::probe_port(const roce::cm::Peer& peer) {
+    if (port_ == nullptr) port_ = &stack_.peer_ports().add(peer_, *this);
+    const Instant now = Clock::now();
+    if (!is_weft(peer.guid) || port_->is_misreported || now - port_->probed_at < period_ * 3 / 4) return;
+    port_->probed_at = now;
+    stack_.port().probe(peer.path);
+}
+
+void Vigil::on_port_closed() {
+    if (report_timer_.running()) return;
+    probes_since_report_ = 0;
+    report_timer_.start(report_interval);
+}
+
+void Vigil::check_report() {
+    const RoceQp* qp = qp_that_can_probe();
+    if (qp == nullptr || stack_.abandoned()) return;
+    // What arrives before the first probe may be the last packets of a process that has ended.
+    if (has_heard(*qp) && probes_since_report_ != 0) {
+        port_->is_misreported = true;
+        return;
+    }
+    if (probes_since_report_++ == probes_after_report) return lose_peer(true);
+    stack_.probe(*qp);
+    report_timer_.start(report_interval);
+}
+
+void Vigil::lose_peer(bool has_ended) {
+    if (has_ended) {
+        log::info("QP {}: the process at {} ended without disconnecting", qp_number_, peer_.host());
     } else {
         log::warn("QP {}: the connection with {} broke: it was silent for roce.keepalive", qp_number_,
-                  address.host());
+                  peer_.host());
     }
     const roce::cm::Id exchange = exchange_;
     stack_.manage([&](roce::cm::Manager& manager, Instant now) { return manager.lose_peer(exchange, now); });
 }
 
-// Looks are counted, not timed, so that a pause of our own is not held against the peer.
-bool Vigil::is_silent_for_too_long(const roce::cm::Peer& peer) {
-    // Some programs use rdma_cm only to find each other, and give it a QP that they never connect.
+// Some programs use rdma_cm only to find each other, and give it a QP that they never connect.
+RoceQp* Vigil::qp_that_can_probe() const {
     RoceQp* qp = stack_.find(qp_number_);
-    const bool can_tell = qp != nullptr && qp->endpoint().can_probe(peer.qp_number);
-    if (!can_tell ||
-        std::exchange(packets_heard_, qp->endpoint().packets_heard()) != qp->endpoint().packets_heard()) {
-        silent_looks_ = 0;
+    const std::uint32_t peer_qp = stack_.manager().peer_of(exchange_).qp_number;
+    return qp != nullptr && qp->endpoint().can_probe(peer_qp) ? qp : nullptr;
+}
+
+bool Vigil::has_heard(const RoceQp& qp) {
+    if (std::exchange(packets_heard_, qp.endpoint().packets_heard()) == qp.endpoint().packets_heard())
         return false;
-    }
+    silent_looks_ = 0;
+    return true;
+}
+
+// Looks are counted, not timed, so that a pause of our own is not held against the peer.
+bool Vigil::is_silent_for_too_long() {
+    const RoceQp* qp = qp_that_can_probe();
+    if (qp == nullptr) silent_looks_ = 0;
+    if (qp == nullptr || has_heard(*qp)) return false;
     const Duration silence = period_ * ++silent_looks_;
     const Duration limit = stack_.settings().roce.keepalive;
     if (silence >= limit / 3) stack_.probe(*qp);

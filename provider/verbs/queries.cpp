@@ -3,14 +3,13 @@
 
 #include <climits>
 
+#include "core/vendor.hpp"
 #include "provider/verbs/objects.hpp"
 #include "provider/verbs/verbs.hpp"
 
 namespace weft::provider {
 namespace {
 
-// A locally administered OUI. Programs change their behaviour for the vendors that they know.
-constexpr std::uint32_t vendor_id = 0x027766;
 constexpr std::uint64_t clock_khz = 1'000'000;  // Timestamps count nanoseconds.
 
 int as_int(std::uint64_t limit) { return static_cast<int>(std::min<std::uint64_t>(limit, INT_MAX)); }

@@ -41,6 +41,22 @@ def test_rping_and_perftest_between_dpdk_and_sockets(wire, port, dpdk_serves):
         assert [row["iterations"] for row in perftest.results(output)] == [100]
 
 
+def test_the_host_of_a_killed_peer_on_sockets_reports_it(wire, port):
+    command = [wire.a.build / "tools/soak/soak_node", wire.b.address, port, 64]
+    for host in (wire.a, wire.b):
+        host.settings["roce.keepalive"] = "24h"
+    bystander = start(wire.b, [*command[:2], port + 1, 64])
+    server = start(wire.b, command)
+    for listener in (bystander, server):
+        listener.send_line("listen")
+        listener.wait_for_output("}\n")
+    client = start(wire.a, command)
+    client.send_line("open 1")
+    client.wait_for_output('"established": 1')
+    server.kill()
+    client.wait_for_output("ended without disconnecting")
+
+
 def test_packets_carry_the_paths_hop_limit(memif, port):
     """ibv_rc_pingpong asks for 1, and a trace records the TTL that arrived."""
     pingpong = ["ibv_rc_pingpong", "-p", port, "-g", 0, "-n", 5, "-e"]

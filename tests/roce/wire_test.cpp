@@ -3,6 +3,7 @@
 
 #include <random>
 
+#include "core/vendor.hpp"
 #include "roce/attributes.hpp"
 #include "roce/cm_manager.hpp"
 #include "roce/icrc.hpp"
@@ -120,6 +121,115 @@ TEST(Icrc, NoFlippedBitPassesEvenWithTheIdHidden) {
     EXPECT_FALSE(check_icrc(changed, captured.bytes));
 }
 
+// A receiver on a socket, which hides the IPv4 ID.
+struct HiddenIds {
+    bool arrives(std::uint16_t id, std::uint16_t port = 50'000) {
+        store_be(packet, 0, ++count);
+        return arrives_again(id, port);
+    }
+    bool arrives_again(std::uint16_t id, std::uint16_t port = 50'000) {
+        return ids->admit(sender.with_port(port), id, packet, now);
+    }
+    void damage(std::uint16_t port = 50'000) {
+        ids->admit(sender.with_port(port), std::nullopt, packet, now);
+    }
+
+    // Damage makes the ICRC imply each ID with a chance of 2^-32, so this measures what gets through.
+    [[nodiscard]] std::uint32_t believed_ids(std::uint16_t port = 50'000) const {
+        constexpr std::uint32_t step = 16;
+        std::uint32_t believed = 0;
+        for (std::uint32_t id = 0; id <= 0xffff; id += step) {
+            IpIds copy = *ids;
+            believed += copy.admit(sender.with_port(port), id, packet, now) ? step : 0;
+        }
+        return believed;
+    }
+
+    static constexpr std::uint32_t one_in_ten_million = 429;
+    std::unique_ptr<IpIds> ids = std::make_unique<IpIds>();
+    Address sender = address("192.0.2.7");
+    std::array<std::byte, 16> packet{};
+    std::uint32_t count = 0;
+    Instant now = Instant{} + 1h;
+};
+
+TEST(Icrc, EveryPacketOfRxePassesWithItsIdHidden) {
+    IpIds ids;
+    for (const char* name : rxe_captures) {
+        for (const Captured& captured : rxe(name))
+            EXPECT_TRUE(read_datagram({captured.arrival.path}, captured.bytes, &ids)) << name;
+    }
+}
+
+TEST(Icrc, DamageThatLooksLikeAnotherIdIsDropped) {
+    IpIds ids;
+    Captured captured = rxe("write").at(3);
+    const auto passes = [&](std::uint16_t id) {
+        write_icrc(captured.arrival.path, id, captured.bytes);
+        return read_datagram({captured.arrival.path}, captured.bytes, &ids).has_value();
+    };
+    for (int i = 0; i < 4; ++i) EXPECT_TRUE(passes(0));
+    EXPECT_FALSE(passes(0x5a17));
+    EXPECT_TRUE(passes(0));
+}
+
+TEST(Icrc, GsoSendsPassInAnyOrderAndLeaveFewIdsForDamage) {
+    HiddenIds host;
+    std::mt19937 random{1};
+    for (int i = 0; i < 5000; ++i) {
+        ASSERT_TRUE(host.arrives(random() % PacketBatch::max_train_length));
+        if (i > 2000) host.damage();
+    }
+    host.now += 1h;
+    EXPECT_LT(host.believed_ids(), HiddenIds::one_in_ten_million);
+}
+
+TEST(Icrc, AHostThatDamagesNothingMayNumberItsPacketsAnyhow) {
+    HiddenIds host;
+    host.damage();
+    host.sender = address("192.0.2.8");
+    std::mt19937 random{2};
+    for (int i = 0; i < 5000; ++i) ASSERT_TRUE(host.arrives(random(), 50'000 + i % 3));
+}
+
+TEST(Icrc, CountersLoseNoSoundPacketAmidDamage) {
+    for (const bool for_each_flow : {false, true}) {
+        HiddenIds host;
+        std::mt19937 random{3};
+        std::array<std::uint16_t, 8> counters{};
+        std::ranges::generate(counters, std::ref(random));
+        for (std::uint32_t i = 0; i < 80'000; ++i) {
+            const std::uint32_t flows = 1 + i / 10'000;
+            const auto flow = static_cast<std::uint16_t>(random() % flows);
+            std::uint16_t& id = counters.at(for_each_flow ? flow : 0);
+            if (!for_each_flow && i % 1000 == 0) {  // Linux's counter jumps after a pause.
+                host.now += 20s;
+                id += random() % 20'000;
+            }
+            ASSERT_TRUE(host.arrives(++id, 50'000 + flow)) << i;
+            for (std::uint32_t run = random() % 4; run != 0; --run, ++id) host.damage(50'000 + flow);
+        }
+        EXPECT_LT(host.believed_ids(), HiddenIds::one_in_ten_million);
+    }
+}
+
+TEST(Icrc, NeitherPausesNorNewPortsLetMoreDamageThroughAndAJumpCostsOnePacket) {
+    HiddenIds host;
+    ASSERT_TRUE(host.arrives(1000));
+    for (std::uint16_t port = 1; port <= 10; ++port) {
+        host.now += 10min;
+        host.damage(port % 2 == 0 ? port : 50'000);
+    }
+    EXPECT_LT(host.believed_ids(), HiddenIds::one_in_ten_million);
+    EXPECT_LT(host.believed_ids(77), HiddenIds::one_in_ten_million);
+
+    EXPECT_FALSE(host.arrives(30'000));
+    EXPECT_TRUE(host.arrives(30'001));
+    EXPECT_FALSE(host.arrives(40'000));
+    EXPECT_FALSE(host.arrives_again(40'000));
+    EXPECT_TRUE(host.arrives_again(45'000));
+}
+
 TEST(Wire, NamesWhatIsWrongWithADatagram) {
     const Captured sound = rxe("write").at(3);
     const auto verdict = [&](std::size_t size, std::size_t offset, std::uint8_t value) {
@@ -190,8 +300,18 @@ struct Side final : cm::Owner, cm::Observer {
 };
 
 struct Hosts {
-    void connect(cm::Type type = cm::Type::request) {
-        a.id = a.manager.connect(path, {.type = type, .path_mtu = IBV_MTU_1024}, a, now);
+    void connect(cm::Type type = cm::Type::request, std::uint32_t qp_number = 0) {
+        a.id =
+            a.manager.connect(path, {.type = type, .qp_number = qp_number, .path_mtu = IBV_MTU_1024}, a, now);
+    }
+
+    void establish(std::uint32_t client_qp, std::uint32_t server_qp) {
+        connect(cm::Type::request, client_qp);
+        run(10ms);
+        b.manager.accept(b.id, {.qp_number = server_qp}, now);
+        run(10ms);
+        a.manager.confirm(a.id);
+        run(10ms);
     }
 
     // Whatever is not lost arrives twice.
@@ -316,6 +436,69 @@ TEST(ConnectionManager, OnlyThePeerCanEndAConnection) {
     EXPECT_EQ(hosts.b.story, "request ");
     hosts.b.manager.on_message(hosts.path, request, hosts.now);
     EXPECT_EQ(hosts.b.story, "request established disconnected ");
+}
+
+TEST(ConnectionManager, ADisconnectRequestMustNameOurQp) {
+    for (const bool to_server : {true, false}) {
+        Hosts hosts;
+        hosts.establish(31, 32);
+        Side& to = to_server ? hosts.b : hosts.a;
+        const Path path = to_server ? hosts.path : hosts.path.reversed();
+        cm::Message request{.type = cm::Type::disconnect_request,
+                            .local_id = static_cast<std::uint32_t>(to_server ? hosts.a.id : hosts.b.id),
+                            .remote_id = static_cast<std::uint32_t>(to.id),
+                            .qp_number = to_server ? 31U : 32U};
+        to.story.clear();
+        to.manager.on_message(path, request, hosts.now);
+        EXPECT_TRUE(to.story.empty() && to.outbox.empty());
+        request.qp_number = to_server ? 32 : 31;
+        to.manager.on_message(path, request, hosts.now);
+        EXPECT_EQ(to.story, "disconnected ");
+    }
+}
+
+TEST(ConnectionManager, ARequestFromAQpThatIsStillConnectedIsStaleAndEndsTheOldConnection) {
+    Hosts hosts;
+    hosts.establish(31, 32);
+    hosts.connect(cm::Type::request, 31);
+    hosts.run(100ms);
+    EXPECT_EQ(hosts.a.story, "reply reject:10 disconnected ");
+    EXPECT_EQ(hosts.b.story, "request established disconnected ");
+    hosts.b.story.clear();
+    hosts.establish(31, 32);
+    EXPECT_EQ(hosts.b.story, "request established ");
+}
+
+TEST(ConnectionManager, SoIsAReply) {
+    Hosts hosts;
+    hosts.establish(31, 32);
+    hosts.establish(33, 32);
+    hosts.run(1s);
+    EXPECT_EQ(hosts.a.story, "reply disconnected reject:10 ");
+    EXPECT_EQ(hosts.b.story, "request established request reject:10 disconnected ");
+}
+
+TEST(ConnectionManager, TheSameQpNumberOfAnotherDeviceOrOfAnotherWeftProcessIsNotStale) {
+    Hosts hosts;
+    std::uint32_t id = 0;
+    const auto is_admitted = [&](std::uint64_t guid, std::uint16_t port) {
+        hosts.b.story.clear();
+        hosts.b.manager.on_message({hosts.path.source.with_port(port), hosts.path.destination},
+                                   {.local_id = ++id,
+                                    .guid = guid,
+                                    .qp_number = 31,
+                                    .path_mtu = IBV_MTU_1024,
+                                    .local_gid = hosts.path.source,
+                                    .remote_gid = hosts.path.destination},
+                                   hosts.now);
+        return hosts.b.story == "request ";
+    };
+    EXPECT_TRUE(is_admitted(7, 1000));
+    EXPECT_TRUE(is_admitted(8, 1000));
+    EXPECT_FALSE(is_admitted(8, 1001));
+    EXPECT_TRUE(is_admitted(guid_from(9), 1000));
+    EXPECT_TRUE(is_admitted(guid_from(9), 1001));
+    EXPECT_FALSE(is_admitted(guid_from(9), 1001));
 }
 
 TEST(ConnectionManager, AFloodOfRejectedRequestsTakesBoundedMemory) {

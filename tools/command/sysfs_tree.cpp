@@ -9,6 +9,7 @@
 
 #include "core/gid_table.hpp"
 #include "core/system.hpp"
+#include "core/vendor.hpp"
 
 namespace weft::command {
 namespace {
@@ -32,7 +33,7 @@ std::string in_groups(std::uint64_t value) {
 
 // The files of the device's own directory that do not depend on the protocol.
 SysfsFiles common_files(std::uint64_t mac) {
-    const std::string guid = in_groups((mac >> 24) << 40 | 0xfffeULL << 24 | (mac & 0xff'ffff));  // EUI-64
+    const std::string guid = in_groups(guid_from(mac));
     return {
         {"board_id", "weft"},
         {"fw_ver", WEFT_VERSION},

@@ -101,6 +101,7 @@ std::string_view name_of(Reason reason) {
         case Reason::invalid_communication_id: return "invalid communication ID";
         case Reason::invalid_service_id: return "nobody listens on that port";
         case Reason::invalid_transport_type: return "invalid transport type";
+        case Reason::stale_connection: return "stale connection";
         case Reason::invalid_gid: return "invalid GID";
         case Reason::invalid_mtu: return "invalid path MTU";
         case Reason::consumer: return "the application refused";

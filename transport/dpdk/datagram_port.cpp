@@ -34,7 +34,7 @@ private:
     void on_datagram(const tcpip::Datagram& datagram) override {
         events_.on_datagram(address_of(datagram.from), datagram.data);
     }
-    void on_unreachable() override { events_.on_unreachable(); }
+    void on_unreachable(const tcpip::Endpoint& /*remote*/) override { events_.on_unreachable(); }
 
     DpdkTransport& transport_;
     Address local_;

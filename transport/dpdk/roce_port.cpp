@@ -3,12 +3,29 @@
 namespace weft::transport::dpdk {
 namespace {
 
+// It stays open, as a socket's does, because peers take a closed one for the end of its process.
+class SourcePort final : public tcpip::UdpEvents {
+public:
+    explicit SourcePort(RoceEvents& events) : events_(events) {}
+
+private:
+    void on_datagram(const tcpip::Datagram& /*datagram*/) override {}
+    void on_unreachable(const tcpip::Endpoint& remote) override {
+        events_.on_port_closed(address_of(remote));
+    }
+
+    RoceEvents& events_;
+};
+
 class SolePort final : public RocePort, public tcpip::UdpEvents {
 public:
     SolePort(DpdkTransport& transport, const Address& local, std::uint16_t source_port, std::size_t mtu,
              RoceEvents& events)
         : transport_(transport), local_(local), source_port_(source_port), mtu_(mtu), events_(events) {
-        transport_.act([&](tcpip::Stack& stack, Instant) { stack.udp().bind(local_.port, *this); });
+        transport_.act([&](tcpip::Stack& stack, Instant) {
+            stack.udp().bind(source_port_, source_);
+            stack.udp().bind(local_.port, *this);
+        });
         transport_.set_burst_end([this] { events_.on_burst_end(); });
     }
 
@@ -28,6 +45,12 @@ public:
         return lost;
     }
 
+    void probe(const Path& path) override {
+        const tcpip::UdpRoute route{.source_port = source_port_,
+                                    .to = {ip_of(path.destination), path.destination.port}};
+        transport_.act([&](tcpip::Stack& stack, Instant now) { (void)stack.udp().send(route, {}, now); });
+    }
+
     Result<Handle<Resource>> join(const Address& group,
                                   std::span<const std::uint32_t> /*interfaces*/) override {
         log::warn("the DPDK transport has no multicast, so it cannot join {}: use sockets",
@@ -41,7 +64,10 @@ public:
 
     void release() override {
         transport_.set_burst_end({});
-        transport_.act([&](tcpip::Stack& stack, Instant) { stack.udp().unbind(local_.port); });
+        transport_.act([&](tcpip::Stack& stack, Instant) {
+            stack.udp().unbind(source_port_);
+            stack.udp().unbind(local_.port);
+        });
         delete this;
     }
 
@@ -70,13 +96,14 @@ private:
         const Path path{address_of(datagram.from), local_, header.type_of_service, header.time_to_live};
         events_.on_packet({path, header.id, true}, datagram.data);
     }
-    void on_unreachable() override {}
+    void on_unreachable(const tcpip::Endpoint& /*remote*/) override {}
 
     DpdkTransport& transport_;
     Address local_;
     std::uint16_t source_port_;
     std::size_t mtu_;
     RoceEvents& events_;
+    SourcePort source_{events_};
     bool has_warned_ = false;
 };
 

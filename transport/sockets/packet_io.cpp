@@ -8,6 +8,7 @@ namespace weft::transport::sockets {
 namespace {
 
 constexpr unsigned heavy_read = 4096;
+constexpr int most_tries = 8;
 
 template <typename T>
 T value_of(const cmsghdr& header) {
@@ -141,15 +142,20 @@ Result<> PacketWriter::prepare(int fd) {
     if (get_option(fd, SOL_SOCKET, SO_DOMAIN) == AF_INET6) {
         WEFT_TRY(set_option(fd, IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO));
     }
+    WEFT_TRY(queue_icmp_errors(fd));
     return set_option(fd, SOL_SOCKET, SO_SNDBUF, packet_buffer_size);
 }
 
 Result<std::size_t> PacketWriter::write(int fd, std::span<const PacketBatch::Train> trains) {
     for (std::size_t i = 0; i < trains.size(); ++i)
         describe(trains[i], parts_.at(i), messages_.at(i).msg_hdr);
-    return sys::call(SYS_sendmmsg, fd, messages_.data(), trains.size(), 0).map([](long count) {
-        return static_cast<std::size_t>(count);
-    });
+    // An ICMP error about an earlier packet fails one send, whichever peer that is for.
+    for (int tries = 1;; ++tries) {
+        const auto count = sys::call(SYS_sendmmsg, fd, messages_.data(), trains.size(), 0);
+        if (count) return static_cast<std::size_t>(*count);
+        if (would_block(count.error()) || count.error() == std::errc::no_buffer_space || tries == most_tries)
+            return failure(count.error());
+    }
 }
 
 }  // namespace weft::transport::sockets

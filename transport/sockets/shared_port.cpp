@@ -103,6 +103,11 @@ public:
         return lost;
     }
 
+    void probe(const Path& path) override {
+        const PacketBatch::Train empty{.path = path, .length = 1};
+        if (fd() >= 0) (void)writer_.write(fd(), {&empty, 1});
+    }
+
     Result<Handle<Resource>> join(const Address& group, std::span<const std::uint32_t> interfaces) override {
         if (fd() < 0) return failure(std::errc::network_down);
         // A socket of its own, so that the membership ends with this process.
@@ -236,8 +241,19 @@ private:
             if (envelope.secret == group_.secret)
                 events_.on_packet(envelope.arrival, read.bytes.subspan(sizeof envelope));
         }
-        if (!reads.empty()) events_.on_burst_end();
-        return !reads.empty();
+        if (reads.empty()) return take_errors();
+        events_.on_burst_end();
+        return true;
+    }
+
+    bool take_errors() {
+        constexpr int most_errors = 64;
+        for (int taken = 0; taken < most_errors; ++taken) {
+            const auto error = take_icmp_error(fd());
+            if (!error) return taken != 0;
+            if (error->reason == std::errc::connection_refused) events_.on_port_closed(error->destination);
+        }
+        return true;
     }
 
     void on_abandoned() override { group_ = {}; }

@@ -1,5 +1,7 @@
 #include "transport/sockets/socket_calls.hpp"
 
+#include <linux/errqueue.h>
+
 namespace weft::transport::sockets {
 
 Result<sys::Descriptor> open_socket(const Address& address, int type) {
@@ -24,6 +26,29 @@ Result<sys::Descriptor> open_dual_socket(std::uint16_t port, bool shared) {
 Result<> set_option(int fd, int level, int name, int value) {
     WEFT_TRY(sys::call(SYS_setsockopt, fd, level, name, &value, sizeof value));
     return {};
+}
+
+Result<> queue_icmp_errors(int fd) {
+    if (get_option(fd, SOL_SOCKET, SO_DOMAIN) == AF_INET6)
+        WEFT_TRY(set_option(fd, IPPROTO_IPV6, IPV6_RECVERR, 1));
+    return set_option(fd, IPPROTO_IP, IP_RECVERR, 1);
+}
+
+Result<IcmpError> take_icmp_error(int fd) {
+    sockaddr_in6 destination{};
+    alignas(cmsghdr) std::array<std::byte, 128> control{};
+    msghdr message{.msg_name = &destination,
+                   .msg_namelen = sizeof destination,
+                   .msg_control = control.data(),
+                   .msg_controllen = control.size()};
+    WEFT_TRY(sys::call(SYS_recvmsg, fd, &message, MSG_ERRQUEUE));
+    sock_extended_err error{};
+    for (cmsghdr* header = CMSG_FIRSTHDR(&message); header != nullptr;
+         header = CMSG_NXTHDR(&message, header)) {
+        if (header->cmsg_type == (header->cmsg_level == IPPROTO_IP ? IP_RECVERR : IPV6_RECVERR))
+            std::memcpy(&error, CMSG_DATA(header), sizeof error);
+    }
+    return IcmpError{Address::from_sockaddr(destination).unmapped(), static_cast<std::errc>(error.ee_errno)};
 }
 
 Result<int> get_option(int fd, int level, int name) {

@@ -18,6 +18,14 @@ Result<> bind_socket(int fd, const Address& local);
 Result<> connect_socket(int fd, const Address& remote);
 Result<Address> local_address(int fd);
 
+// For a UDP socket. Each ICMP error then makes it ready until it is taken, and may fail one send in passing.
+Result<> queue_icmp_errors(int fd);
+struct IcmpError {
+    Address destination;  // Of the datagram that drew it.
+    std::errc reason{};
+};
+Result<IcmpError> take_icmp_error(int fd);
+
 inline bool would_block(std::errc error) {
     return error == std::errc::resource_unavailable_try_again || error == std::errc::interrupted;
 }

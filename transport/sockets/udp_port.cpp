@@ -33,8 +33,7 @@ private:
             return true;
         }
         // An ICMP error stays queued, and keeps the socket ready, until it is read.
-        msghdr error{};
-        if (!sys::call(SYS_recvmsg, fd(), &error, MSG_ERRQUEUE)) return false;
+        if (!take_icmp_error(fd())) return false;
         events_.on_unreachable();
         return true;
     }
@@ -49,8 +48,7 @@ Result<Handle<DatagramPort>> bind_udp(Reactor& reactor, const Address& local, Da
     auto socket = open_socket(local, SOCK_DGRAM);
     if (!socket) return failure(socket.error());
     const int fd = socket->get();
-    WEFT_TRY(set_option(fd, IPPROTO_IP, IP_RECVERR, 1));
-    if (local.family == Address::Family::ipv6) WEFT_TRY(set_option(fd, IPPROTO_IPV6, IPV6_RECVERR, 1));
+    WEFT_TRY(queue_icmp_errors(fd));
     WEFT_TRY(bind_socket(fd, local));
     const auto bound = local_address(fd);
     if (!bound) return failure(bound.error());

@@ -32,7 +32,8 @@ void Udp::receive(const Ipv4Packet& packet, Instant now) {
 
 void Udp::receive(const Unreachable& report) {
     const auto port = ports_.find(report.local_port);
-    if (port != ports_.end() && report.code == Unreachable::Code::port) port->second->on_unreachable();
+    if (port != ports_.end() && report.code == Unreachable::Code::port)
+        port->second->on_unreachable(report.remote);
 }
 
 }  // namespace weft::tcpip

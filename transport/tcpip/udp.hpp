@@ -15,7 +15,7 @@ struct Datagram {
 class UdpEvents : public Interface {
 public:
     virtual void on_datagram(const Datagram& datagram) = 0;
-    virtual void on_unreachable() = 0;
+    virtual void on_unreachable(const Endpoint& remote) = 0;
 };
 
 struct UdpRoute {

@@ -133,7 +133,7 @@ private:
     }
 
     void on_datagram(const tcpip::Datagram& datagram) override { (void)Checksum{}.add(datagram.data); }
-    void on_unreachable() override {}
+    void on_unreachable(const tcpip::Endpoint& /*remote*/) override {}
 
     void open(Input& input, const TcpHost& peer) {
         const tcpip::Ip own = stack_.config().address;

@@ -74,7 +74,7 @@ TEST_F(BelowTcp, UdpShowsTheIpHeaderBothWays) {
         void on_datagram(const Datagram& datagram) override {
             seen.emplace_back(datagram.packet.header.id, Bytes{datagram.data.begin(), datagram.data.end()});
         }
-        void on_unreachable() override { ++unreachable; }
+        void on_unreachable(const Endpoint& /*remote*/) override { ++unreachable; }
     } events;
     std::array<std::byte, UdpHeader::size> header{};
     UdpHeader{9, 4791, 10}.emit(header);

@@ -1,0 +1,58 @@
+// The UDP ports that connected processes on other hosts send from, and what ICMP says of them. A kernel
+// closes such a port when its process ends, but not while that is stopped.
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "core/address.hpp"
+#include "core/interface.hpp"
+#include "core/time.hpp"
+
+namespace weft::provider::rocev2 {
+
+class PeerPorts : Pinned {
+public:
+    class Watcher : public Interface {
+    public:
+        // It must not add or remove a watcher.
+        virtual void on_port_closed() = 0;
+    };
+
+    // Shared by all connections with one process.
+    struct Port {
+        Instant probed_at;
+        bool is_misreported =
+            false;  // Its process answered after a report, which was therefore a firewall's.
+        std::set<Watcher*> watchers;
+    };
+
+    Port& add(const Address& peer, Watcher& watcher) {
+        Port& port = hosts_[peer.mapped().ip][peer.port];
+        port.watchers.insert(&watcher);
+        return port;
+    }
+
+    void remove(const Address& peer, Watcher& watcher) {
+        const auto host = hosts_.find(peer.mapped().ip);
+        const auto port = host->second.find(peer.port);
+        port->second.watchers.erase(&watcher);
+        if (port->second.watchers.empty()) host->second.erase(port);
+        if (host->second.empty()) hosts_.erase(host);
+    }
+
+    // If it is the well-known port that is closed, every process of that host has gone.
+    void on_closed(const Address& closed, bool is_well_known) const {
+        const auto host = hosts_.find(closed.mapped().ip);
+        if (host == hosts_.end()) return;
+        for (const auto& [number, port] : host->second) {
+            if (port.is_misreported || !(is_well_known || number == closed.port)) continue;
+            for (Watcher* watcher : port.watchers) watcher->on_port_closed();
+        }
+    }
+
+private:
+    std::map<decltype(Address::ip), std::map<std::uint16_t, Port>> hosts_;
+};
+
+}  // namespace weft::provider::rocev2
