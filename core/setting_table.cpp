@@ -141,7 +141,11 @@ std::vector<Setting> wire_rows() {
             "The largest FPDU to send. auto follows TCP's segment size."),
         ROW(mpa.align, Choice{{"best_effort", Alignment::best_effort}, {"strict", Alignment::strict}},
             "strict ends a TCP record after each FPDU, so that each starts a segment."),
-        ROW(mpa.setup_timeout, Time{1ms, 1h}, "How long connection set-up waits for the peer."),
+        ROW(mpa.setup_timeout, Time{1ms, 1h},
+            "How long connection set-up, or an orderly close, waits for the peer."),
+        ROW(mpa.keepalive, Time{0ms, 24h},
+            "How long the host of an idle connection's peer may stay silent, on kernel sockets. It counts in "
+            "whole seconds, from 2. 0 probes no host."),
         ROW(mpa.redial, Time{0ms, 1h},
             "How long to try a refused connection again before reporting REJECTED. perftest connects just "
             "before its server listens."),

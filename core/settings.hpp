@@ -42,6 +42,7 @@ struct MpaSettings {
     std::uint32_t max_fpdu = 0;      // Bytes, 136 to 65535. 0 follows the MSS.
     Alignment align = Alignment::best_effort;
     std::chrono::milliseconds setup_timeout{10'000};
+    std::chrono::milliseconds keepalive{30'000};  // 0: an idle connection is never probed.
     std::chrono::milliseconds redial{250};
     std::chrono::milliseconds settle{0};  // Between the peer's reply and our first FPDU.
 };

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -71,18 +72,41 @@ private:
     int number_ = -1;
 };
 
+// A card needs no descriptor for a connection, so weft's may use the hard limit. The soft one is raised only
+// for the moment of the call, and the program and its children keep the limit that they chose.
+template <typename... Args>
+Result<long> call_up_to_hard_limit(long number, Args... args) {
+    const Result<long> result = call(number, args...);
+    // F_DUPFD gives EINVAL for a lowest number beyond the limit.
+    if (result ||
+        (result.error() != std::errc::too_many_files_open && result.error() != std::errc::invalid_argument))
+        return result;
+    rlimit chosen{};
+    if (getrlimit(RLIMIT_NOFILE, &chosen) != 0 || chosen.rlim_cur == chosen.rlim_max) return result;
+    const rlimit raised{chosen.rlim_max, chosen.rlim_max};
+    if (prlimit(0, RLIMIT_NOFILE, &raised, &chosen) != 0) return result;
+    const Result<long> second = call(number, args...);
+    // A limit that another thread has set meanwhile stands.
+    rlimit found = raised;
+    prlimit(0, RLIMIT_NOFILE, &chosen, &found);
+    if (found.rlim_cur != raised.rlim_cur) setrlimit(RLIMIT_NOFILE, &found);
+    return second;
+}
+
 // Takes a new descriptor, and gives it a high number if one is free.
 inline Descriptor sheltered(int number) {
     Descriptor low{number};
     if (number >= shelter.lowest) return low;
-    const auto high = call(SYS_fcntl, number, F_DUPFD_CLOEXEC, shelter.lowest);
+    const auto high = call_up_to_hard_limit(SYS_fcntl, number, F_DUPFD_CLOEXEC, shelter.lowest);
     return high ? Descriptor{static_cast<int>(*high)} : std::move(low);
 }
 
 // For the calls that return a new descriptor.
 template <typename... Args>
 Result<Descriptor> open_with(long number, Args... args) {
-    return call(number, args...).map([](long fd) { return sheltered(static_cast<int>(fd)); });
+    return call_up_to_hard_limit(number, args...).map([](long fd) {
+        return sheltered(static_cast<int>(fd));
+    });
 }
 
 }  // namespace weft::sys

@@ -25,6 +25,11 @@ public:
     // Linux siw overlooks what arrives right after it has sent its reply, until something more arrives.
     void nudge();
 
+    // Begins a graceful teardown. `has_closed` once every earlier request has completed, and no response is
+    // due.
+    void close() { sender_.close(); }
+    [[nodiscard]] bool has_closed() const { return sender_.has_closed(); }
+
     // Set once the stream has failed. By then the QP is in the error state, and all that is left to do is to
     // send what `fill` gives, which is our Terminate, and close.
     [[nodiscard]] const std::optional<Ending>& ending() const { return ending_; }

@@ -40,7 +40,7 @@ bool Sender::has_work() const {
 
 bool Sender::request_is_ready() const {
     const SendQueue& queue = qp_.sends();
-    if (cursor_ == queue.posted()) return false;
+    if (cursor_ == close_at_.value_or(queue.posted())) return false;
     if (cursor_is_faulty_) return cursor_ == queue.retired();
     const SendRequest& request = queue[cursor_];
     if (request.fenced && exchanges_.oldest_posted() != nullptr) return false;
@@ -202,14 +202,7 @@ Step<bool> Sender::write_read_response(Msn msn, ReadRequest& read) {
     if (!source) return failure(source.error());
 
     begin_segment(header, size);
-    while (!source->empty()) {
-        // The application may change this memory at any moment, and the CRC must match what leaves.
-        if (framer_.framing().crc) {
-            framer_.copy(source->take_span());
-        } else {
-            lend(source->take_span());
-        }
-    }
+    while (!source->empty()) lend(source->take_span());
     framer_.finish();
 
     // RFC 5040 §4.8: a Terminate quotes the request as it then stands.

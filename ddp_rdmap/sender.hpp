@@ -18,6 +18,10 @@ public:
         if (!inside_message_ && !immediate_due_) rtr_due_ = mpa::Rtr::write;
     }
 
+    // RFC 5041 §6.2.1: what has been posted is still sent, and later requests are not.
+    void close() { close_at_ = qp_.sends().posted(); }
+    [[nodiscard]] bool has_closed() const { return close_at_ == qp_.sends().retired() && !has_work(); }
+
     // Every request before this one is in a batch.
     [[nodiscard]] SendQueue::Position cursor() const { return cursor_; }
     [[nodiscard]] bool has_work() const;
@@ -48,6 +52,7 @@ private:
     std::array<Msn, queue_count> next_msn_{Msn::first, Msn::first, Msn::first, Msn::first};
 
     SendQueue::Position cursor_;
+    std::optional<SendQueue::Position> close_at_;
     std::uint32_t offset_ = 0;    // Within the request at the cursor.
     bool immediate_due_ = false;  // Its Write has gone, and its Immediate Data has not.
     bool cursor_is_faulty_ = false;

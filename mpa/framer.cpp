@@ -33,7 +33,8 @@ void Framer::copy(ByteView bytes) {
 }
 
 void Framer::borrow(ByteView bytes) {
-    if (framing_.markers) return copy(bytes);
+    // A CRC must cover the very bytes that leave, so it is taken of a copy.
+    if (framing_.markers || framing_.crc) return copy(bytes);
     batch_->borrow(bytes);
     position_ += bytes.size();
 }

@@ -15,7 +15,7 @@ public:
 
     void begin(FrameBatch& batch, std::size_t ulpdu_size);
     void copy(ByteView bytes);
-    // For bytes that will not change until the batch has been sent.
+    // For an application's memory, which stays mapped until the batch has been sent but may change meanwhile.
     void borrow(ByteView bytes);
     void finish();
 

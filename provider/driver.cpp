@@ -10,8 +10,9 @@
 #include "provider/abi/library.hpp"
 #include "provider/check/check.hpp"
 #include "provider/cm/commands.hpp"
+#include "provider/engine/edge.hpp"
 #include "provider/engine/farewell.hpp"
-#include "provider/engine/reading.hpp"
+#include "provider/engine/thread_turn.hpp"
 #include "provider/stat/stat.hpp"
 #include "provider/tap/tap.hpp"
 #include "provider/verbs/verbs.hpp"
@@ -26,7 +27,10 @@ void on_closing(int fd) {
         const auto channel = device.find_channel<Channel>(fd);
         return channel ? channel->last_reader : 0;
     });
-    (void)without_exceptions([&](Device&) { return reader.map(let_reader_settle); });
+    // Programs such as rping close a channel under an event thread that loops for ever, and exit if that
+    // thread's next read fails. On a card, it is asleep in that read by then.
+    (void)without_exceptions(
+        [&](Device&) { return reader.map([](pid_t thread) { ThreadTurn{thread}.await(); }); });
     (void)locked([&](Device& device) -> Result<> {
         device.on_channel_closed(fd);
         return {};
@@ -45,7 +49,7 @@ void shelter_descriptors(const shim::Shim& shim) {
     rlimit limit{};
     getrlimit(RLIMIT_NOFILE, &limit);
     sys::shelter = {
-        .lowest = static_cast<int>(std::min<rlim_t>(limit.rlim_cur / 2, FD_SETSIZE)),
+        .lowest = static_cast<int>(std::min<rlim_t>(limit.rlim_max / 2, FD_SETSIZE)),
         .guard = [](int fd, bool guarded) { claim(fd, guarded ? shim::Claim::own : shim::Claim::none); }};
 }
 
@@ -54,7 +58,10 @@ constexpr shim::Provider for_shim{.open_cm_channel = cm::open_channel,
                                   .write_cm_command = cm::write_command,
                                   .read_event = read_event,
                                   .closing = on_closing,
-                                  .copied = on_copied};
+                                  .copied = on_copied,
+                                  .leaving = [] { deliver_completed_requests(); },
+                                  .staying = resume_requests,
+                                  .watching = cm::on_channel_watched};
 
 constexpr abi::Driver driver{
     .operations = {.name = abi::Driver::name,

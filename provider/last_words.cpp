@@ -1,24 +1,21 @@
-// What weft reports at exit, once every destructor and exit handler has had its turn to clean up.
+// What weft does and reports at exit, once every destructor and exit handler has had its turn to clean up.
 #include <unistd.h>
 
 #include <cstdio>
 #include <cstdlib>
-#include <thread>
 
 #include "provider/check/check.hpp"
 #include "provider/engine/edge.hpp"
+#include "provider/engine/farewell.hpp"
 #include "provider/stat/stat.hpp"
 
 namespace weft::provider {
 namespace {
 
-// A signal handler may call exit while its own thread holds the lock.
-constexpr std::chrono::seconds patience{5};
-
 void say_last_words(int status, void* /*argument*/) {
-    const Instant deadline = Clock::now() + patience;
-    std::unique_lock lock{Device::get().shard().mutex(), std::defer_lock};
-    while (!lock.try_lock() && Clock::now() < deadline) std::this_thread::yield();
+    end_connections();
+    if (!stats::has_last_words() && !check::is_installed()) return;
+    std::unique_lock lock{Device::get().shard().mutex(), patience_for_lock};
     if (!lock) log::error("exit was called inside a verb, so there are no final counters and no leak check");
     const auto fails = without_exceptions([&](Device&) -> Result<bool> {
         if (lock) stats::finish();
@@ -27,12 +24,12 @@ void say_last_words(int status, void* /*argument*/) {
     if ((status & 0xff) != 0 || !fails.value_or(false)) return;
     if (lock) lock.unlock();
     (void)std::fflush(nullptr);
-    _exit(check::exit_status_for_findings);
+    (void)sys::call(SYS_exit_group, check::exit_status_for_findings);
 }
 
 // Libraries' destructors are run by the last exit handler. One that is added meanwhile comes after them all.
 [[gnu::destructor]] void on_unload() {
-    if (stats::has_last_words() || check::is_installed()) on_exit(say_last_words, nullptr);
+    if (Device::exists()) on_exit(say_last_words, nullptr);
 }
 
 }  // namespace

@@ -45,7 +45,7 @@ public:
 };
 
 // Dropping a stream closes it in good order: what it has taken is still delivered, and what arrives is
-// discarded, for a bounded time.
+// discarded, for as long as the peer's TCP answers.
 class Stream : public Resource {
 public:
     // Takes every frame, and releases the batch and all that it borrows before returning. What the network
@@ -53,6 +53,9 @@ public:
     // busy. A failure is reported later, by `on_closed`, and the stream stays busy until then.
     virtual void send(const FrameBatch& frames) = 0;
     [[nodiscard]] virtual bool busy() const = 0;
+    // Closes our direction only, so input and `on_closed` still come. Not to be called while busy, and
+    // nothing may be sent afterwards.
+    virtual void shutdown() = 0;
     // Resets the connection. No event follows.
     virtual void abort() = 0;
 
@@ -74,6 +77,7 @@ struct StreamOptions {
     std::uint8_t type_of_service = 0;
     bool ipv6_only = false;
     bool segment_per_frame = false;  // Start every frame on a segment of its own, whatever that costs.
+    std::chrono::milliseconds keepalive{0};  // How long an idle peer's host may stay silent. 0: for ever.
 };
 
 // A reserved TCP port. Streams outlive the port that they came from.
@@ -134,9 +138,13 @@ public:
     // Appends what this transport counts.
     virtual void count(NamedCounts& /*counts*/) const {}
 
+    // The bytes that were taken for sending, and could be lost if the process ended now. It allocates
+    // nothing.
+    [[nodiscard]] virtual std::uint64_t undelivered() const = 0;
+
     // The process is exiting. Does what a kernel would go on to do for its sockets: closes every stream, and
-    // blocks for a bounded time while what they have taken is delivered. Delivers no event, now or later.
-    virtual void finish() {}
+    // blocks while the peers acknowledge that, for at most `patience`. Delivers no event, now or later.
+    virtual void finish(Duration /*patience*/) {}
 
     // In a forked child: lets go of the parent's descriptors and devices without touching the network.
     // Handles stay safe to use and to drop, but do nothing. The transport is never destroyed afterwards.

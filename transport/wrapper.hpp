@@ -14,6 +14,7 @@ public:
 
     void send(const FrameBatch& frames) override { inner_->send(frames); }
     [[nodiscard]] bool busy() const override { return inner_->busy(); }
+    void shutdown() override { inner_->shutdown(); }
     void abort() override { inner_->abort(); }
     [[nodiscard]] std::size_t mss() const override { return inner_->mss(); }
     [[nodiscard]] Address local() const override { return inner_->local(); }
@@ -88,7 +89,8 @@ public:
     void set_polled(bool polled) override { inner_->set_polled(polled); }
     std::size_t lend(std::span<pollfd> room) override { return inner_->lend(room); }
     void count(NamedCounts& counts) const override { inner_->count(counts); }
-    void finish() override { inner_->finish(); }
+    [[nodiscard]] std::uint64_t undelivered() const override { return inner_->undelivered(); }
+    void finish(Duration patience) override { inner_->finish(patience); }
     void abandon() override { inner_->abandon(); }
 
 private:

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "core/bells.hpp"
 #include "core/observer.hpp"
 #include "core/system.hpp"
 #include "provider/check/check.hpp"
@@ -72,11 +73,12 @@ private:
 
     Result<> create_id(const rdma_ucm_create_id& arguments) {
         if (!replenish_reserve()) return failure(std::errc::not_enough_memory);
-        auto connector = device_.protocol().make_connector(static_cast<rdma_ucm_port_space>(arguments.ps),
-                                                           static_cast<ibv_qp_type>(arguments.qp_type));
+        const auto space = static_cast<rdma_ucm_port_space>(arguments.ps);
+        const auto type = static_cast<ibv_qp_type>(arguments.qp_type);
+        auto connector = device_.protocol().make_connector(space, type);
         if (!connector) return failure(connector.error());
         Id* id = &Id::create(channel_, arguments.uid, std::move(*connector));
-        id->set_datagram(arguments.ps == RDMA_PS_UDP || arguments.qp_type == IBV_QPT_UD);
+        id->set_kind(space, type);
         return command_.respond(arguments.response, rdma_ucm_create_id_resp{id->handle()});
     }
 
@@ -188,11 +190,20 @@ private:
 
 // Apart from what --check adds, the only command that waits, which it does without the lock.
 Result<> get_event(int fd, const Command& command) {
-    return read_next_event<CmChannel>(fd, [&](CmChannel& channel, const Event& event) {
-        thread_local const pid_t this_thread = gettid();
-        channel.last_reader = this_thread;
+    on_channel_watched(fd);
+    std::vector<ThreadTurn> turns;
+    WEFT_TRY(read_next_event<CmChannel>(fd, [&](CmChannel&, const Event& event) {
+        if (event.type == CmEvent::disconnected) {
+            turns = event.subject->take_turns();
+            Bells::settle();  // A thread that has yet to be woken would seem to be done.
+        }
         return command.respond(command.arguments<rdma_ucm_get_event>().response, Id::deliver(event));
+    }));
+    (void)without_exceptions([&](Device&) -> Result<> {
+        for (const ThreadTurn& turn : turns) turn.await();
+        return {};
     });
+    return {};
 }
 
 // Once the id is gone, librdmacm waits for its events' acknowledgements where nobody can see it.
@@ -236,6 +247,13 @@ int open_channel(int flags) {
         });
     });
     return value_or(opened, -1);
+}
+
+void on_channel_watched(int fd) {
+    (void)locked([&](Device& device) -> Result<> {
+        if (const auto channel = device.find_channel<CmChannel>(fd)) channel->on_watched();
+        return {};
+    });
 }
 
 ssize_t write_command(int fd, const void* command, size_t size) {

@@ -7,6 +7,7 @@ namespace weft::provider::cm {
 
 // These return what open and write would, and set errno.
 int open_channel(int flags);
+void on_channel_watched(int fd);
 ssize_t write_command(int fd, const void* command, size_t size);
 
 }  // namespace weft::provider::cm

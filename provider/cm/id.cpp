@@ -67,6 +67,12 @@ Id& Id::create(std::shared_ptr<CmChannel> channel, std::uint64_t user, std::uniq
     return *ids[handle];
 }
 
+void Id::set_kind(rdma_ucm_port_space space, ibv_qp_type type) {
+    space_ = space;
+    type_ = type;
+    is_datagram_ = space == RDMA_PS_UDP || type == IBV_QPT_UD;
+}
+
 Id* Id::find(std::uint32_t handle) {
     return handle < table().ids.size() ? table().ids[handle].get() : nullptr;
 }
@@ -121,6 +127,7 @@ std::vector<Event> Id::withdraw_events() {
 }
 
 std::uint32_t Id::migrate(const std::shared_ptr<CmChannel>& channel) {
+    channel->watched_by_ = 0;
     for (const Event& event : withdraw_events()) {
         if (event.subject != this) event.subject->join(channel);
         channel->push(event);
@@ -151,6 +158,7 @@ bool Id::has_device() const {
 Result<> Id::bind(const Address& local) {
     if (local.family == Address::Family::none) return failure(std::errc::address_family_not_supported);
     WEFT_TRY(expect(State::idle, "rdma_bind_addr"));
+    WEFT_TRY(reopen_if_inherited());
     if (const auto bound = connector_->bind(local, options_); !bound) {
         return refuse_quietly(bound.error(), "cannot bind to {}: {}", local.to_string(),
                               log::describe(bound.error()));
@@ -162,6 +170,7 @@ Result<> Id::bind(const Address& local) {
 
 Result<> Id::resolve_address(const Address& local, Address remote) {
     if (remote.family == Address::Family::none) return failure(std::errc::address_family_not_supported);
+    WEFT_TRY(reopen_if_inherited());
     if (state_ == State::idle && local.family != Address::Family::none) WEFT_TRY(bind(local));
     if (state_ != State::idle) WEFT_TRY(expect(State::bound, "rdma_resolve_addr"));
     if (state_ == State::bound && connector_->local().family != remote.family) {
@@ -202,10 +211,11 @@ Result<> Id::listen(std::uint32_t backlog) {
     if (state_ == State::idle) WEFT_TRY(bind({.family = Address::Family::ipv4}));
     if (state_ != State::listening) {
         WEFT_TRY(expect(State::bound, "rdma_listen"));
-        WEFT_TRY(connector_->listen(options_));
+        if (!is_inherited()) WEFT_TRY(connector_->listen(options_));
     }
     backlog_ = std::clamp(backlog, min_backlog, max_backlog);
     state_ = State::listening;
+    take_over_if_inherited();
     return {};
 }
 
@@ -213,6 +223,8 @@ Result<> Id::listen(std::uint32_t backlog) {
 Result<> Id::connect(const ConnectionParameters& parameters) {
     WEFT_TRY(expect(State::route_resolved, "rdma_connect"));
     WEFT_TRY(check_depths(parameters));
+    WEFT_TRY(reopen_if_inherited());
+    qp_number_ = parameters.qp_num;
     state_ = State::connecting;
     return connector_->connect(parameters, options_).or_else([&](auto) { state_ = State::route_resolved; });
 }
@@ -220,13 +232,16 @@ Result<> Id::connect(const ConnectionParameters& parameters) {
 Result<> Id::accept(std::uint64_t user, const ConnectionParameters& parameters) {
     WEFT_TRY(expect(State::requested, "rdma_accept"));
     WEFT_TRY(check_depths(parameters));
+    WEFT_TRY(reopen_if_inherited());
     user_ = user;
+    qp_number_ = parameters.qp_num;
     state_ = State::connected;
     return connector_->accept(parameters).or_else([&](auto) { state_ = State::requested; });
 }
 
 Result<> Id::establish() {
     WEFT_TRY(expect(State::responded, "rdma_establish"));
+    WEFT_TRY(reopen_if_inherited());
     state_ = State::connected;
     return connector_->establish().or_else([&](auto) { state_ = State::responded; });
 }
@@ -241,7 +256,19 @@ Result<> Id::reject(ByteView private_data) {
 // Both sides call it, often after the connection has ended.
 Result<> Id::disconnect() {
     if (state_ < State::connecting) return expect(State::connected, "rdma_disconnect");
+    closer_ = this_thread();
     return connector_->disconnect();
+}
+
+// Programs free everything when they get DISCONNECTED, and destroying a QP discards its completions.
+void Id::start_turns() {
+    std::vector<pid_t> threads{closer_};
+    const auto qp = Device::get().qp_threads().find(qp_number_);
+    if (qp != Device::get().qp_threads().end()) qp->second(threads);
+    std::ranges::sort(threads);
+    for (const pid_t thread : std::span{threads.begin(), std::unique(threads.begin(), threads.end())}) {
+        if (thread != 0) turns_.emplace_back(thread);
+    }
 }
 
 Result<std::uint32_t> Id::join_group(std::uint64_t user, const Address& group) {
@@ -279,6 +306,7 @@ void Id::report(CmEvent event, int status, const EventParameters& parameters) {
         case CmEvent::disconnected: state_ = State::finished; break;
         default: break;
     }
+    if (event == CmEvent::disconnected) start_turns();
     if (user_ != 0) push({this, this, event, status, parameters});
 }
 

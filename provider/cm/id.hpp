@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "provider/engine/device.hpp"
+#include "provider/engine/thread_turn.hpp"
 
 namespace weft::provider::cm {
 
@@ -24,11 +25,14 @@ class CmChannel final : public EventChannel<Event>, public std::enable_shared_fr
 public:
     // As with the kernel's, closing a channel destroys its ids.
     void on_closed() override;
+    // The application waits for the channel's events, so it means to serve the listeners that it inherited.
+    void on_watched();
 
 private:
     friend class Id;
 
     std::unordered_set<std::uint32_t> handles_;
+    pid_t watched_by_ = 0;  // A process.
 };
 
 class Id final : public CmEvents {
@@ -45,7 +49,7 @@ public:
     // Events that rdma_destroy_id would wait for, as far as we can tell.
     [[nodiscard]] std::uint32_t unacknowledged_events() const;
     CmOptions& options() { return options_; }
-    void set_datagram(bool is_datagram) { is_datagram_ = is_datagram; }
+    void set_kind(rdma_ucm_port_space space, ibv_qp_type type);
     // Whether librdmacm is to give the id a device context.
     [[nodiscard]] bool has_device() const;
     [[nodiscard]] bool has_route() const { return state_ >= State::route_resolved; }
@@ -66,6 +70,11 @@ public:
     // Takes unread events along. Returns as `destroy` does.
     std::uint32_t migrate(const std::shared_ptr<CmChannel>& channel);
 
+    // In a forked child, a listener takes its port over once the process that held it has exited.
+    void take_over_if_inherited();
+
+    // The threads that were busy with the QP when it was disconnected. They go before DISCONNECTED does.
+    std::vector<ThreadTurn> take_turns() { return std::exchange(turns_, {}); }
     // Counts the event as read, and puts it in librdmacm's terms.
     static rdma_ucm_event_resp deliver(const Event& event);
 
@@ -91,6 +100,10 @@ private:
     Id(std::uint32_t handle, std::uint64_t user, std::unique_ptr<Connector> connector);
     Result<> expect(State state, const char* call) const;
     Result<> aim_at(const Address& remote);
+    [[nodiscard]] bool is_inherited() const { return owner_ != Device::get().process(); }
+    Result<> reopen_if_inherited();
+    void try_to_take_over();
+    void start_turns();
     void join(std::shared_ptr<CmChannel> channel);
     void push(const Event& event);
     std::vector<Event> withdraw_events();
@@ -106,6 +119,14 @@ private:
     std::uint32_t unread_events_ = 0;  // Once for each that it owns, and once for each that is about it.
     std::uint32_t backlog_ = 0;
     std::uint32_t unread_requests_ = 0;
+    rdma_ucm_port_space space_ = RDMA_PS_TCP;
+    ibv_qp_type type_ = IBV_QPT_RC;
+    std::uint32_t qp_number_ = 0;
+    pid_t closer_ = 0;  // The thread that called rdma_disconnect.
+    std::vector<ThreadTurn> turns_;
+    pid_t owner_ = Device::get().process();  // The process that holds its port or its connection.
+    std::unique_ptr<Timer> takeover_;
+    Duration waited_for_owner_{};
     bool is_datagram_ = false;
     bool asked_for_any_port_ = false;
     bool has_warned_of_backlog_ = false;

@@ -30,7 +30,7 @@ public:
     // Parent and child must not take each other's tokens.
     void after_fork_in_child();
     [[nodiscard]] virtual std::size_t size() const = 0;
-    // The thread that last took an event from a connection manager's channel, or 0.
+    // The thread that last waited for an event or took one, or 0.
     pid_t last_reader = 0;
     std::atomic<int> readers_waiting{0};  // Inside a blocking read. It changes without the lock.
 
@@ -118,6 +118,7 @@ public:
     // Returns how many the application has read, and so must acknowledge.
     std::uint32_t close();
 
+    [[nodiscard]] const VerbsChannel* channel() const { return channel_.get(); }
     [[nodiscard]] std::uint32_t delivered() const { return delivered_; }
 
     // Counts the event as read, and returns its element.

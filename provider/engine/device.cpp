@@ -44,6 +44,7 @@ void Device::create(Settings settings, const shim::Shim& shim, std::uint64_t gui
 // The child keeps its copies of the verbs objects and may make new connections. The parent's stay the
 // parent's.
 void Device::after_fork_in_child() {
+    process_ = getpid();
     shard_.after_fork_in_child();
     address_space_.after_fork();
     memory_.change_secret(sys::random());

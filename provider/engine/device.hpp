@@ -18,10 +18,13 @@ class Device : Pinned {
 public:
     // Never destroyed: other threads may be inside it while the process exits.
     static void create(Settings settings, const shim::Shim& shim, std::uint64_t guid);
+    // False if the provider could not start.
+    static bool exists() { return instance != nullptr; }
     static Device& get() { return *instance; }
 
     [[nodiscard]] const Settings& settings() const { return settings_; }
     [[nodiscard]] std::uint64_t guid() const { return guid_; }  // In network order.
+    [[nodiscard]] pid_t process() const { return process_; }
     Shard& shard() { return shard_; }
     StandIn& stand_in() { return stand_in_; }
     MemoryTable& memory() { return memory_; }
@@ -30,6 +33,11 @@ public:
 
     // The sum over the QPs that have been destroyed.
     QpCounters& past_counters() { return past_counters_; }
+
+    // For each QP number, a function that adds the threads which may be handling that QP's completions or
+    // disconnecting it.
+    using ThreadLister = std::function<void(std::vector<pid_t>&)>;
+    std::unordered_map<std::uint32_t, ThreadLister>& qp_threads() { return qp_threads_; }
 
     // For PDs and QPs.
     std::uint64_t new_identity() { return ++last_identity_; }
@@ -61,12 +69,14 @@ private:
     Settings settings_;
     const shim::Shim& shim_;
     std::uint64_t guid_;
+    pid_t process_ = getpid();
     Shard shard_{settings_};
     StandIn stand_in_{shard_};
     MemoryTable memory_;
     AddressSpace address_space_{settings_.mapping_check};
     std::unique_ptr<Protocol> protocol_;
     std::unordered_map<int, std::shared_ptr<Channel>> channels_;
+    std::unordered_map<std::uint32_t, ThreadLister> qp_threads_;
     QpCounters past_counters_;
     std::uint64_t last_identity_ = 0;
     std::vector<bool> qp_numbers_in_use_;

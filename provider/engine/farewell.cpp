@@ -7,7 +7,7 @@
 #include <cstdlib>
 
 #include "core/thread.hpp"
-#include "provider/engine/device.hpp"
+#include "provider/engine/edge.hpp"
 
 namespace weft::provider {
 namespace {
@@ -16,8 +16,20 @@ sem_t signalled;
 std::atomic<int> caught;
 pid_t catcher;
 
-void say_farewell() {
-    Device::get().shard().finish([] { Device::get().protocol().finish(); });
+// A process that is leaving gives its peers up when they take less than this much in this time.
+constexpr std::uint64_t least_progress = 16 << 10;
+constexpr std::chrono::seconds patience_for_peers{10};
+constexpr std::chrono::microseconds time_between_checks{500};
+
+// Nothing changes while a signal handler has interrupted the lock's holder, so that thread may read too.
+std::uint64_t pause_and_count_undelivered(Device& device) {
+    ShardMutex& mutex = device.shard().mutex();
+    const std::unique_lock lock{mutex, patience_for_lock};
+    const transport::Transport* transport =
+        lock || mutex.is_held_by_this_thread() ? device.shard().opened_transport() : nullptr;
+    if (transport == nullptr) return 0;
+    device.protocol().set_paused(true);
+    return transport->undelivered();
 }
 
 // The interrupted thread may hold any lock, so another does the work. The handler has already been reset.
@@ -33,7 +45,7 @@ void on_signal(int number) {
 void* await_signal(void* /*unused*/) {
     pthread_setname_np(pthread_self(), "weft-signals");
     while (sem_wait(&signalled) != 0) continue;
-    say_farewell();
+    end_connections();
     kill(getpid(), caught);
     for (;;) pause();
 }
@@ -55,8 +67,54 @@ void catch_signals() {
 
 }  // namespace
 
+// The background thread does the work. It also goes on reading, because input that finds a closed socket
+// makes the kernel reset the connection, and drop what it has yet to send.
+bool deliver_completed_requests() {
+    Device& device = Device::get();
+    std::uint64_t left = pause_and_count_undelivered(device);
+    while (left != 0) {
+        const std::uint64_t goal = left - std::min(left, least_progress);
+        for (const Instant end = Clock::now() + patience_for_peers; left > goal && Clock::now() < end;) {
+            sys::sleep_for(time_between_checks);
+            left = pause_and_count_undelivered(device);
+        }
+        if (left <= goal) continue;
+        log::error(
+            "{} bytes that were reported complete may be lost: the process is leaving, and has waited {} s "
+            "for its peers to take them",
+            left, patience_for_peers.count());
+        return false;
+    }
+    return true;
+}
+
+void resume_requests() {
+    const std::unique_lock lock{Device::get().shard().mutex(), patience_for_lock};
+    if (!lock) return;
+    (void)without_exceptions([](Device& device) -> Result<> {
+        device.protocol().set_paused(false);
+        return {};
+    });
+}
+
+void end_connections() {
+    const bool delivered = deliver_completed_requests();
+    const std::unique_lock lock{Device::get().shard().mutex(), patience_for_lock};
+    if (!lock || Device::get().shard().opened_transport() == nullptr) return;
+    (void)without_exceptions([&](Device& device) -> Result<> {
+        device.shard().run_due_work();
+        device.protocol().finish();
+        device.shard().opened_transport()->finish(delivered ? patience_for_peers : Duration{});
+        return {};
+    });
+}
+
 void arrange_farewell() {
-    (void)std::atexit(say_farewell);
+    // Handlers that were registered earlier run later, and may still post.
+    (void)std::at_quick_exit([] {
+        deliver_completed_requests();
+        resume_requests();
+    });
     const Settings& settings = Device::get().settings();
     if (settings.transport == TransportKind::dpdk && settings.dpdk.catch_signals) catch_signals();
 }

@@ -3,7 +3,6 @@
 #include <sched.h>
 
 #include "core/bells.hpp"
-#include "core/time.hpp"
 
 namespace weft::provider {
 namespace {
@@ -26,10 +25,25 @@ bool spin_until(Condition condition, Duration limit) {
 
 ShardMutex::ShardMutex() { Bells::wait_for_unlock(); }
 
+void ShardMutex::note_holder() {
+    holder_.store(pthread_self(), std::memory_order_relaxed);
+    holders_core_.store(sched_getcpu(), std::memory_order_relaxed);
+}
+
 bool ShardMutex::try_lock() {
     if (!mutex_.try_lock()) return false;
-    holders_core_.store(sched_getcpu(), std::memory_order_relaxed);
+    note_holder();
     return true;
+}
+
+bool ShardMutex::try_lock_for(Duration patience) {
+    if (is_held_by_this_thread()) return false;
+    waiters_.fetch_add(1, std::memory_order_relaxed);
+    bool locked = try_lock();
+    for (const Instant end = Clock::now() + patience; !locked && Clock::now() < end; locked = try_lock())
+        sched_yield();
+    waiters_.fetch_sub(1, std::memory_order_relaxed);
+    return locked;
 }
 
 void ShardMutex::lock() {
@@ -38,12 +52,15 @@ void ShardMutex::lock() {
     const bool holder_may_be_running = holders_core_.load(std::memory_order_relaxed) != sched_getcpu();
     if (!holder_may_be_running || !spin_until([&] { return try_lock(); }, spin_for_holder)) {
         mutex_.lock();
-        holders_core_.store(sched_getcpu(), std::memory_order_relaxed);
+        note_holder();
     }
     waiters_.fetch_sub(1, std::memory_order_relaxed);
 }
 
-void ShardMutex::unlock() { Bells::unlock_and_ring(mutex_); }
+void ShardMutex::unlock() {
+    holder_.store({}, std::memory_order_relaxed);
+    Bells::unlock_and_ring(mutex_);
+}
 
 void ShardMutex::after_fork_in_child() {
     waiters_ = 0;

@@ -48,6 +48,8 @@ public:
     virtual void describe(ibv_qp_attr& /*attributes*/) const {}
     // Whom it is or was last connected to, if anyone. RoCE has no port.
     [[nodiscard]] virtual Address peer() const = 0;
+    // Whether this is a forked child, and the QP's traffic has stayed with the parent.
+    [[nodiscard]] virtual bool is_inherited() const = 0;
     // Brings up to date those of the QP's counters that are kept elsewhere.
     virtual void update_counters() {}
     // The device has put the QP in the error state for a reason that is not the protocol's.
@@ -194,6 +196,8 @@ public:
     }
     // Appends what this protocol counts.
     virtual void count(NamedCounts& /*counts*/) const {}
+    // While the process waits to leave, no request may complete before its peer has acknowledged it.
+    virtual void set_paused(bool /*paused*/) {}
     // The process is exiting.
     virtual void finish() {}
     virtual void after_fork_in_child() {}

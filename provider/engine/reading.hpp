@@ -2,6 +2,7 @@
 #pragma once
 
 #include "provider/engine/edge.hpp"
+#include "provider/engine/thread_turn.hpp"
 
 namespace weft::provider {
 
@@ -12,11 +13,6 @@ bool await_token(Channel& channel, int fd);
 // A kernel's channel stays open for a thread that is inside a read of it, so closing it ends no wait.
 // Returns only with the error that would: a signal's, or that of a read that does not block.
 std::errc outwait_closed_channel(bool blocking);
-// Without the lock, before a channel is closed. Programs such as rping close it under an event thread that
-// loops for ever, and exit if that thread's next read fails. Tearing down a card's objects takes long enough
-// for the thread to be asleep in that read by then, but tearing down ours does not.
-void let_reader_settle(pid_t thread);
-
 // Waits for an event, and passes it to `deliver`, which returns a `Result`.
 template <typename Kind, typename Deliver>
 Result<> read_next_event(int fd, Deliver deliver) {
@@ -24,14 +20,16 @@ Result<> read_next_event(int fd, Deliver deliver) {
     std::shared_ptr<Kind> channel;
     bool blocking = false;
     const auto hand_over = [&](const auto& event) -> Result<bool> {
-        if (event) WEFT_TRY(deliver(*channel, *event));
-        return event.has_value();
+        if (!event) return false;
+        channel->last_reader = this_thread();
+        return deliver(*channel, *event).map([] { return true; });
     };
     auto delivered = without_exceptions([&](Device& device) -> Result<bool> {
         std::unique_lock lock{device.shard().mutex()};
         device.shard().run_due_work();
         channel = device.find_channel<Kind>(fd);
         if (!channel) return failure(std::errc::bad_file_descriptor);
+        channel->last_reader = this_thread();
         blocking = channel->size() == 0 && blocks(fd);
         if (blocking) WEFT_TRY(device.stand_in().serve_until_event(channel, lock));
         return hand_over(channel->take());

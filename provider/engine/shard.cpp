@@ -27,7 +27,6 @@ constexpr unsigned looks_between_yields = 128;
 // A look at a DPDK port makes no system call, so it takes many more of them to outlast a round trip.
 constexpr unsigned dpdk_looks_between_yields = 4096;
 constexpr Duration look_in_after = 1s;
-constexpr Duration patience_at_exit = 200ms;
 
 // Since Linux 6.12, a waking thread preempts a spinning one at once only if its time slice is shorter.
 void ask_for_short_slices() {
@@ -233,17 +232,6 @@ void Shard::set_keeper(Keeper keeper) {
     if (keeper != Keeper::background) return review_.start(first_review);
     review_.stop();
     if (!timers_.empty()) on_timer_started(timers_.begin()->first);
-}
-
-// A signal handler may call exit while its own thread holds the lock, so this cannot wait for ever.
-void Shard::finish(void (*last_words)()) {
-    const Instant deadline = Clock::now() + patience_at_exit;
-    std::unique_lock lock{mutex_, std::defer_lock};
-    while (!lock.try_lock() && Clock::now() < deadline) sched_yield();
-    if (!lock || !transport_) return;
-    run_due_work();
-    last_words();
-    transport_->finish();
 }
 
 // The child has no background thread, and must not touch the parent's connections.

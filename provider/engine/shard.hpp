@@ -53,6 +53,8 @@ public:
     ShardMutex& mutex() { return mutex_; }
     // Opens the transport and starts the background thread at first use. Timers need that too.
     Result<transport::Transport*> transport();
+    // Null until then.
+    [[nodiscard]] transport::Transport* opened_transport() const { return transport_.get(); }
     void count(NamedCounts& counts) const {
         if (transport_) transport_->count(counts);
     }
@@ -82,8 +84,6 @@ public:
     void end_standing_in(bool sleeps_on);
 
     void after_fork_in_child();
-    // The process is exiting. Takes the lock itself, and lets `last_words` use the transport once more.
-    void finish(void (*last_words)());
 
 private:
     friend class Timer;

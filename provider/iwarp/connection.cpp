@@ -28,10 +28,7 @@ Connection::Connection(Stack& stack, IwarpQp& qp, const mpa::Agreement& agreemen
                  endpoint_->nudge();
                  transmit();
              }),
-      give_up_(stack.shard, [this] {
-          link_->stream().abort();
-          link_.reset();
-      }) {
+      give_up_(stack.shard, [this] { give_up(); }) {
     qp.attach(*this, agreement.depths);
     endpoint_.emplace(qp.core(), agreement,
                       rdmap::Extensions{stack.settings.atomics, stack.settings.immediate_data});
@@ -41,7 +38,7 @@ Connection::Connection(Stack& stack, IwarpQp& qp, const mpa::Agreement& agreemen
 }
 
 Connection::~Connection() {
-    on_ended_ = [] {};
+    on_ended_ = nullptr;
     close();
 }
 
@@ -77,12 +74,14 @@ void Connection::explain_held_requests() const {
 void Connection::on_received(ByteView bytes) {
     if (qp_ == nullptr) return;
     burst_.note_received();
+    if (is_closing_ && !qp_->core().sends().idle()) give_up_.start(stack_.settings.mpa.setup_timeout);
     endpoint_->on_bytes(bytes, stack_.spare_storage);
     transmit();
 }
 
 void Connection::on_drained() {
     if (qp_ != nullptr) {
+        if (is_closing_ && !qp_->core().sends().idle()) give_up_.start(stack_.settings.mpa.setup_timeout);
         endpoint_->on_sent();
         return transmit();
     }
@@ -108,6 +107,7 @@ void Connection::transmit() {
     transport::Stream& stream = link_->stream();
     FrameBatch& batch = stack_.shard.batch();
     for (int batches = 0; !endpoint_->ending() && !stream.busy() && endpoint_->has_output(); ++batches) {
+        if (stack_.is_paused) return;
         if (batches == batches_at_a_time) return resume_.start_soon();
         batch.clear();
         endpoint_->fill(batch, max_fpdu());
@@ -115,7 +115,34 @@ void Connection::transmit() {
         if (!stream.busy()) endpoint_->on_sent();
     }
     burst_.note_sent();
-    if (endpoint_->ending()) terminate();
+    if (endpoint_->ending()) return terminate();
+    if (is_closing_ && !stream.busy() && endpoint_->has_closed()) send_fin();
+}
+
+// RFC 5041 §6.2.1
+void Connection::disconnect() {
+    if (qp_ == nullptr || std::exchange(is_closing_, true)) return;
+    qp_->core().set_state(IBV_QPS_SQD);
+    give_up_.start(stack_.settings.mpa.setup_timeout);
+    endpoint_->close();
+    // A responder that may not speak yet has no way to send its requests.
+    endpoint_->holds_requests() && !link_->stream().busy() ? send_fin() : transmit();
+}
+
+void Connection::send_fin() {
+    count_retransmissions();
+    link_->stream().shutdown();
+    leave_qp();
+}
+
+// The peer has taken neither our Terminate, nor our last requests or our FIN. Its TCP may yet do so, and
+// the stream goes on delivering what it has.
+void Connection::give_up() {
+    if (qp_ != nullptr)
+        log_break("it did not take the last requests within mpa.setup_timeout of the disconnect");
+    count_retransmissions();
+    link_.reset();
+    finish();
 }
 
 // RFC 5040 §6.2.1: our Terminate goes out, and then the stream is closed. The application is told at once.
@@ -132,6 +159,7 @@ void Connection::terminate() {
         give_up_.start(patience_for_terminate);
     } else {
         if (!batch.empty()) link_->stream().send(batch);
+        give_up_.stop();
         link_.reset();
     }
     finish();
@@ -141,8 +169,7 @@ void Connection::on_closed(std::errc reason) {
     count_retransmissions();
     give_up_.stop();
     link_.reset();
-    if (qp_ == nullptr) return;
-    if (reason != std::errc{} || endpoint_->in_mid_transfer()) {
+    if (qp_ != nullptr && (reason != std::errc{} || (!is_closing_ && endpoint_->in_mid_transfer()))) {
         log_break(reason != std::errc{} ? log::describe(reason)
                                         : "the peer closed it in the middle of a transfer");
         qp_->core().fail(IBV_EVENT_QP_FATAL);
@@ -153,6 +180,7 @@ void Connection::on_closed(std::errc reason) {
 void Connection::close() {
     if (qp_ == nullptr) return;
     count_retransmissions();
+    give_up_.stop();
     link_.reset();
     finish();
 }
@@ -169,6 +197,11 @@ void Connection::log_break(std::string_view reason) const {
 }
 
 void Connection::finish() {
+    if (qp_ != nullptr) leave_qp();
+    if (on_ended_) std::exchange(on_ended_, nullptr)();
+}
+
+void Connection::leave_qp() {
     resume_.stop();
     nudge_.stop();
     explain_.stop();
@@ -176,7 +209,6 @@ void Connection::finish() {
     IwarpQp& qp = *std::exchange(qp_, nullptr);
     qp.detach();
     if (qp.core().state() != IBV_QPS_RESET) qp.core().set_state(IBV_QPS_ERR);
-    on_ended_();
 }
 
 }  // namespace weft::provider::iwarp

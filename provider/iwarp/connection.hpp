@@ -11,16 +11,20 @@ namespace weft::provider::iwarp {
 
 class Connection final : public transport::StreamEvents {
 public:
-    // `on_ended` is called once, after the QP has been flushed. It must not destroy the connection.
+    // `on_ended` is called once, after the QP has been flushed and, in an orderly close, after the peer's
+    // FIN. It must not destroy the connection.
     Connection(Stack& stack, IwarpQp& qp, const mpa::Agreement& agreement, std::function<void()> on_ended);
     ~Connection() override;
 
     void start(ParkedLink& parked);
     void on_posted();
+    void transmit();
     [[nodiscard]] const Address& peer() const { return peer_; }
     // Adds the stream's latest to the QP's counter.
     void count_retransmissions();
-    // In good order.
+    // The orderly close: sends what has been posted, then a FIN, flushes the QP, and awaits the peer's FIN.
+    void disconnect();
+    // Flushes the QP at once. What has completed is still delivered.
     void close();
     void abort(std::string_view reason);
 
@@ -30,20 +34,23 @@ public:
     void on_closed(std::errc reason) override;
 
 private:
-    void transmit();
+    void send_fin();
+    void give_up();
     [[nodiscard]] std::size_t max_fpdu() const;
     void explain_held_requests() const;
     void terminate();
     void log_break(std::string_view reason) const;
+    void leave_qp();
     void finish();
 
     Stack& stack_;
-    IwarpQp* qp_;  // Null once the connection has ended.
+    IwarpQp* qp_;  // Null once it has been flushed.
     std::optional<rdmap::Endpoint> endpoint_;
     std::function<void()> on_ended_;
     std::unique_ptr<Link> link_;
     Address peer_;
     std::uint64_t retransmissions_counted_ = 0;
+    bool is_closing_ = false;
     bool may_hold_requests_;  // And has yet to.
     Timer explain_;
     BurstDetector burst_;

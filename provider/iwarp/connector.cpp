@@ -49,7 +49,8 @@ IwarpConnector::~IwarpConnector() {
 transport::StreamOptions IwarpConnector::stream_options(const CmOptions& options) const {
     return {.type_of_service = options.type_of_service,
             .ipv6_only = options.ipv6_only,
-            .segment_per_frame = stack_.settings.mpa.align == Alignment::strict};
+            .segment_per_frame = stack_.settings.mpa.align == Alignment::strict,
+            .keepalive = stack_.settings.mpa.keepalive};
 }
 
 Result<> IwarpConnector::bind(const Address& local, const CmOptions& options) {
@@ -166,7 +167,7 @@ Result<> IwarpConnector::reject(ByteView private_data) {
 
 Result<> IwarpConnector::disconnect() {
     if (connection_) {
-        connection_->close();
+        connection_->disconnect();
     } else if (dialer_ || parked_) {
         dialer_.reset();
         WEFT_TRY(reject({}));

@@ -50,6 +50,17 @@ public:
                       "`--protocol roce`");
     }
 
+    void set_paused(bool paused) override {
+        stack_.is_paused = paused;
+        if (paused) return;
+        for (const auto& [number, qp] : stack_.qps) qp->resume();
+    }
+
+    void after_fork_in_child() override {
+        stack_.is_paused = false;
+        for (const auto& [number, qp] : stack_.qps) qp->after_fork_in_child();
+    }
+
 private:
     Stack stack_;
 };

@@ -55,7 +55,14 @@ void IwarpQp::attach(Connection& connection, mpa::ReadDepths depths) {
     qp_.set_state(IBV_QPS_RTS);
 }
 
-void IwarpQp::detach() { last_peer_ = std::exchange(connection_, nullptr)->peer(); }
+void IwarpQp::detach() {
+    last_peer_ = std::exchange(connection_, nullptr)->peer();
+    is_inherited_ = false;
+}
+
+void IwarpQp::resume() {
+    if (connection_ != nullptr && !is_inherited_) connection_->transmit();
+}
 
 Address IwarpQp::peer() const { return connection_ != nullptr ? connection_->peer() : last_peer_; }
 
@@ -74,11 +81,12 @@ Result<ibv_qp_state> IwarpQp::check_modify(const ibv_qp_attr& /*attributes*/, in
                       name_of(qp_.state()), name_of(next));
     }
     // SQD stands for iWARP's Closing state. It is how rdma_disconnect begins.
-    return next == IBV_QPS_SQD ? IBV_QPS_ERR : next;
+    return next == IBV_QPS_SQD && (connection_ == nullptr || is_inherited_) ? IBV_QPS_ERR : next;
 }
 
 void IwarpQp::on_modified() {
-    if (connection_ != nullptr && qp_.state() != IBV_QPS_RTS) connection_->close();
+    if (connection_ == nullptr || qp_.state() == IBV_QPS_RTS) return;
+    qp_.state() == IBV_QPS_SQD ? connection_->disconnect() : connection_->close();
 }
 
 void IwarpQp::on_fatal(std::string_view reason) {

@@ -20,10 +20,14 @@ public:
     // Brings the QP to RTS, as Linux's iWARP connection manager does.
     void attach(Connection& connection, mpa::ReadDepths depths);
     void detach();
+    void resume();
+    // In a forked child. A connection stays with the parent.
+    void after_fork_in_child() { is_inherited_ = connection_ != nullptr; }
 
     Result<ibv_qp_state> check_modify(const ibv_qp_attr& attributes, int mask, ibv_qp_state next) override;
     void on_modified() override;
     [[nodiscard]] Address peer() const override;
+    [[nodiscard]] bool is_inherited() const override { return is_inherited_; }
     void update_counters() override;
     void on_fatal(std::string_view reason) override;
     Result<> admit(const ibv_send_wr& posted, SendRequest& request) override;
@@ -35,6 +39,7 @@ private:
     ibv_qp_attr& attributes_;
     Connection* connection_ = nullptr;
     Address last_peer_;
+    bool is_inherited_ = false;
 };
 
 }  // namespace weft::provider::iwarp

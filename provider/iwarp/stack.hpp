@@ -24,6 +24,7 @@ struct Stack {
     using Lines = std::map<std::string, std::list<Dialer*>>;
     Lines lines;
     mpa::Deframer::Spares spare_storage;
+    bool is_paused = false;  // See `Protocol::set_paused`.
 
     [[nodiscard]] mpa::ReadDepths depth_limits() const {
         return {static_cast<std::uint16_t>(settings.max_ird), static_cast<std::uint16_t>(settings.max_ord)};

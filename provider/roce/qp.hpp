@@ -29,6 +29,7 @@ private:
     void on_modified() override;
     void describe(ibv_qp_attr& attributes) const override { endpoint_.describe(attributes); }
     [[nodiscard]] Address peer() const override { return endpoint_.peer(); }
+    [[nodiscard]] bool is_inherited() const override { return stack_.abandoned(); }
     void on_fatal(std::string_view /*reason*/) override {}  // A peer finds out when its retries run out.
     Result<> admit(const ibv_send_wr& posted, SendRequest& request) override;
     void on_posted() override;

@@ -28,15 +28,10 @@ std::atomic<unsigned> claims_end;
 std::atomic<const Provider*> attached;
 pid_t owner;
 
-Claim claim_on(int fd) {
-    const auto index = static_cast<unsigned>(fd);
-    return index < claims.size() ? claims[index].load(std::memory_order_relaxed) : Claim::none;
-}
-
 // After vfork, the child changes its own descriptors while it still shares the parent's memory.
 Claim claim_to_change(int fd) {
     const Claim claim = claim_on(fd);
-    return claim == Claim::none || getpid() == owner ? claim : Claim::none;
+    return claim == Claim::none || !shares_parents_memory() ? claim : Claim::none;
 }
 
 bool is_channel(Claim claim) { return claim == Claim::cm_channel || claim == Claim::event_channel; }
@@ -104,6 +99,13 @@ int disguise(int result, int fd, struct stat* status) {
 }  // namespace
 
 const Provider* provider() { return attached.load(std::memory_order_acquire); }
+
+bool shares_parents_memory() { return getpid() != owner; }
+
+Claim claim_on(int fd) {
+    const auto index = static_cast<unsigned>(fd);
+    return index < claims.size() ? claims[index].load(std::memory_order_relaxed) : Claim::none;
+}
 
 bool claim(int fd, Claim claim) {
     const auto index = static_cast<unsigned>(fd);

@@ -24,6 +24,11 @@ struct Provider {
     ssize_t (*read_event)(int fd, void* record, size_t size);
     void (*closing)(int fd);
     bool (*copied)(int channel, int copy);
+    // Before _exit, exec or daemon, and after one that has returned.
+    void (*leaving)();
+    void (*staying)();
+    // A forked child is about to poll an rdma_cm channel.
+    void (*watching)(int fd);
 };
 
 struct Shim {

@@ -28,5 +28,8 @@ namespace weft::shim {
 // Null until libibverbs has loaded it.
 const Provider* provider();
 bool claim(int fd, Claim claim);
+Claim claim_on(int fd);
+// After vfork, the child still shares the parent's memory, and with it the provider.
+bool shares_parents_memory();
 
 }  // namespace weft::shim

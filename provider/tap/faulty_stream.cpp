@@ -32,6 +32,10 @@ public:
         return cut_ ? cut_->busy : delay_.running() || StreamWrapper::busy();
     }
 
+    void shutdown() override {
+        if (!cut_) StreamWrapper::shutdown();
+    }
+
     void abort() override {
         delay_.stop();
         breaking_.stop();

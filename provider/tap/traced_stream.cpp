@@ -27,6 +27,12 @@ public:
         StreamWrapper::send(frames);
     }
 
+    void shutdown() override {
+        if (is_open()) record_flags(ours_, TcpConversation::fin);
+        has_sent_fin_ = true;
+        StreamWrapper::shutdown();
+    }
+
     void abort() override {
         record_close(TcpConversation::reset);
         StreamWrapper::abort();
@@ -41,7 +47,7 @@ public:
     void record_close(TcpConversation::Flags how) {
         if (!is_open()) return;
         record_unfinished_frame();
-        record_flags(ours_, how);
+        if (how != TcpConversation::fin || !has_sent_fin_) record_flags(ours_, how);
         forget();
     }
 
@@ -192,6 +198,7 @@ private:
     MpaFrames inbound_;
     MpaFrames outbound_;
     bool* dropped_ = nullptr;
+    bool has_sent_fin_ = false;
 
     bool is_looped_ = false;
     TracedStream* twin_ = nullptr;

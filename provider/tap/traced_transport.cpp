@@ -60,10 +60,10 @@ public:
         return Handle<DatagramPort>{wrapper.release()};
     }
 
-    void finish() override {
+    void finish(Duration patience) override {
         record_closing_of_streams(tracing_);
         tracing_.ended = true;
-        TransportWrapper::finish();
+        TransportWrapper::finish(patience);
     }
 
     void abandon() override {

@@ -1,6 +1,7 @@
 // The verbs of completion queues, plain and extended.
 #include <sched.h>
 
+#include "provider/engine/thread_turn.hpp"
 #include "provider/verbs/events.hpp"
 #include "provider/verbs/objects.hpp"
 #include "provider/verbs/verbs.hpp"
@@ -20,6 +21,7 @@ template <typename Take>
 Result<int> poll(Cq& cq, int limit, Take take, bool may_yield = true) {
     Shard& shard = Device::get().shard();
     auto lock = shard.mutex().lock_after_others();
+    cq.last_poller = this_thread();
     const auto should_yield =
         without_exceptions([&](Device&) -> Result<bool> { return cq.queue.empty() && shard.poll(); });
     int count = 0;
@@ -197,6 +199,15 @@ void Cq::overrun() {
     async_events.raise(IBV_EVENT_CQ_ERR);
     // One of those QPs is in the middle of completing a request.
     overrun_timer.start_soon();
+}
+
+void Cq::list_consumers(std::vector<pid_t>& threads) const {
+    const VerbsChannel* channel = completion_events.channel();
+    if (!queue.empty()) threads.push_back(last_poller);
+    if (channel == nullptr) return;
+    threads.push_back(channel->last_reader);
+    // A thread that was started for this channel may have yet to run.
+    if (channel->last_reader == 0 && channel->size() != 0) list_all_threads(threads);
 }
 
 std::uint64_t Cq::timestamp() { return has_timestamps ? nanoseconds(Clock::now().time_since_epoch()) : 0; }

@@ -54,6 +54,8 @@ struct Cq final : ibv_cq_ex, Object, CompletionEvents {
     void start_timer(Duration delay) override { moderation_timer.start(delay); }
     void stop_timer() override { moderation_timer.stop(); }
     std::uint64_t timestamp() override;
+    // Appends the threads that may be about to take a completion, or be busy with one.
+    void list_consumers(std::vector<pid_t>& threads) const;
 
     CompletionQueue queue;
     EventSource completion_events;
@@ -61,6 +63,7 @@ struct Cq final : ibv_cq_ex, Object, CompletionEvents {
     Timer moderation_timer;
     Timer overrun_timer;
     const bool has_timestamps;
+    pid_t last_poller = 0;
 
     std::mutex reading;  // From ibv_start_poll to ibv_end_poll.
     Completion current{};
@@ -96,6 +99,7 @@ struct Qp final : abi::QueuePair, Object {
     Use<Srq> srq;
     const bool signal_all;
     bool has_explained_signaling = false;
+    pid_t closer = 0;  // The thread that moved it to SQD or ERR, which is how rdma_disconnect begins.
     ibv_qp_attr attributes{};
     EventSource events;
     weft::QueuePair core;

@@ -23,6 +23,14 @@ Result<> wrong_state(const Qp& qp, const char* what, const char* needed) {
                           qp.core.number(), name_of(qp.core.state()), what, needed);
 }
 
+Result<> check_not_inherited(const Qp& qp) {
+    if (!qp.driver->is_inherited()) return {};
+    return refuse(std::errc::operation_not_permitted,
+                  "QP {} was inherited through fork or daemon, and its traffic stayed with the parent: fork "
+                  "first, or make a new QP in the child",
+                  qp.core.number());
+}
+
 Result<> post_to(QueuePair* qp, ReceiveQueue& queue, const ibv_recv_wr& request) {
     WEFT_TRY(queue.post(request));
     Observer::tell([&](Observer& observer) { observer.on_receive_posted(qp, queue, request); });
@@ -46,6 +54,7 @@ int post_receive(ibv_qp* handle, ibv_recv_wr* list, ibv_recv_wr** refused) {
     return posting_verb([&](Device&) {
         Qp& qp = Qp::of(handle);
         return post_each(list, refused, [&](const ibv_recv_wr& request) -> Result<> {
+            WEFT_TRY(check_not_inherited(qp));
             if (qp.srq.get() != nullptr) {
                 return refuse_quietly(std::errc::invalid_argument, "QP {} has an SRQ: use ibv_post_srq_recv",
                                       qp.core.number());
@@ -81,7 +90,8 @@ int bind_window(ibv_qp* qp, ibv_mw* window, ibv_mw_bind* bind) {
 int post_requests(Qp& qp, ibv_send_wr* list, ibv_send_wr** refused, bool all_or_none) {
     transport::LateSend late;
     const int error = posting_verb([&](Device& device) {
-        const Result<> staged = post_each(list, refused, [&](const ibv_send_wr& request) {
+        const Result<> staged = post_each(list, refused, [&](const ibv_send_wr& request) -> Result<> {
+            WEFT_TRY(check_not_inherited(qp));
             return qp.core.state() < IBV_QPS_RTS ? wrong_state(qp, "sends", "RTS")
                                                  : stage(device, qp, request);
         });
@@ -90,7 +100,7 @@ int post_requests(Qp& qp, ibv_send_wr* list, ibv_send_wr** refused, bool all_or_
         device.shard().note_post();
         if (qp.core.state() == IBV_QPS_ERR) {
             qp.core.flush();
-        } else {
+        } else if (staged || !qp.driver->is_inherited()) {
             late.offer_during([&] { qp.driver->on_posted(); });
         }
         return staged;

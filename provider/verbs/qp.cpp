@@ -1,4 +1,5 @@
 // The verbs that create, change and destroy queue pairs.
+#include "provider/engine/thread_turn.hpp"
 #include "provider/stat/stat.hpp"
 #include "provider/verbs/events.hpp"
 #include "provider/verbs/objects.hpp"
@@ -153,6 +154,7 @@ int modify_qp(ibv_qp* handle, ibv_qp_attr* given, int mask) {
         if (!next) return failure(next.error());
         store_attributes(qp.attributes, *given, mask);
         if ((mask & IBV_QP_ACCESS_FLAGS) != 0) qp.core.set_access(given->qp_access_flags);
+        if (*next == IBV_QPS_SQD || *next == IBV_QPS_ERR) qp.closer = this_thread();
         qp.core.set_state(*next);
         qp.driver->on_modified();
         return {};
@@ -213,9 +215,15 @@ Qp::Qp(const ibv_qp_init_attr_ex& init, std::uint32_t number)
                .mutex = PTHREAD_MUTEX_INITIALIZER,
                .cond = PTHREAD_COND_INITIALIZER};
     if ((init.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0) builder = Builder::install(*this);
+    Device::get().qp_threads()[number] = [this](std::vector<pid_t>& threads) {
+        threads.push_back(closer);
+        send_cq->list_consumers(threads);
+        if (receive_cq.get() != send_cq.get()) receive_cq->list_consumers(threads);
+    };
 }
 
 Qp::~Qp() {
+    Device::get().qp_threads().erase(core.number());
     driver->update_counters();
     Device::get().past_counters() += core.counters();
     Device::get().release_qp_number(core.number());

@@ -80,25 +80,42 @@ TEST(Transfers, ASendIsCutAtTheMulpduWithRisingOffsetsAndOneLastFlag) {
     EXPECT_EQ(pair.b.recorder.notifications, 1);
 }
 
-TEST(Transfers, LargeWritesAreGatheredWithoutACopyButReadResponsesUnderCrcAreCopied) {
+TEST(Transfers, PayloadsAreCopiedUnderCrcAndOtherwiseGathered) {
+    for (const bool crc : {false, true}) {
+        Pair pair{{.framing = {.crc = crc}}};
+        const Buffer& local = pair.a.add(random_bytes(1000));
+        const Buffer& remote = pair.b.add(random_bytes(1000, 2));
+        FrameBatch batch;
+        const auto borrows = [&](const Buffer& buffer) {
+            return std::ranges::any_of(batch.pieces(),
+                                       [&](ByteView piece) { return piece.data() == buffer.bytes.data(); });
+        };
+        pair.a.post(aimed(Operation::write, remote), {local.whole()});
+        pair.a.post(aimed(Operation::read, remote), {local.whole()});
+        pair.a.endpoint.fill(batch, 1460);
+        EXPECT_EQ(borrows(local), !crc);
+        EXPECT_THAT(pair.a.poll(), IsEmpty()) << "nothing completes until it has left";
+        pair.b.endpoint.on_bytes(flatten(batch));
+        batch.clear();
+        pair.b.endpoint.fill(batch, 1460);
+        EXPECT_GT(batch.size(), 1000);
+        EXPECT_EQ(borrows(remote), !crc);
+    }
+}
+
+TEST(Transfers, AGracefulTeardownFinishesEarlierRequestsAndSendsNoLaterOne) {
     Pair pair;
-    const Buffer& local = pair.a.add(random_bytes(1000));
-    const Buffer& remote = pair.b.add(random_bytes(1000, 2));
-    FrameBatch batch;
-    const auto borrows = [&](const Buffer& buffer) {
-        return std::ranges::any_of(batch.pieces(),
-                                   [&](ByteView piece) { return piece.data() == buffer.bytes.data(); });
-    };
-    pair.a.post(aimed(Operation::write, remote), {local.whole()});
+    const Buffer& local = pair.a.add(random_bytes(5000));
+    const Buffer& remote = pair.b.add(random_bytes(5000, 2));
     pair.a.post(aimed(Operation::read, remote), {local.whole()});
-    pair.a.endpoint.fill(batch, 1460);
-    EXPECT_TRUE(borrows(local));
-    EXPECT_THAT(pair.a.poll(), IsEmpty()) << "nothing completes until it has left";
-    pair.b.endpoint.on_bytes(flatten(batch));
-    batch.clear();
-    pair.b.endpoint.fill(batch, 1460);
-    EXPECT_GT(batch.size(), 1000);
-    EXPECT_FALSE(borrows(remote));
+    pair.a.endpoint.close();
+    pair.a.post(aimed(Operation::write, remote), {local.whole()});
+    pair.b.endpoint.on_bytes(pair.a.transmit());
+    EXPECT_FALSE(pair.a.endpoint.has_closed());
+    pair.run_until_idle();
+    EXPECT_TRUE(pair.a.endpoint.has_closed());
+    EXPECT_EQ(local.bytes, remote.bytes);
+    EXPECT_EQ(pair.a.opcodes(), std::vector{rdmap::Opcode::read_request});
 }
 
 TEST(Transfers, AResponderHoldsItsSendsUntilTheFirstFpdu) {

@@ -97,7 +97,7 @@ Result<void, std::string> run(const std::vector<std::string>& words) {
 
     for (transport.dispatch(); !pump.done() && pump.fault.empty(); transport.dispatch())
         transport.wait(never);
-    transport.finish();
+    transport.finish(std::chrono::seconds{10});
     if (!pump.fault.empty()) return failure(pump.fault);
     return {};
 }

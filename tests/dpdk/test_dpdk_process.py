@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from support.leaving import Transfer
+
 
 def start_idle_connection(wire, port):
     program = wire.a.build / "tools/soak/soak_node"
@@ -75,3 +77,32 @@ def test_memif_leaves_the_program_its_descriptors_and_their_limit(memif, port):
 def test_tap_sends_the_program_no_signal_and_leaves_it_its_descriptors(wire, port):
     wire.a.settings.update({"dpdk.device": "net_tap0,iface=tap0", "dpdk.address": "203.0.113.1/24"})
     check_that_dpdk_is_a_quiet_guest(listen_with_few_descriptors(wire.a, port, user=0))
+
+
+@pytest.mark.parametrize("way", ["exit", "_exit", "execvp"])
+def test_what_completed_over_dpdk_arrives_however_the_process_leaves(wire, port, way):
+    transfer = Transfer(wire.b, wire.a, port, way, user=0).stop_receiver().send()
+    assert not transfer.sender.has_exited(within=0.2)
+    transfer.expect_all_to_arrive()
+    transfer.sender.wait()
+
+
+def test_a_closed_connection_over_dpdk_outlasts_its_timeout_while_the_peers_tcp_answers(wire, port):
+    wire.a.settings["dpdk.timeout"] = "2s"
+    transfer = Transfer(wire.b, wire.a, port, "destroy", user=0).stop_receiver().send()
+    assert not transfer.sender.has_exited(within=2.5)
+    transfer.expect_all_to_arrive()
+
+
+def test_a_disconnect_over_dpdk_sends_what_was_posted_and_ends_with_the_peers_fin(memif, port):
+    for host in memif:
+        host.settings["mpa.setup_timeout"] = "10min"
+    transfer = Transfer(*memif, port, "disconnect").send()
+    transfer.expect_all_to_arrive()
+    transfer.sender.wait(timeout=25)
+
+
+def test_bytes_for_a_silent_dpdk_peer_are_counted_when_it_is_given_up(memif, port):
+    memif[1].settings["dpdk.timeout"] = "2s"
+    transfer = Transfer(*memif, port, "destroy").stop_receiver().send()
+    transfer.sender.wait_for_output("bytes are lost, because their peer was silent for dpdk.timeout")

@@ -177,6 +177,20 @@ TEST_P(Transports, DroppingAStreamDeliversWhatItTookAndThenClosesInGoodOrder) {
     EXPECT_TRUE(client.received.empty());
 }
 
+TEST_P(Transports, AStreamThatIsShutDownStillHearsThePeerAndItsClose) {
+    connect();
+    client.send(1000, 3);
+    client.stream->shutdown();
+    ASSERT_TRUE(run_until([&] { return server.closed.has_value(); }));
+    EXPECT_EQ(server.closed, std::errc{});
+    EXPECT_TRUE(same(server.received, client.sent));
+    server.send(10, 1);
+    server.stream.reset();
+    ASSERT_TRUE(run_until([&] { return client.closed.has_value(); }));
+    EXPECT_EQ(client.closed, std::errc{});
+    EXPECT_EQ(client.received, server.sent);
+}
+
 TEST_P(Transports, AbortingResetsThePeer) {
     connect();
     client.stream->abort();

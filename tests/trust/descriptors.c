@@ -124,8 +124,27 @@ static void run_out(void) {
     getchar();
 }
 
+// The hard limit leaves room for every connection, and the soft one for none.
+static void beyond_soft_limit(void) {
+    const struct rlimit chosen = {64, 4096};
+    REQUIRE(setrlimit(RLIMIT_NOFILE, &chosen) == 0);
+    const int first = dup(STDIN_FILENO);
+    REQUIRE(close(first) == 0);
+    for (int i = 0; i < 100; ++i) connect_pair();
+    REQUIRE(dup(STDIN_FILENO) == first);
+    while (dup(STDIN_FILENO) >= 0) continue;
+    const struct pair last = connect_pair();
+    transfer(&last);
+    struct rlimit found;
+    REQUIRE(getrlimit(RLIMIT_NOFILE, &found) == 0 && found.rlim_cur == chosen.rlim_cur);
+}
+
 const struct scenario descriptor_scenarios[] = {
-    {"close_all", close_all},    {"close_channels_too", close_channels_too},
-    {"replace", replace},        {"copy_channels", copy_channels},
-    {"no_descriptors", run_out}, {0},
+    {"beyond_soft_limit", beyond_soft_limit},
+    {"close_all", close_all},
+    {"close_channels_too", close_channels_too},
+    {"replace", replace},
+    {"copy_channels", copy_channels},
+    {"no_descriptors", run_out},
+    {0},
 };

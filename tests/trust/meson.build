@@ -1,4 +1,6 @@
-executable('scenarios', 'descriptors.c', 'memory.c', 'pair.c', 'process.c', soak_support,
+executable('leaver', 'leaver.c', soak_support,
+  c_args: '-D_GNU_SOURCE', include_directories: root_include, dependencies: [rdmacm, ibverbs])
+executable('scenarios', 'data_path.c', 'descriptors.c', 'inheritance.c', 'memory.c', 'pair.c', 'process.c', soak_support,
   c_args: '-D_GNU_SOURCE', include_directories: root_include, dependencies: [rdmacm, ibverbs, threads])
 
 # ThreadSanitizer's provider. Only the queues and the files where threads meet are compiled again, and the

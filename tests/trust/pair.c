@@ -7,6 +7,7 @@
 struct rdma_event_channel* events;
 struct ibv_comp_channel* completions;
 struct ibv_pd* pd;
+struct rdma_cm_id* listener;
 const char* variant = "";
 
 static struct sockaddr_in address;
@@ -142,7 +143,8 @@ void await_sleep(const _Atomic pid_t* thread) {
 }
 
 static const struct scenario* find(const char* name) {
-    const struct scenario* lists[] = {process_scenarios, descriptor_scenarios, memory_scenarios};
+    const struct scenario* lists[] = {process_scenarios, descriptor_scenarios, memory_scenarios,
+                                      data_path_scenarios, inheritance_scenarios};
     for (size_t i = 0; i < sizeof lists / sizeof *lists; ++i) {
         for (const struct scenario* each = lists[i]; each->name != NULL; ++each) {
             if (strcmp(each->name, name) == 0) return each;
@@ -158,7 +160,6 @@ int main(int count, char** words) {
     struct ibv_context* device = open_device();
     REQUIRE((events = rdma_create_event_channel()) != NULL);
     REQUIRE((completions = ibv_create_comp_channel(device)) != NULL && (pd = ibv_alloc_pd(device)) != NULL);
-    static struct rdma_cm_id* listener;
     REQUIRE(rdma_create_id(events, &listener, NULL, RDMA_PS_TCP) == 0);
     REQUIRE(rdma_bind_addr(listener, (struct sockaddr*)&address) == 0 && rdma_listen(listener, 1) == 0);
     find(words[3])->run();

@@ -28,11 +28,13 @@ struct scenario {
 };
 // Each list ends with an empty entry.
 extern const struct scenario process_scenarios[], descriptor_scenarios[], memory_scenarios[];
+extern const struct scenario data_path_scenarios[], inheritance_scenarios[];
 
 // One of each serves every pair.
 extern struct rdma_event_channel* events;
 extern struct ibv_comp_channel* completions;
 extern struct ibv_pd* pd;
+extern struct rdma_cm_id* listener;
 extern const char* variant;  // The program's last argument.
 
 // Returns false, with errno set and nothing left behind, if a call fails or the connection does.

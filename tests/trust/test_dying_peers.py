@@ -97,3 +97,14 @@ def test_a_stopped_roce_peer_on_another_host_is_not_taken_for_dead(network, node
         client.process.wait_until(lambda: counts()[1] >= 2, "probing twice")
     server.process.send_signal(signal.SIGCONT)
     assert client.ask("move 3")["ended"] == 0
+
+
+@pytest.mark.parametrize("survivor", [0, 1], ids=["server", "client"])
+def test_an_idle_iwarp_connection_outlasts_a_stopped_peer_but_not_its_host(network, node, survivor):
+    sides = connect(node, network.a, network.b, settings={"mpa.keepalive": "2s"})
+    sides[1 - survivor].process.send_signal(signal.SIGSTOP)
+    assert not sides[survivor].process.has_exited(within=2.5) and sides[survivor].ask("report")["ended"] == 0
+    lost = (network.b, network.a)[survivor]
+    lost.as_root("ip", "address", "flush", "dev", lost.interface)
+    sides[survivor].await_report(lambda now: now["ended"] == 1, "being told")
+    assert "broke: Connection timed out" in sides[survivor].process.stderr

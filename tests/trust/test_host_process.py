@@ -1,7 +1,9 @@
 """weft lives in somebody else's process, and puts up with whatever that does."""
 
 import os
+import re
 import socket
+import time
 from pathlib import Path
 
 import pytest
@@ -26,6 +28,53 @@ def test_the_text_of_the_mappings_outlives_any_thread(host, scenario, name):
 
 def test_fork_vfork_and_spawn_leave_traffic_alone(either, scenario):
     assert scenario(either, "children").stderr == ""
+
+
+def test_a_post_on_an_inherited_qp_fails_and_says_why(either, scenario):
+    assert scenario(either, "inherited_qp").stderr.count("was inherited through fork or daemon") == 2
+
+
+def call_until_served(host, port, server):
+    """The child has to notice that its parent has gone, and a request that comes sooner is refused."""
+    deadline = time.monotonic() + 60
+    while "done" not in server.stdout:
+        assert time.monotonic() < deadline, server.describe()
+        host.run("rping", "-c", "-a", host.address, "-p", port, "-C", 1, status=None)
+
+
+@pytest.mark.parametrize("variant", ["daemon", "daemon bound poll", "fork twice epoll", "fork bound select"])
+def test_a_child_serves_the_listener_of_a_parent_that_has_exited(either, start_scenario, port, variant):
+    server = start_scenario(either, "inherited_listener", variant)
+    assert server.has_exited(within=120)
+    call_until_served(either, port, server)
+    assert server.wait().stderr == ""
+
+
+def test_a_child_says_that_it_waits_for_the_port_of_a_living_parent(either, start_scenario, port):
+    server = start_scenario(either, "inherited_listener", "fork lingering")
+    server.wait_for_output(f"its port stays with process {server.pid} until that exits").send_line()
+    assert server.has_exited(within=120)
+    call_until_served(either, port, server)
+
+
+@pytest.mark.parametrize("settings", [{}, {"mpa.crc": False, "log": "debug"}], ids=["default", "gathering"])
+def test_no_post_or_poll_takes_more_than_4_kib_of_stack(either, scenario, settings):
+    output = scenario(either, "stack_use", settings=settings).stdout
+    assert 256 < int(re.search(r"deepest (\d+)", output)[1]) <= 4096
+
+
+@pytest.mark.parametrize("operation", ["write", "read"])
+def test_a_source_may_change_in_flight(either, scenario, operation):
+    log = scenario(either, "changing_source", operation, settings={"log": "info"}).stderr
+    assert "bad_icrc" not in log and "broke" not in log
+
+
+def test_disconnected_does_not_overtake_a_completion(either, scenario):
+    scenario(either, "disconnected_comes_last")
+
+
+def test_connections_use_the_hard_limit_and_leave_the_program_its_own(either, scenario):
+    assert scenario(either, "beyond_soft_limit").stderr == ""
 
 
 def test_exec_keeps_no_descriptor_and_frees_the_port(either, start_scenario, port):

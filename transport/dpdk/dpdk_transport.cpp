@@ -18,8 +18,7 @@ constexpr std::uint32_t dynamic_ports = 16'384;
 
 constexpr std::uint32_t tries_for_unused_port = 32;
 constexpr int bursts_per_dispatch = 4;
-// At exit: for the peers to acknowledge what we sent, and then for them to close in turn.
-constexpr Duration delivery_limit = 10s;
+// At exit, for the peers to close in turn.
 constexpr Duration farewell_limit = 250ms;
 constexpr Duration linger_pause = 50us;
 
@@ -113,6 +112,7 @@ bool DpdkTransport::poll() try {
     if (active && on_burst_end_) on_burst_end_();
     delivering_ = false;
     if (due) flush();
+    report_lost_bytes();
     if (!active) return false;
     sleeper_.note_traffic(now);
     report_offloading_neighbour();
@@ -173,6 +173,13 @@ void DpdkTransport::report_offloading_neighbour() {
     }
 }
 
+void DpdkTransport::report_lost_bytes() {
+    const std::uint64_t total = stack_.counters().lost_bytes;
+    if (total == lost_bytes_reported_) return;
+    log::error("{} bytes are lost, because their peer was silent for dpdk.timeout",
+               total - std::exchange(lost_bytes_reported_, total));
+}
+
 void DpdkTransport::linger_while(Duration limit, const std::function<bool()>& is_pending) {
     const Instant end = Clock::now() + limit;
     while (is_pending() && Clock::now() < end) {
@@ -186,14 +193,14 @@ void DpdkTransport::let_memif_peer_read(Duration limit) {
     linger_while(limit, [&] { return stack_.arp().awaits_reply() && nic_->link_is_up(); });
 }
 
-void DpdkTransport::finish() {
+void DpdkTransport::finish(Duration patience) {
     if (stopped_) return;
     act([&](tcpip::Stack& stack, Instant now) {
         stack.udp().unbind_all();
         for (const std::uint16_t port : tcp_ports_) stack.tcp().stop_listening(port, now);
         for (const auto& connection : stack.tcp().connections()) connection->close(now);
     });
-    const Duration patience = std::min(delivery_limit, stack_.config().timeout);
+    patience = std::min(patience, stack_.config().timeout);
     if (carries_roce_ && nic_->device().kind == Device::Kind::memif) let_memif_peer_read(patience);
     const auto connections = stack_.tcp().connections();
     const auto owes_peer = [](const auto& one) { return one->owes_peer(); };

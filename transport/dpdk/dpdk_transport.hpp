@@ -20,7 +20,7 @@ inline Address address_of(tcpip::Endpoint endpoint) {
 class DpdkTransport final : public Transport {
 public:
     DpdkTransport(std::unique_ptr<Nic> nic, const tcpip::Config& config, Duration spin);
-    ~DpdkTransport() override { finish(); }
+    ~DpdkTransport() override { finish({}); }
 
     Result<Address> source_for(const Address& remote) override;
     Result<Handle<Port>> bind(const Address& local, const StreamOptions& options) override;
@@ -33,7 +33,10 @@ public:
     bool poll() override;
     void set_polled(bool polled) override;
     void count(NamedCounts& counts) const override;
-    void finish() override;
+    [[nodiscard]] std::uint64_t undelivered() const override {
+        return stopped_ ? 0 : stack_.tcp().unacknowledged();
+    }
+    void finish(Duration patience) override;
     void abandon() override;
 
     // For the handles. Calls `action(stack, now)` and sends what it queued, unless the port is gone.
@@ -59,6 +62,7 @@ private:
     Result<Address> choose_port(const Address& local, IsTaken is_taken, IsInUse is_in_use);
     void flush();
     void report_offloading_neighbour();
+    void report_lost_bytes();
     void linger_while(Duration limit, const std::function<bool()>& is_pending);
     void let_memif_peer_read(Duration limit);
 
@@ -68,6 +72,7 @@ private:
     std::set<std::uint16_t> tcp_ports_;
     std::function<void()> on_burst_end_;
     std::uint32_t ports_drawn_ = 0;
+    std::uint64_t lost_bytes_reported_ = 0;
     bool delivering_ = false;
     bool carries_roce_ = false;
     bool stopped_ = false;

@@ -17,6 +17,9 @@ public:
     }
     // Once the port is gone, nothing may seem to have left.
     [[nodiscard]] bool busy() const override { return connection_->busy() || transport_.has_stopped(); }
+    void shutdown() override {
+        transport_.act([&](Stack&, Instant now) { connection_->shutdown(now); });
+    }
     void abort() override {
         transport_.act([&](Stack&, Instant now) { connection_->abort(now); });
     }

@@ -165,6 +165,12 @@ std::size_t Reactor::lend(std::span<pollfd> room) {
     return count;
 }
 
+std::uint64_t Reactor::undelivered() const {
+    std::uint64_t sum = 0;
+    for (const auto& [token, socket] : sockets_) sum += socket->undelivered();
+    return sum;
+}
+
 void Reactor::abandon() {
     abandoned_ = true;
     hot_ = {};

@@ -1,6 +1,8 @@
 // Owns the sockets, and decides who looks after each: the background thread, or a thread that is polling.
 #pragma once
 
+#include <sys/uio.h>
+
 #include <array>
 #include <atomic>
 #include <map>
@@ -38,6 +40,8 @@ private:
     virtual bool service(Events ready) = 0;
     // Another thread is using it without the lock, so `service` would have to wait.
     [[nodiscard]] virtual bool is_in_use() const { return false; }
+    // As in `Transport`.
+    [[nodiscard]] virtual std::uint64_t undelivered() const { return 0; }
     virtual void on_deadline() {}
     // In a forked child: closes any further descriptors.
     virtual void on_abandoned() {}
@@ -79,6 +83,8 @@ public:
 
     // One buffer for every socket, so that it stays in cache.
     MutableBytes receive_buffer() { return *receive_buffer_; }
+    // Room for one batch's gather list, which is too large for the stack of an application's thread.
+    std::span<iovec> gather_list() { return gather_list_; }
     std::unique_ptr<Backlog> take_backlog();
     void give_back(std::unique_ptr<Backlog> backlog);
 
@@ -89,6 +95,7 @@ public:
     bool poll();
     void set_polled(bool polled);
     std::size_t lend(std::span<pollfd> room);
+    [[nodiscard]] std::uint64_t undelivered() const;
     void abandon();
     [[nodiscard]] bool abandoned() const { return abandoned_; }
 
@@ -119,6 +126,7 @@ private:
     bool abandoned_ = false;
 
     std::unique_ptr<ReceiveBuffer> receive_buffer_ = std::make_unique_for_overwrite<ReceiveBuffer>();
+    std::array<iovec, FrameBatch::max_pieces> gather_list_;
     std::vector<std::unique_ptr<Backlog>> spare_backlogs_;
 };
 

@@ -41,6 +41,7 @@ public:
     bool poll() override { return reactor_.poll(); }
     void set_polled(bool polled) override { reactor_.set_polled(polled); }
     std::size_t lend(std::span<pollfd> room) override { return reactor_.lend(room); }
+    [[nodiscard]] std::uint64_t undelivered() const override { return reactor_.undelivered(); }
     void abandon() override { reactor_.abandon(); }
 
 private:

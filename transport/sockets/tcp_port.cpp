@@ -40,9 +40,24 @@ Result<sys::Descriptor> socket_on_any_port(UsedPorts& used, const Address& local
     return socket;
 }
 
+// RFC 9293 §3.8.4. The probes begin after a third of the time, and the peer's kernel answers them even while
+// its process is stopped.
+Result<> keep_alive(int fd, std::chrono::milliseconds limit) {
+    constexpr int most_probes = 10;
+    const int seconds = std::max(static_cast<int>(std::chrono::ceil<std::chrono::seconds>(limit).count()), 2);
+    const int interval = std::max(seconds * 2 / 3 / most_probes, 1);
+    const int probes = std::max(seconds * 2 / 3 / interval, 1);
+    WEFT_TRY(set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, seconds - probes * interval));
+    WEFT_TRY(set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, interval));
+    WEFT_TRY(set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, probes));
+    return set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+}
+
 // Accepted sockets inherit these.
 Result<> configure(int fd, const Address& local, const StreamOptions& options) {
     WEFT_TRY(set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1));
+    if (options.keepalive.count() != 0 && !local.unmapped().is_loopback())
+        WEFT_TRY(keep_alive(fd, options.keepalive));
     if (options.type_of_service == 0) return {};
     if (local.family == Address::Family::ipv6) {
         WEFT_TRY(set_option(fd, IPPROTO_IPV6, IPV6_TCLASS, options.type_of_service));

@@ -1,16 +1,18 @@
 #include "transport/sockets/tcp_stream.hpp"
 
-#include <netinet/tcp.h>
-#include <sys/uio.h>
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
 
 #include <algorithm>
 
+#include "core/log.hpp"
 #include "transport/sockets/socket_calls.hpp"
 
 namespace weft::transport::sockets {
 namespace {
 
-constexpr std::chrono::seconds linger_time{10};
+// No event says that the peer has acknowledged everything, so a lingering socket is asked at this interval.
+constexpr std::chrono::seconds linger_interval{10};
 // The MSS grows with the peer's window, and shrinks with the path's MTU.
 constexpr std::size_t bytes_between_mss_reads = std::size_t{1} << 20;
 // It has to be copied first, because application memory is touched only under the lock.
@@ -84,7 +86,7 @@ std::size_t TcpStream::write(std::span<const ByteView> pieces, int flags) {
     if (pieces.size() == 1) {
         written = sys::call(SYS_sendto, fd(), pieces[0].data(), pieces[0].size(), flags, nullptr, 0);
     } else {
-        std::array<iovec, FrameBatch::max_pieces> vectors;  // Filled as far as used.
+        const std::span<iovec> vectors = reactor().gather_list();
         std::ranges::transform(pieces, vectors.begin(), [](ByteView piece) {
             return iovec{const_cast<std::byte*>(piece.data()), piece.size()};
         });
@@ -137,11 +139,27 @@ bool TcpStream::flush_backlog() {
     return true;
 }
 
-std::uint64_t TcpStream::retransmissions() const {
-    tcp_info info{};
-    socklen_t size = sizeof info;
-    (void)sys::call(SYS_getsockopt, fd(), IPPROTO_TCP, TCP_INFO, &info, &size);
-    return info.tcpi_total_retrans;
+tcp_info TcpStream::info() const {
+    tcp_info found{};
+    socklen_t size = sizeof found;
+    (void)sys::call(SYS_getsockopt, fd(), IPPROTO_TCP, TCP_INFO, &found, &size);
+    return found;
+}
+
+std::uint64_t TcpStream::retransmissions() const { return info().tcpi_total_retrans; }
+
+// SIOCOUTQ gives the bytes that are unacknowledged, and SIOCOUTQNSD those that are unsent. Both count a FIN.
+std::size_t TcpStream::queued(unsigned long request) const {
+    int size = 0;
+    (void)sys::call(SYS_ioctl, fd(), request, &size);
+    return static_cast<std::size_t>(std::max(size - (is_shut_down_ ? 1 : 0), 0));
+}
+
+// The backlog does not count, because no request in it has completed.
+std::uint64_t TcpStream::undelivered() const {
+    if (state_ != State::open && state_ != State::lingering) return 0;
+    const std::size_t size = queued(SIOCOUTQ);
+    return size != 0 && info().tcpi_state != TCP_CLOSE ? size : 0;
 }
 
 Events TcpStream::interest() const {
@@ -206,6 +224,10 @@ bool TcpStream::receive() try {
 void TcpStream::end(std::errc reason) {
     peer_closed_ = true;
     if (reason != std::errc{}) error_ = reason;
+    const bool was_silent = reason == std::errc::timed_out || reason == std::errc::host_unreachable ||
+                            reason == std::errc::network_unreachable;
+    if (const std::size_t lost = was_silent && state_ != State::connecting ? queued(SIOCOUTQ) : 0; lost != 0)
+        log::error("{} bytes for {} are lost, because its host stopped answering", lost, remote_.to_string());
     if (state_ == State::lingering) return linger();
     if (reason != std::errc{}) state_ = State::closed;
     if (StreamEvents* events = std::exchange(events_, nullptr)) events->on_closed(reason);
@@ -220,6 +242,10 @@ void TcpStream::reset() {
     error_ = std::errc::connection_aborted;
 }
 
+void TcpStream::shutdown() {
+    if (!std::exchange(is_shut_down_, true)) (void)sys::call(SYS_shutdown, fd(), SHUT_WR);
+}
+
 void TcpStream::abort() {
     events_ = nullptr;
     reset();
@@ -232,19 +258,21 @@ void TcpStream::release() {
     if (state_ == State::closed || fd() < 0) return reactor().retire(*this);
     state_ = State::lingering;
     linger();
-    if (fd() >= 0) reactor().set_deadline(*this, linger_time);
+    if (fd() >= 0) reactor().set_deadline(*this, linger_interval);
 }
 
 // Closing a socket that still has input to come would reset it, and lose what the peer has yet to read.
 void TcpStream::linger() {
     if (error_ != std::errc{}) return reactor().retire(*this);
     if (backlog_) return;
-    (void)sys::call(SYS_shutdown, fd(), SHUT_WR);
-    if (peer_closed_) reactor().retire(*this);
+    shutdown();
+    // The kernel soon gives up on a closed socket whose peer has no room, even if that peer answers.
+    if (peer_closed_ && queued(SIOCOUTQNSD) == 0) reactor().retire(*this);
 }
 
+// While the peer lacks data, only TCP may give it up, which it does not as long as the peer's host answers.
 void TcpStream::on_deadline() {
-    reset();
+    if (undelivered() != 0) return reactor().set_deadline(*this, linger_interval);
     reactor().retire(*this);
 }
 

@@ -1,6 +1,8 @@
 // A stream over one of the kernel's TCP sockets.
 #pragma once
 
+#include <netinet/tcp.h>
+
 #include "transport/late_send.hpp"
 #include "transport/sockets/reactor.hpp"
 #include "transport/transport.hpp"
@@ -18,6 +20,7 @@ public:
 
     void send(const FrameBatch& frames) override;
     [[nodiscard]] bool busy() const override { return backlog_ != nullptr || error_ != std::errc{}; }
+    void shutdown() override;
     void abort() override;
     [[nodiscard]] std::size_t mss() const override { return mss_; }
     [[nodiscard]] Address local() const override { return local_; }
@@ -31,6 +34,7 @@ private:
     [[nodiscard]] Events interest() const override;
     bool service(Events ready) override;
     [[nodiscard]] bool is_in_use() const override { return late_send_ == Late::under_way; }
+    [[nodiscard]] std::uint64_t undelivered() const override;
     void on_deadline() override;
     void on_abandoned() override { late_send_ = Late::none; }
 
@@ -48,12 +52,15 @@ private:
     void reset();
     void linger();
     void read_mss();
+    [[nodiscard]] tcp_info info() const;
+    [[nodiscard]] std::size_t queued(unsigned long request) const;
 
     State state_;
     StreamEvents* events_ = nullptr;
     Address local_;
     Address remote_;
     bool segment_per_frame_;
+    bool is_shut_down_ = false;
     bool peer_closed_ = false;
     std::errc error_{};  // From a write. It is reported after whatever can still be read.
     std::size_t mss_ = 536;

@@ -93,10 +93,14 @@ void Connection::write(const FrameBatch& frames, Instant now) {
     if (busy_) tcp_.schedule(*this);
 }
 
-// RFC 9293 §3.10.4. With nobody left to read, what still arrives is acknowledged and dropped.
+// With nobody left to read, what still arrives is acknowledged and dropped.
 void Connection::close(Instant now) {
     events_ = nullptr;
-    if (is_opening()) return abort(now);
+    is_opening() ? abort(now) : shutdown(now);
+}
+
+// RFC 9293 §3.10.4
+void Connection::shutdown(Instant now) {
     if (state_ != State::established && state_ != State::close_wait) return;
     state_ = state_ == State::established ? State::fin_wait_1 : State::last_ack;
     busy_ = true;
@@ -140,6 +144,7 @@ void Connection::fail(std::errc reason) {
 }
 
 void Connection::give_up(Instant now) {
+    tcp_.counters().lost_bytes += unacknowledged();
     auto* events = events_;
     abort(now);
     if (events != nullptr) events->on_closed(std::errc::timed_out);
@@ -158,7 +163,8 @@ void Connection::advance(Instant now) {
         terms_.first = send_next();
         sender_.reset();
         reassembly_.reset();
-    } else if (busy_ && events_ != nullptr && sender_ && sender_->queue().has_room_for_batch()) {
+    } else if (busy_ && events_ != nullptr && state_ == State::established &&
+               sender_->queue().has_room_for_batch()) {
         busy_ = false;
         events_->on_drained();
     }

@@ -45,6 +45,7 @@ public:
     void set_events(transport::StreamEvents* events) { events_ = events; }
     void write(const FrameBatch& frames, Instant now);
     [[nodiscard]] bool busy() const { return busy_; }
+    void shutdown(Instant now);
     void close(Instant now);
     void abort(Instant now);
     [[nodiscard]] std::size_t mss() const { return sender_ ? sender_->mss() : terms_.mss; }
@@ -53,6 +54,9 @@ public:
     [[nodiscard]] std::uint64_t retransmissions() const { return retransmissions_; }
     // Whether the peer still lacks data, or the news that we have closed.
     [[nodiscard]] bool owes_peer() const;
+    [[nodiscard]] std::size_t unacknowledged() const {
+        return sender_ && state_ != State::closed ? sender_->queue().size() : 0;
+    }
 
 private:
     friend class Tcp;

@@ -108,6 +108,8 @@ bool Connection::receive_ack(const Segment& segment, Seq ack, Instant now) {
 
     unanswered_probes_ = 0;
     keep_alive_at_ = now + tcp_.config().timeout * 3 / 10;
+    // The limit on closing does not run while a peer that answers has yet to take our data.
+    if (end_at_ != never && !sender_->queue().empty()) end_at_ = now + tcp_.config().timeout;
     std::optional<Instant> echoed;
     if (timestamps_ && segment.timestamps) {
         const std::chrono::milliseconds age(timestamp(now) - segment.timestamps->echo);
@@ -168,8 +170,11 @@ void Connection::receive_fin(Instant now) {
     receive_next_ += 1;
     reassembly_.reset();
     send_ack(now);
-    if (state_ == State::fin_wait_2) return enter_time_wait(now);
-    state_ = state_ == State::fin_wait_1 ? State::closing : State::close_wait;
+    if (state_ == State::fin_wait_2) {
+        enter_time_wait(now);
+    } else {
+        state_ = state_ == State::fin_wait_1 ? State::closing : State::close_wait;
+    }
     if (auto* events = std::exchange(events_, nullptr)) events->on_closed({});
 }
 

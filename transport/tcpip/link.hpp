@@ -84,6 +84,7 @@ struct Counters {
     std::uint64_t retransmissions = 0;
     std::uint64_t timeouts = 0;  // Of the retransmission timer.
     std::uint64_t bad_checksums = 0;
+    std::uint64_t lost_bytes = 0;  // Unacknowledged when a silent peer was given up.
     // These two come from a neighbour that counts on a card's offloads, over a link with no card.
     std::uint64_t unfinished_checksums = 0;
     std::uint64_t oversized_frames = 0;

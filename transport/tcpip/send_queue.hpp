@@ -18,6 +18,7 @@ public:
                frame_ends_.room() >= FrameBatch::max_frames;
     }
     [[nodiscard]] std::size_t unsent() const { return end_ - next_; }
+    [[nodiscard]] std::size_t size() const { return end_ - start_; }
     [[nodiscard]] bool empty() const { return start_ == end_; }
     [[nodiscard]] Seq end() const { return end_; }
     [[nodiscard]] Payload read(Seq from, std::size_t size) const { return bytes_.read(from - start_, size); }

@@ -14,6 +14,7 @@ public:
     [[nodiscard]] const Counters& counters() const { return counters_; }
     Arp& arp() { return arp_; }
     Tcp& tcp() { return tcp_; }
+    [[nodiscard]] const Tcp& tcp() const { return tcp_; }
     Udp& udp() { return udp_; }
     [[nodiscard]] bool has_route_to(Ip destination) const { return ipv4_.next_hop(destination).has_value(); }
 

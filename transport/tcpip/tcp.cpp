@@ -50,6 +50,12 @@ std::vector<std::shared_ptr<Connection>> Tcp::connections() const {
     return all;
 }
 
+std::uint64_t Tcp::unacknowledged() const {
+    std::uint64_t sum = 0;
+    for (const auto& [id, connection] : connections_) sum += connection->unacknowledged();
+    return sum;
+}
+
 void Tcp::reset_remote_connections() {
     for (const auto& connection : connections()) {
         if (connection->id().remote.ip == config_.address) continue;

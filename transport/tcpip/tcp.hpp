@@ -27,6 +27,8 @@ public:
     [[nodiscard]] bool uses_port(std::uint16_t port) const;
     // A copy, so that the caller may close them.
     [[nodiscard]] std::vector<std::shared_ptr<Connection>> connections() const;
+    // The sum over all connections.
+    [[nodiscard]] std::uint64_t unacknowledged() const;
     // For a link whose far end is known to have gone.
     void reset_remote_connections();
 
