@@ -39,8 +39,12 @@ public:
         : source_port_(source_port), destination_port_(destination_port) {}
 
     void allow_trains(bool allowed) { length_limit_ = allowed ? max_train_length : 1; }
+    // Until `clear`. An urgent batch may pass the packets that wait for room on the link.
+    void set_urgent(bool urgent) { is_urgent_ = urgent; }
+    [[nodiscard]] bool is_urgent() const { return is_urgent_; }
 
     [[nodiscard]] bool has_room() const { return size_ < target_size && count_ < max_trains; }
+    [[nodiscard]] std::size_t size() const { return size_; }  // In bytes.
     [[nodiscard]] bool empty() const { return count_ == 0; }
     [[nodiscard]] std::span<const Train> trains() const { return {trains_.data(), count_}; }
 
@@ -60,7 +64,10 @@ public:
         return {bytes, train.path, train.length++};
     }
 
-    void clear() { size_ = count_ = 0; }
+    void clear() {
+        size_ = count_ = 0;
+        is_urgent_ = false;
+    }
 
 private:
     static constexpr std::size_t target_size = std::size_t{132} * 1024;
@@ -76,6 +83,7 @@ private:
     std::uint16_t source_port_;
     std::uint16_t destination_port_;
     std::uint16_t length_limit_ = max_train_length;
+    bool is_urgent_ = false;
     std::optional<std::uint32_t> flow_;
     std::unique_ptr<Storage> storage_ = std::make_unique_for_overwrite<Storage>();
     std::size_t size_ = 0;

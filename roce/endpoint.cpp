@@ -89,7 +89,7 @@ void Endpoint::on_connected_packet(const Received& received, Instant now) {
     }
     if (packet.service == Service::congestion) {
         context_.counters.count(Counter::cnp_received);
-        if (requester_) requester_->on_congestion();
+        if (requester_) requester_->on_notification(now);
         return;
     }
     if (packets_heard_++ == 0 && context_.qp.state() == IBV_QPS_RTR) {
@@ -125,30 +125,37 @@ bool Endpoint::has_output() const {
     return notification_due_ || (responder_ && responder_->has_output()) || has_request_output();
 }
 
-bool Endpoint::has_urgent_output() const {
-    const bool has_answers = responder_ && responder_->has_output() && !responder_->owes_only_an_ack();
-    return notification_due_ || has_answers || has_request_output();
+bool Endpoint::has_acknowledgements() const {
+    return notification_due_ || (responder_ && responder_->owes_only_an_ack());
 }
 
-void Endpoint::fill(PacketBatch& batch, Instant now) {
+void Endpoint::fill_acknowledgements(PacketBatch& batch) {
     if (batch.has_room() && std::exchange(notification_due_, false)) {
         context_.counters.count(Counter::cnp_sent);
         Packet packet = context_.packet(Opcode::notification, Psn{});
         packet.service = Service::congestion;
         write_datagram(batch, context_.path, packet);
     }
-    if (failed() && responder_) responder_->forget_answers();
+    if (responder_ && responder_->owes_only_an_ack()) responder_->fill(batch);
+}
+
+bool Endpoint::has_responses() const {
+    return responder_ && responder_->has_output() && !responder_->owes_only_an_ack();
+}
+
+void Endpoint::fill_responses(PacketBatch& batch) {
+    if (!responder_) return;
+    if (failed()) responder_->forget_answers();
+    responder_->fill(batch);
+}
+
+void Endpoint::fill(PacketBatch& batch, Instant now) {
+    fill_acknowledgements(batch);
     // Taking turns keeps a long Read response and a long request from starving each other.
     requests_first_ = !requests_first_;
-    if (responder_ && responder_->owes_only_an_ack()) {
-        // Only a train's last packet may be shorter, so behind one request an ACK costs no send of its own.
-        const bool trains_save =
-            context_.settings.transport == TransportKind::sockets && context_.settings.roce.gso;
-        requests_first_ = trains_save && requester_ && requester_->has_one_packet_left();
-    }
-    if (responder_ && !requests_first_) responder_->fill(batch);
+    if (!requests_first_) fill_responses(batch);
     if (requester_ && !failed()) requester_->fill(batch, now);
-    if (responder_ && requests_first_) responder_->fill(batch);
+    if (requests_first_) fill_responses(batch);
     if (sender_ && !failed()) sender_->fill(batch);
     settle();
 }
@@ -162,8 +169,8 @@ void Endpoint::write_probe(PacketBatch& batch) const {
 
 Instant Endpoint::deadline() const { return requester_ && !failed() ? requester_->deadline() : never; }
 
-void Endpoint::on_timer(Instant now) {
-    if (requester_ && !failed()) requester_->on_timer(now);
+void Endpoint::on_timer(Instant now, const LocalCauses& causes) {
+    if (requester_ && !failed()) requester_->on_timer(now, causes);
 }
 
 }  // namespace weft::roce

@@ -26,12 +26,19 @@ public:
 
     void on_packet(const Received& received, Instant now);
     [[nodiscard]] bool has_output() const;
-    // Whether there is more to send than an ACK, which may wait a moment for the application's answer.
-    [[nodiscard]] bool has_urgent_output() const;
     void fill(PacketBatch& batch, Instant now);
+    // An ACK or a congestion notification, which may leave before all else. `fill` writes them too.
+    [[nodiscard]] bool has_acknowledgements() const;
+    void fill_acknowledgements(PacketBatch& batch);
+    // Responses to Reads and atomics. A later ACK has to wait for them.
+    [[nodiscard]] bool has_responses() const;
+    void fill_responses(PacketBatch& batch);
+    // Tells the peer that its packets may have been dropped here, or that their answers are held up.
+    void notify_of_congestion() { notification_due_ = is_receiving(); }
+    [[nodiscard]] bool is_receiving() const { return responder_ && !failed(); }
 
     [[nodiscard]] Instant deadline() const;
-    void on_timer(Instant now);
+    void on_timer(Instant now, const LocalCauses& causes = {});
 
     // A probe repeats a PSN that the peer has had, so the peer acknowledges it and does nothing else.
     [[nodiscard]] bool can_probe(std::uint32_t peer_qp) const {
@@ -42,6 +49,7 @@ public:
 
     // Says once why the QP has entered ERR or SQE by itself. Otherwise empty.
     std::string_view take_breakdown() { return std::exchange(context_.breakdown, {}); }
+    [[nodiscard]] const Path& path() const { return context_.path; }
     [[nodiscard]] const Address& peer() const { return context_.path.destination; }
 
 private:

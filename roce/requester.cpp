@@ -60,6 +60,8 @@ bool Requester::has_one_packet_left() const {
 
 void Requester::fill(PacketBatch& batch, Instant now) {
     const Count sent_before = sent_;
+    const Count first = next_;
+    const bool from_oldest = first == acknowledged_;
     while (batch.has_room() && has_output()) {
         const SendRequest& request = queue_[cursor_];
         const auto done = advance(batch, request);
@@ -76,7 +78,7 @@ void Requester::fill(PacketBatch& batch, Instant now) {
         }
         if (request.is_local()) acknowledge_before(acknowledged_);
     }
-    if (next_ != acknowledged_ && !timer_.running()) timer_.start(now);
+    if (next_ != first) timer_.on_sent(now, from_oldest);
     if (sent_ != sent_before && timed_count_ == 0) {
         timed_count_ = sent_;
         timed_since_ = now;
@@ -157,7 +159,7 @@ void Requester::on_response(const Packet& packet, Instant now) {
     if (acknowledged_ != before) on_progress(acknowledged_ - before, now);
 
     if (!in_order) {
-        on_loss();
+        on_loss(now);
     } else if (packet.layout().kind == Kind::acknowledge && !is_ack) {
         on_nak(packet.syndrome, now);
     }
@@ -165,7 +167,7 @@ void Requester::on_response(const Packet& packet, Instant now) {
 
 void Requester::on_nak(Syndrome syndrome, Instant now) {
     if (syndrome.type == Syndrome::Type::rnr_nak) return on_rnr_nak(syndrome.value, now);
-    if (syndrome == Syndrome::of(Nak::sequence)) return on_loss();
+    if (syndrome == Syndrome::of(Nak::sequence)) return on_loss(now);
     const auto status = status_of(static_cast<Nak>(syndrome.value));
     if (syndrome.type != Syndrome::Type::nak || !status)
         return context_.counters.count(Counter::bad_response);
@@ -179,7 +181,7 @@ void Requester::on_rnr_nak(std::uint8_t timer_code, Instant now) {
     if (allowed != retry_forever && rnr_retries_++ >= allowed) return fail(IBV_WC_RNR_RETRY_EXC_ERR);
     paused_until_ = now + rnr_delay(timer_code);
     timer_.stop();
-    probing_ = true;
+    probing_ = is_rnr_retry_ = true;
     go_back();
 }
 
@@ -234,18 +236,27 @@ void Requester::on_progress(Count packets, Instant now) {
         timer_.on_round_trip(now - timed_since_);
         timed_count_ = 0;
     }
-    recovering_ = probing_ = false;
+    recovering_ = probing_ = is_rnr_retry_ = false;
+    is_being_answered_ = !queue_.idle();
     rnr_retries_ = 0;
     paused_until_ = never;
     timer_.on_answer(now);
-    if (acknowledged_ != sent_) timer_.start(now);
+    if (acknowledged_ != next_) timer_.start(now);
 }
 
 // Every packet behind a lost one may report the loss again. One retransmission answers them all.
-void Requester::on_loss() {
+void Requester::on_loss(Instant now) {
     if (std::exchange(recovering_, true)) return;
     on_congestion();
+    timer_.pause(now);
     go_back();
+}
+
+void Requester::on_notification(Instant now) {
+    // A peer whose socket has overflowed tells all of its QPs, and an idle one had no part in that.
+    if (acknowledged_ == sent_) return;
+    on_congestion();
+    timer_.on_notification(now);
 }
 
 void Requester::go_back() {
@@ -257,14 +268,16 @@ void Requester::go_back() {
     timed_count_ = 0;  // Karn's rule: the answer could be to either copy.
 }
 
-void Requester::on_timer(Instant now) {
+void Requester::on_timer(Instant now, const LocalCauses& causes) {
     if (now >= paused_until_) paused_until_ = never;
-    const RetryTimer::Verdict verdict = timer_.check(now);
+    const RetryTimer::Verdict verdict = timer_.check(now, causes);
     if (verdict == RetryTimer::Verdict::wait) return;
     context_.counters.count(Counter::ack_timeout);
     if (verdict == RetryTimer::Verdict::give_up) return fail(IBV_WC_RETRY_EXC_ERR);
     recovering_ = probing_ = true;
+    is_rnr_retry_ = is_being_answered_ = false;
     on_congestion();
+    timer_.pause(now);
     go_back();
 }
 

@@ -17,16 +17,27 @@ public:
     void fill(PacketBatch& batch, Instant now);
     void on_response(const Packet& packet, Instant now);
     void on_congestion() { window_.on_congestion(acknowledged_, sent_); }
+    void on_notification(Instant now);
 
     [[nodiscard]] Instant deadline() const { return std::min(timer_.deadline(), paused_until_); }
-    void on_timer(Instant now);
+    // Since when it has been waiting for an answer, if its timeout is due to be checked.
+    [[nodiscard]] std::optional<Instant> unanswered_since(Instant now) const {
+        return now >= timer_.deadline() ? std::optional{timer_.started_at()} : std::nullopt;
+    }
+    void on_timer(Instant now, const LocalCauses& causes);
 
     // For an owner that shares a window among QPs. Until it first calls `allow`, there is no such limit.
-    void allow(std::uint32_t new_packets) { allowed_ = sent_ + new_packets; }
-    [[nodiscard]] bool awaits_allowance() const { return next_ >= allowed_ && cursor_ != queue_.posted(); }
-    // None if the peer has turned them down, or has been silent for so long that it may be gone.
+    // What is sent again after a loss needs no allowance.
+    void allow(std::uint32_t packets) { allowed_ = (is_rnr_retry_ ? next_ : sent_) + packets; }
+    [[nodiscard]] bool awaits_allowance() const {
+        return next_ >= allowed_ && cursor_ != queue_.posted() && paused_until_ == never;
+    }
+    [[nodiscard]] bool is_rnr_retry() const { return is_rnr_retry_; }
+    // Whether the peer has acknowledged anything since the send queue was last empty.
+    [[nodiscard]] bool is_being_answered() const { return is_being_answered_; }
+    // None if the peer has turned them down, or should have answered by now.
     [[nodiscard]] std::uint64_t packets_under_way() const {
-        return timer_.expects_answer() ? sent_ - acknowledged_ : 0;
+        return timer_.expects_answer() ? (is_rnr_retry_ ? next_ : sent_) - acknowledged_ : 0;
     }
 
     // Whether every request that was begun is complete.
@@ -55,7 +66,7 @@ private:
     bool acknowledge_before(Count count);
     void complete_oldest();
     void on_progress(Count packets, Instant now);
-    void on_loss();
+    void on_loss(Instant now);
     void go_back();
     void fail(ibv_wc_status status);
 
@@ -79,6 +90,8 @@ private:
     RetryTimer timer_;
     bool recovering_ = false;  // We have gone back, and have had no good news since.
     bool probing_ = false;     // The peer was silent or not ready, so one packet goes ahead alone.
+    bool is_rnr_retry_ = false;
+    bool is_being_answered_ = false;
     std::uint8_t rnr_retries_ = 0;
     Instant paused_until_ = never;
     Count timed_count_ = 0;  // The round trip being measured ends when this many are acknowledged. 0: none.

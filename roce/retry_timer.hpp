@@ -8,30 +8,56 @@
 
 namespace weft::roce {
 
+// What a QP's owner knows of loss and delay that a card would not have had.
+struct LocalCauses {
+    bool is_queued = false;                  // The QP's packets still wait for room on the link.
+    Instant overflowed_at = Instant::min();  // When a receive buffer at either end was last seen to overflow.
+    Instant read_up_to = never;              // Both ends have dealt with all that reached them before this.
+};
+
 // The QP's `timeout` and `retry_cnt` decide when to give up. Programs choose them for networks that lose
 // nothing, so that waiting for them after each loss would take long. Earlier tries, timed by the measured
-// round trip, come on top and are not counted: to the responder they are mere duplicates.
+// round trip, come on top and are not counted: to the responder they are mere duplicates. Nor does a try
+// count if weft itself may have spoilt it.
 class RetryTimer {
 public:
     enum class Verdict : std::uint8_t { wait, send_again, give_up };
 
     explicit RetryTimer(const ibv_qp_attr& attributes) : attributes_(attributes) {}
 
-    [[nodiscard]] bool running() const { return running_; }
-    [[nodiscard]] Instant deadline() const { return running_ ? std::min(early_, timeout_) : never; }
+    [[nodiscard]] Instant deadline() const {
+        return running_ && paused_at_ == never ? std::min(early_, timeout_) : never;
+    }
+    // False once the peer has had the time to answer, and has not.
+    [[nodiscard]] bool expects_answer() const { return running_ && !is_overdue_; }
+    [[nodiscard]] Instant started_at() const { return started_; }
 
-    [[nodiscard]] bool expects_answer() const { return deadline() != never && silence_ < longest_hope; }
-
+    // `from_oldest` says that the packets begin with the oldest one that is not acknowledged.
+    void on_sent(Instant now, bool from_oldest) {
+        sent_at_ = now;
+        if (from_oldest) oldest_sent_at_ = now;
+        if (!running_) return start(now);
+        if (paused_at_ == never) return;
+        const Duration pause = now - std::exchange(paused_at_, never);
+        early_ = now + interval_;
+        if (timeout_ != never) timeout_ += pause;
+    }
     void start(Instant now) {
         running_ = true;
+        is_overdue_ = has_sent_again_ = false;
         retries_ = 0;
-        silence_ = {};
         started_ = now;
+        paused_at_ = never;
         interval_ = std::clamp(std::max(4 * round_trip_, 2 * latest_), shortest_interval, longest_interval);
-        set_timeout(now);
-        set_early(now);
+        early_ = now + interval_;
+        begin_try(now);
     }
+    // Until `on_sent`. A retransmission may have to wait for its turn, which is not the peer's fault.
+    void pause(Instant now) { paused_at_ = std::min(paused_at_, now); }
     void stop() { running_ = false; }
+
+    // A peer that reports congestion is alive, and may have dropped our packets.
+    void on_notification(Instant now) { notified_at_ = now; }
 
     void on_round_trip(Duration sample) {
         latest_ = sample;
@@ -41,22 +67,34 @@ public:
     // An answer that follows a try measures nothing, so a path that is slower than the interval would never
     // be measured. But if the same answer comes again, nothing was lost, and the wait was real.
     void on_answer(Instant now) {
-        if (running_ && silence_ != Duration{}) doubtful_ = now - started_;
+        if (running_ && has_sent_again_) doubtful_ = now - started_;
         stop();
     }
     void on_repeated_answer() {
         if (doubtful_) on_round_trip(*doubtful_);
     }
 
-    Verdict check(Instant now) {
+    Verdict check(Instant now, const LocalCauses& causes) {
         if (now < deadline()) return Verdict::wait;
-        if (now >= timeout_) {
-            if (retries_++ >= attributes_.retry_cnt) return Verdict::give_up;
-            set_timeout(now);
+        if (causes.is_queued) {
+            early_ = now + interval_;
+            begin_try(now);
+            return Verdict::wait;
         }
-        silence_ += interval_;
+        const bool overflowed = std::max(causes.overflowed_at, notified_at_) > oldest_sent_at_;
+        const bool is_unread = causes.read_up_to < sent_at_;
+        is_overdue_ |= !is_unread;
+        if (overflowed) {
+            begin_try(now);
+        } else if (now >= timeout_) {
+            if (retries_ >= attributes_.retry_cnt) return is_unread ? extend_try(now) : Verdict::give_up;
+            ++retries_;
+            begin_try(now);
+        }
         interval_ = std::min(2 * interval_, longest_interval);
-        set_early(now);
+        early_ = now + interval_;
+        if (attributes_.retry_cnt == 0 && !overflowed) return Verdict::wait;
+        has_sent_again_ = true;
         return Verdict::send_again;
     }
 
@@ -65,24 +103,37 @@ private:
     // least timeout, and for waiting twice as long as the QP says.
     static constexpr Duration shortest_interval = std::chrono::milliseconds{8};
     static constexpr Duration longest_interval = std::chrono::seconds{4};
-    static constexpr Duration longest_hope = std::chrono::milliseconds{500};
     static constexpr std::uint8_t least_timeout = 12;
+    static constexpr Duration first_extension = std::chrono::milliseconds{1};
+    static constexpr Duration longest_extension = std::chrono::milliseconds{128};
 
-    void set_timeout(Instant now) {
+    void begin_try(Instant now) {
         const std::uint8_t code = attributes_.timeout;
         timeout_ = code == 0 ? never : now + 2 * time_of(std::max(code, least_timeout));
+        extension_ = first_extension;
     }
-    void set_early(Instant now) { early_ = attributes_.retry_cnt == 0 ? never : now + interval_; }
+    Verdict extend_try(Instant now) {
+        early_ = never;
+        timeout_ = now + extension_;
+        extension_ = std::min(2 * extension_, longest_extension);
+        return Verdict::wait;
+    }
 
     const ibv_qp_attr& attributes_;
     bool running_ = false;
+    bool is_overdue_ = false;
+    bool has_sent_again_ = false;
     std::uint8_t retries_ = 0;
     Duration round_trip_{};
     Duration latest_{};
     std::optional<Duration> doubtful_;
     Duration interval_{};
-    Duration silence_{};
+    Duration extension_{};
     Instant started_;
+    Instant sent_at_;
+    Instant oldest_sent_at_;  // No packet in flight left before this.
+    Instant notified_at_ = Instant::min();
+    Instant paused_at_ = never;
     Instant early_ = never;
     Instant timeout_ = never;
 };

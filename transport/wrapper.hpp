@@ -48,6 +48,16 @@ public:
     [[nodiscard]] bool takes_trains() const override { return inner_->takes_trains(); }
     Result<std::uint32_t> mtu_to(const Address& remote) override { return inner_->mtu_to(remote); }
     std::size_t send(const PacketBatch& batch) override { return inner_->send(batch); }
+    std::size_t resume() override { return inner_->resume(); }
+    [[nodiscard]] Room room() const override { return inner_->room(); }
+    void drain(Instant deadline) override { inner_->drain(deadline); }
+    Intake own_intake() override { return inner_->own_intake(); }
+    Intake intake_of(std::uint32_t peer_qp) override { return inner_->intake_of(peer_qp); }
+    [[nodiscard]] bool can_see_peer(const Path& path) const override { return inner_->can_see_peer(path); }
+    void set_receiving(std::uint32_t qp_number, bool receiving) override {
+        inner_->set_receiving(qp_number, receiving);
+    }
+    void set_answering(bool answering) override { inner_->set_answering(answering); }
     Result<Handle<Resource>> join(const Address& group, std::span<const std::uint32_t> interfaces) override {
         return inner_->join(group, interfaces);
     }

@@ -75,7 +75,6 @@ public:
     // that it should stand in for the background thread meanwhile (stand_in.hpp).
     bool note_sleep();
     [[nodiscard]] bool is_kept_by_sleeper() const { return keeper_ == Keeper::sleeper; }
-    [[nodiscard]] bool is_kept_by_poller() const { return keeper_ == Keeper::poller; }
     // Returns false if another thread already does.
     bool begin_standing_in() { return !std::exchange(has_stand_in_, true); }
     std::size_t lend_sockets(std::span<pollfd> room);

@@ -7,6 +7,10 @@ namespace {
 
 using roce::Service;
 
+// Our own overload may hide the answers of a peer on another host, but that peer may also be dead.
+constexpr Duration longest_doubt = std::chrono::seconds{10};
+constexpr Duration longest_silent_wait = std::chrono::seconds{5};
+
 Service service_of(ibv_qp_type type) {
     return type == IBV_QPT_RC ? Service::rc : type == IBV_QPT_UC ? Service::uc : Service::ud;
 }
@@ -36,6 +40,7 @@ RoceQp::RoceQp(Stack& stack, QueuePair& qp, ibv_qp_type type, ibv_qp_attr& attri
 RoceQp::~RoceQp() {
     if (is_awake) stack_.flush();  // The peer may be owed an acknowledgement.
     leave_window();
+    if (is_receiving_) stack_.set_receiving(*this, false);
     stack_.groups().detach_everywhere(*this);
     stack_.remove(*this);
 }
@@ -55,6 +60,7 @@ Result<ibv_qp_state> RoceQp::check_modify(const ibv_qp_attr& attributes, int mas
 
 void RoceQp::on_modified() {
     endpoint_.on_modified();
+    publish_state();
     if (endpoint_.requester() == nullptr) {
         leave_window();
     } else if (!share_) {
@@ -63,21 +69,34 @@ void RoceQp::on_modified() {
     on_posted();
 }
 
+void RoceQp::publish_state() {
+    if (std::exchange(is_receiving_, endpoint_.is_receiving()) == is_receiving_) return;
+    stack_.set_receiving(*this, is_receiving_);
+    // Overflows are dated by when they are first seen, and earlier ones are nothing to this connection.
+    if (is_receiving_ && !stack_.abandoned()) (void)local_causes({});
+}
+
 void RoceQp::leave_window() {
-    if (RoceQp* next = share_ ? share_->settle(0, false) : nullptr) stack_.wake_soon(*next);
+    if (share_) {
+        for (RoceQp* next : share_->settle(0, false)) {
+            if (next != nullptr) stack_.wake_soon(*next);
+        }
+    }
     share_.reset();
     has_turn_ = false;
 }
 
 void RoceQp::fill_in_turn(PacketBatch& batch, Instant now) {
     roce::Requester& requester = *endpoint_.requester();
-    if (!has_turn_) requester.allow(share_->take_turn());
+    if (!has_turn_)
+        requester.allow(share_->take_turn(requester.is_rnr_retry(), requester.is_being_answered()));
     endpoint_.fill(batch, now);
     const bool works = qp_.state() != IBV_QPS_ERR;
     has_turn_ = works && requester.has_output();
-    RoceQp* next =
-        share_->settle(works ? requester.packets_under_way() : 0, works && requester.awaits_allowance());
-    if (next != nullptr) stack_.wake(*next);
+    for (RoceQp* next :
+         share_->settle(works ? requester.packets_under_way() : 0, works && requester.awaits_allowance())) {
+        if (next != nullptr) stack_.wake(*next);
+    }
 }
 
 Result<> RoceQp::admit(const ibv_send_wr& posted, SendRequest& request) {
@@ -117,11 +136,33 @@ Result<> RoceQp::detach_group(const ibv_gid& group) {
 
 void RoceQp::on_packet(const roce::Received& received, Instant now) {
     endpoint_.on_packet(received, now);
+    has_reported_wait_ = false;
+    // An ACK that passed earlier responses would tell the peer that they were lost.
+    if (endpoint_.has_acknowledgements() && !stack_.is_queued(last_response_batch_))
+        stack_.acknowledge_first(*this);
     stack_.wake(*this);
 }
 
+bool RoceQp::fill_acknowledgements(PacketBatch& batch) {
+    endpoint_.fill_acknowledgements(batch);
+    return endpoint_.has_acknowledgements();
+}
+
+bool RoceQp::report_congestion(bool overflowed) {
+    const bool is_held_up = !std::exchange(was_served_, !is_awake) && endpoint_.has_responses();
+    if (!overflowed && !is_held_up) return false;
+    endpoint_.notify_of_congestion();
+    stack_.acknowledge_first(*this);
+    return true;
+}
+
 bool RoceQp::fill(PacketBatch& batch, Instant now) {
+    const std::size_t size_before = batch.size();
+    if (endpoint_.has_responses()) last_response_batch_ = stack_.batch_number();
     share_ && share_->is_crowded() ? fill_in_turn(batch, now) : endpoint_.fill(batch, now);
+    if (batch.size() != size_before) last_batch_ = stack_.batch_number();
+    was_served_ = true;
+    publish_state();
     if (const std::string_view reason = endpoint_.take_breakdown(); !reason.empty()) {
         const std::string peer =
             endpoint_.service() == Service::ud
@@ -129,15 +170,47 @@ bool RoceQp::fill(PacketBatch& batch, Instant now) {
                 : fmt::format(" to QP {} at {}", attributes_.dest_qp_num, endpoint_.peer().host());
         log::warn("QP {}{} is now in {}: {}", number(), peer, name_of(qp_.state()), reason);
     }
-    // Every acknowledgement puts the deadline off. Letting the timer fire in vain costs less than following.
-    if (endpoint_.deadline() < timer_deadline_) timer_.start_at(timer_deadline_ = endpoint_.deadline());
+    follow_deadline();
     return endpoint_.has_output();
+}
+
+// Every acknowledgement puts the deadline off. Letting the timer fire in vain costs less than following that.
+void RoceQp::follow_deadline() {
+    if (endpoint_.deadline() < timer_deadline_) timer_.start_at(timer_deadline_ = endpoint_.deadline());
+}
+
+roce::LocalCauses RoceQp::local_causes(Duration silence) {
+    transport::RocePort& port = stack_.port();
+    const Instant now = Clock::now();
+    // The peer comes first, so that all that it has answered is here by the time that we look.
+    const auto peer = port.can_see_peer(endpoint_.path())
+                          ? std::optional{port.intake_of(attributes_.dest_qp_num)}
+                          : std::nullopt;
+    const bool is_alive = peer && peer->is_open;
+    if (!is_alive && silence > longest_doubt) return {};
+    const auto own = port.own_intake();
+    const Instant read_up_to = own.read_up_to >= now ? never : Instant::min();
+    if (peer && !is_alive) return {.read_up_to = read_up_to};
+    const bool is_queued = stack_.is_queued(last_batch_);
+    if (!peer) return {is_queued, own.overflowed_at, read_up_to};
+
+    if (silence > longest_silent_wait && peer->read_up_to < now - longest_silent_wait &&
+        !std::exchange(has_reported_wait_, true)) {
+        log::warn("QP {} is waiting for QP {} at {}, whose process does not read its packets; is it stopped?",
+                  number(), attributes_.dest_qp_num, endpoint_.peer().host());
+    }
+    return {is_queued, std::max(peer->overflowed_at, own.overflowed_at),
+            std::min(peer->read_up_to, read_up_to)};
 }
 
 void RoceQp::on_timer() {
     timer_deadline_ = never;
     if (stack_.abandoned()) return;
-    endpoint_.on_timer(Clock::now());
+    const Instant now = Clock::now();
+    const roce::Requester* requester = endpoint_.requester();
+    const auto since = requester != nullptr ? requester->unanswered_since(now) : std::nullopt;
+    endpoint_.on_timer(now, since ? local_causes(now - *since) : roce::LocalCauses{});
+    follow_deadline();  // Its turn may be long in coming.
     on_posted();
 }
 

@@ -18,11 +18,18 @@ public:
     [[nodiscard]] std::uint32_t number() const { return qp_.number(); }
     [[nodiscard]] const roce::Endpoint& endpoint() const { return endpoint_; }
     void on_packet(const roce::Received& received, Instant now);
-    [[nodiscard]] bool has_urgent_output() const { return endpoint_.has_urgent_output(); }
     // Returns whether there is more to send.
     bool fill(PacketBatch& batch, Instant now);
+    // Returns whether any did not fit.
+    bool fill_acknowledgements(PacketBatch& batch);
+    void fill_responses(PacketBatch& batch) { endpoint_.fill_responses(batch); }
+    // Tells the peer if packets were dropped here, or if responses have had no turn since the last call.
+    // Returns whether it did.
+    bool report_congestion(bool overflowed);
 
-    bool is_awake = false;  // For the stack.
+    // For the stack.
+    bool is_awake = false;
+    bool is_acknowledging = false;
 
 private:
     Result<ibv_qp_state> check_modify(const ibv_qp_attr& attributes, int mask, ibv_qp_state next) override;
@@ -30,13 +37,17 @@ private:
     void describe(ibv_qp_attr& attributes) const override { endpoint_.describe(attributes); }
     [[nodiscard]] Address peer() const override { return endpoint_.peer(); }
     [[nodiscard]] bool is_inherited() const override { return stack_.abandoned(); }
-    void on_fatal(std::string_view /*reason*/) override {}  // A peer finds out when its retries run out.
+    // A peer finds out when its retries run out.
+    void on_fatal(std::string_view /*reason*/) override { publish_state(); }
     Result<> admit(const ibv_send_wr& posted, SendRequest& request) override;
     void on_posted() override;
     Result<> attach_group(const ibv_gid& group) override;
     Result<> detach_group(const ibv_gid& group) override;
 
+    void follow_deadline();
     void on_timer();
+    roce::LocalCauses local_causes(Duration silence);
+    void publish_state();
     void fill_in_turn(PacketBatch& batch, Instant now);
     void leave_window();
 
@@ -48,6 +59,12 @@ private:
     Instant timer_deadline_ = never;
     std::optional<Share> share_;  // From RTS on, for RC.
     bool has_turn_ = false;       // The batch filled up before its turn was over.
+    bool is_receiving_ = false;   // As last published.
+    bool was_served_ = false;     // Since the last `report_congestion`.
+    bool has_reported_wait_ = false;
+    // The last batches that held any of its packets, and any of its responses.
+    std::uint64_t last_batch_ = 0;
+    std::uint64_t last_response_batch_ = 0;
 };
 
 }  // namespace weft::provider::rocev2

@@ -8,7 +8,6 @@ namespace weft::provider::rocev2 {
 namespace {
 
 constexpr std::size_t most_without_sharing = 32;
-constexpr std::uint64_t most_in_flight = 512;
 
 }  // namespace
 
@@ -16,7 +15,8 @@ Share::Share(SharedWindows& windows, const Address& peer, std::uint32_t peer_qp,
     : windows_(windows),
       aside_{&qp},
       place_(aside_.begin()),
-      entry_(windows.try_emplace({peer.mapped().ip, peer_qp >> 16}).first) {
+      entry_(windows.try_emplace({peer.mapped().ip, peer_qp >> 16}).first),
+      line_(&window().ordinary) {
     window().is_crowded |= ++window().members > most_without_sharing;
 }
 
@@ -26,25 +26,30 @@ Share::~Share() {
 }
 
 void Share::leave_line() {
-    if (aside_.empty()) aside_.splice(aside_.end(), window().line, place_);
+    if (aside_.empty()) aside_.splice(aside_.end(), line_->waiting, place_);
 }
 
-std::uint32_t Share::take_turn() {
-    const bool is_first = window().line.empty() || window().line.front() == *place_;
-    if (!is_first || window().in_flight >= most_in_flight) return 0;
+std::uint32_t Share::take_turn(bool is_rnr_retry, bool is_being_answered) {
+    if (auto* line = is_rnr_retry ? &window().rnr_retries : &window().ordinary; line != line_) {
+        settle(0, false);
+        line_ = line;
+    }
+    const bool is_first = line_->waiting.empty() || line_->waiting.front() == *place_;
+    if (!is_first || line_->in_flight >= line_->limit) return 0;
+    // While room is scarce, a QP whose peer may be gone takes little of it.
+    const bool has_waited = aside_.empty();
     leave_line();
-    return roce::Window::initial;
+    return has_waited && !is_being_answered ? roce::Window::smallest : roce::Window::initial;
 }
 
-RoceQp* Share::settle(std::uint64_t in_flight, bool wants_more) {
-    SharedWindow& shared = window();
-    shared.in_flight += in_flight - std::exchange(in_flight_, in_flight);
+std::array<RoceQp*, 2> Share::settle(std::uint64_t in_flight, bool wants_more) {
+    line_->in_flight += in_flight - std::exchange(in_flight_, in_flight);
     if (wants_more) {
-        shared.line.splice(shared.line.end(), aside_);
+        line_->waiting.splice(line_->waiting.end(), aside_);
     } else {
         leave_line();
     }
-    return shared.in_flight < most_in_flight && !shared.line.empty() ? shared.line.front() : nullptr;
+    return {window().ordinary.next(), window().rnr_retries.next()};
 }
 
 }  // namespace weft::provider::rocev2

@@ -1,9 +1,13 @@
 // One window for all the RC QPs that send to the same process, once there are many.
 //
 // A QP's own window cannot fall below a few packets. Thousands of QPs together would overflow the peer's
-// socket at every try, until their retries ran out. So they wait in line, where no timer runs against them.
+// socket at every try. So they wait in line, where no timer runs against them.
+//
+// QPs in trouble must not fill the window. Those that wait for a receive have a small one of their own, and
+// the packets of one that gets no answer soon stop counting (`Requester::packets_under_way`).
 #pragma once
 
+#include <array>
 #include <list>
 #include <map>
 
@@ -15,10 +19,21 @@ namespace weft::provider::rocev2 {
 class RoceQp;
 
 struct SharedWindow {
+    struct Line {
+        std::uint64_t limit;
+        std::uint64_t in_flight = 0;
+        std::list<RoceQp*> waiting;
+
+        // The QP whose turn it is, if there is room for one.
+        [[nodiscard]] RoceQp* next() const {
+            return in_flight < limit && !waiting.empty() ? waiting.front() : nullptr;
+        }
+    };
+
     std::size_t members = 0;
     bool is_crowded = false;
-    std::uint64_t in_flight = 0;
-    std::list<RoceQp*> line;
+    Line ordinary{512};
+    Line rnr_retries{32};
 };
 
 // By the peer's GID and the top byte of its QP numbers.
@@ -32,10 +47,10 @@ public:
 
     // Until it is, the rest need not be called.
     [[nodiscard]] bool is_crowded() const { return window().is_crowded; }
-    // How many new packets the QP may send now. Any at all use up its turn.
-    std::uint32_t take_turn();
-    // After the QP has sent. Returns the QP whose turn it is, if there is room for one.
-    RoceQp* settle(std::uint64_t in_flight, bool wants_more);
+    // How many packets the QP may send now. Any at all use up its turn.
+    std::uint32_t take_turn(bool is_rnr_retry, bool is_being_answered);
+    // After the QP has sent. Returns the QPs whose turn it is, or nulls.
+    std::array<RoceQp*, 2> settle(std::uint64_t in_flight, bool wants_more);
 
 private:
     [[nodiscard]] SharedWindow& window() const { return entry_->second; }
@@ -45,6 +60,7 @@ private:
     std::list<RoceQp*> aside_;  // Holds the place while it is not in line, so that waiting allocates nothing.
     std::list<RoceQp*>::iterator place_;
     SharedWindows::iterator entry_;
+    SharedWindow::Line* line_;
     std::uint64_t in_flight_ = 0;
 };
 

@@ -9,8 +9,19 @@ namespace {
 
 using roce::Counter;
 namespace cm = roce::cm;
+using namespace std::chrono_literals;
 
 constexpr int batches_per_flush = 4;  // Then it is time to receive again.
+// No event says that an interface's queue or a DPDK ring has room again.
+constexpr Duration shortest_link_wait = 100us;
+constexpr Duration longest_link_wait = 4ms;
+constexpr Duration patience_at_exit = 10s;
+
+// An overflow leaves a full buffer to read, so less input than this needs no check for one.
+constexpr std::size_t input_per_congestion_check = std::size_t{32} * 1024;
+constexpr std::size_t overhead_per_packet = 512;
+constexpr Duration congestion_check_interval = 4ms;
+constexpr Duration pause_per_notification = 25us;  // So that they take a small part of the time.
 
 }  // namespace
 
@@ -30,13 +41,26 @@ Result<> Stack::open(std::uint64_t guid) {
 }
 
 void Stack::add(RoceQp& qp) {
-    if (awake_.capacity() <= qps_.size()) awake_.resize(2 * qps_.size() + 16);
+    for (Ring<RoceQp*>* ring : {&awake_, &acknowledging_}) {
+        if (ring->capacity() <= qps_.size()) ring->resize(2 * qps_.size() + 16);
+    }
     qps_[qp.number()] = &qp;
 }
 
 void Stack::remove(RoceQp& qp) {
     qps_.erase(qp.number());
-    awake_.erase_if([&](const RoceQp* other) { return other == &qp; });
+    for (Ring<RoceQp*>* ring : {&awake_, &acknowledging_})
+        ring->erase_if([&](const RoceQp* other) { return other == &qp; });
+}
+
+void Stack::set_receiving(RoceQp& qp, bool receiving) {
+    port_->set_receiving(qp.number(), receiving);
+    if (!receiving) {
+        distant_.erase(&qp);
+    } else if (!port_->can_see_peer(qp.endpoint().path())) {
+        if (distant_.empty()) reported_overflow_ = port_->own_intake().overflowed_at;
+        distant_.insert(&qp);
+    }
 }
 
 RoceQp* Stack::find(std::uint32_t qp_number) const {
@@ -60,28 +84,81 @@ void Stack::wake(RoceQp& qp) {
     if (!std::exchange(qp.is_awake, true)) awake_.push(&qp);
 }
 
+void Stack::acknowledge_first(RoceQp& qp) {
+    if (!std::exchange(qp.is_acknowledging, true)) acknowledging_.push(&qp);
+}
+
 void Stack::flush() {
     if (abandoned_) return;
+    if (!has_room()) count_lost(port_->resume());
+    send_batch();
+    send_acknowledgements();
     const Instant now = awake_.empty() ? Instant{} : Clock::now();
-    for (int batches = 0; batches < batches_per_flush && !(awake_.empty() && batch_->empty()); ++batches) {
+    for (int batches = 0; batches < batches_per_flush && !awake_.empty() && has_room(); ++batches) {
+        blocked_since_ = never;
         while (!awake_.empty() && batch_->has_room()) {
             RoceQp& qp = *awake_.pop();
             qp.is_awake = false;
             if (qp.fill(*batch_, now)) wake(qp);
         }
+        ++batch_number_;
         send_batch();
     }
-    awake_.empty() ? flush_timer_.stop() : flush_timer_.start_soon();
+    schedule_flush();
+}
+
+void Stack::schedule_flush() {
+    const bool is_blocked = !has_room();
+    !is_blocked && !awake_.empty() ? flush_timer_.start_soon() : flush_timer_.stop();
+    const bool has_more = is_blocked || !awake_.empty();
+    port_->set_answering(has_more);
+    const bool may_be_congested = has_more || unchecked_input_ >= input_per_congestion_check;
+    if (may_be_congested && !distant_.empty() && !congestion_timer_.running())
+        congestion_timer_.start_at(next_congestion_check_);
+}
+
+// A program may end the moment that it has seen a message, so the ACK leaves before the lock is released.
+void Stack::send_acknowledgements() {
+    while (!acknowledging_.empty() && port_->room() != transport::RocePort::Room::none) {
+        while (!acknowledging_.empty() && batch_->has_room()) {
+            if (!acknowledging_.front()->fill_acknowledgements(*batch_))
+                acknowledging_.pop()->is_acknowledging = false;
+        }
+        batch_->set_urgent(true);
+        send_batch();
+    }
 }
 
 void Stack::send_batch() {
-    if (batch_->empty()) return;
-    for (std::size_t lost = port_->send(*batch_); lost != 0; --lost) counters_.count(Counter::send_failed);
+    if (!batch_->empty()) count_lost(port_->send(*batch_));
     batch_->clear();
     batch_->allow_trains(port_->takes_trains());
+    if (has_room()) return;
+    if (exit_deadline_ != never) port_->drain(exit_deadline_);
+    if (link_timer_.running()) return;
+    const Instant now = Clock::now();
+    blocked_since_ = std::min(blocked_since_, now);
+    link_timer_.start_at(now + std::clamp((now - blocked_since_) / 4, shortest_link_wait, longest_link_wait));
+}
+
+void Stack::count_lost(std::size_t trains) {
+    for (; trains != 0; --trains) counters_.count(Counter::send_failed);
+}
+
+// Nothing tells whose packets an overflow took, so every peer hears of it.
+void Stack::check_congestion() {
+    if (abandoned_) return;
+    unchecked_input_ = 0;
+    const Instant overflow = port_->own_intake().overflowed_at;
+    const bool overflowed = std::exchange(reported_overflow_, overflow) != overflow;
+    int notified = 0;
+    for (RoceQp* qp : distant_) notified += qp->report_congestion(overflowed) ? 1 : 0;
+    next_congestion_check_ = Clock::now() + congestion_check_interval + notified * pause_per_notification;
+    flush();
 }
 
 void Stack::on_packet(const Arrival& arrival, ByteView bytes) {
+    unchecked_input_ += bytes.size() + overhead_per_packet;
     if (burst_start_ == never) burst_start_ = Clock::now();
     const auto received = roce::read_datagram(arrival, bytes, &ip_ids_, burst_start_);
     if (!received) return counters_.count(received.error());
@@ -103,10 +180,7 @@ void Stack::on_packet(const Arrival& arrival, ByteView bytes) {
 
 void Stack::on_burst_end() {
     burst_start_ = never;
-    // A thread that keeps polling is back in a moment, perhaps with an answer for the ACKs to leave with.
-    bool may_wait = shard_.is_kept_by_poller() && batch_->empty();
-    for (std::size_t i = 0; may_wait && i < awake_.size(); ++i) may_wait = !awake_[i]->has_urgent_output();
-    may_wait ? flush_timer_.start_soon() : flush();
+    flush();
 }
 
 void Stack::on_management(const roce::Received& received, const Arrival& arrival, ByteView bytes) {
@@ -154,9 +228,22 @@ void Stack::settle_manager() {
 }
 
 void Stack::finish() {
+    exit_deadline_ = Clock::now() + patience_at_exit;
     flush();
+    // A message that the program has seen is acknowledged only after the responses before it.
+    for (std::size_t i = 0; i < awake_.size(); ++i) {
+        do {
+            awake_[i]->fill_responses(*batch_);
+            send_batch();
+        } while (awake_[i]->endpoint().has_responses() && Clock::now() < exit_deadline_);
+    }
     manager_->release_all(Clock::now());
     send_batch();
+    port_->drain(std::exchange(exit_deadline_, never));
+    if (!has_room()) {
+        log::warn("some RoCE packets were lost at exit, because the link had no room for them within {} s",
+                  patience_at_exit / 1s);
+    }
     std::string counts;
     for (std::size_t i = 0; i < roce::counter_names.size(); ++i) {
         const std::uint64_t count = counters_[static_cast<Counter>(i)];

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "provider/engine/shard.hpp"
 #include "provider/roce/gids.hpp"
@@ -43,6 +44,8 @@ public:
     void add(RoceQp& qp);
     void remove(RoceQp& qp);
     [[nodiscard]] RoceQp* find(std::uint32_t qp_number) const;
+    // Whether an RC QP takes requests.
+    void set_receiving(RoceQp& qp, bool receiving);
     void probe(const RoceQp& qp);
     // The QP may have something to send, or a new deadline.
     void wake(RoceQp& qp);
@@ -51,7 +54,14 @@ public:
         wake(qp);
         flush_timer_.start_soon();
     }
+    // The QP's ACK or congestion notification leaves at the start of the next `flush`.
+    void acknowledge_first(RoceQp& qp);
     void flush();
+    // The number of the batch that QPs are filling, and whether packets of one still wait for the link.
+    [[nodiscard]] std::uint64_t batch_number() const { return batch_number_; }
+    [[nodiscard]] bool is_queued(std::uint64_t batch) const {
+        return batch + 1 == batch_number_ && !has_room();
+    }
 
     // Calls `action(manager, now)`, and sends what comes of it.
     template <typename Action>
@@ -61,7 +71,8 @@ public:
         return result;
     }
 
-    // The process is exiting: tells every peer, as a kernel would.
+    // The process is exiting: sends what was completed and what is owed, and tells every peer, as a card and
+    // a kernel would.
     void finish();
     // In a forked child, whose copies of the parent's connections must stay silent.
     void abandon() { abandoned_ = true; }
@@ -79,7 +90,12 @@ private:
 
     void on_manager_timer();
     void settle_manager();
+    [[nodiscard]] bool has_room() const { return port_->room() == transport::RocePort::Room::any; }
+    void send_acknowledgements();
     void send_batch();
+    void count_lost(std::size_t trains);
+    void schedule_flush();
+    void check_congestion();
 
     const Settings& settings_;
     Shard& shard_;
@@ -103,7 +119,20 @@ private:
 
     std::unordered_map<std::uint32_t, RoceQp*> qps_;
     Ring<RoceQp*> awake_;  // They take turns.
+    Ring<RoceQp*> acknowledging_;
+    std::uint64_t batch_number_ = 2;  // A QP that has never sent names batch 0.
     Timer flush_timer_{shard_, [this] { flush(); }};
+    Timer link_timer_{shard_, [this] { flush(); }};
+    Instant blocked_since_ = never;
+    Instant exit_deadline_ = never;
+
+    // The RC QPs whose peers cannot see how this process keeps up, and have to be told.
+    std::unordered_set<RoceQp*> distant_;
+    std::size_t unchecked_input_ = 0;
+    Instant reported_overflow_ = Instant::min();
+    Instant next_congestion_check_;
+    Timer congestion_timer_{shard_, [this] { check_congestion(); }};
+
     Instant burst_start_ = never;
     bool abandoned_ = false;
 };

@@ -9,6 +9,7 @@ using roce::Packet;
 
 // Beyond this, packets are lost, as in a switch.
 constexpr std::size_t most_packets_held = 8192;
+constexpr Duration link_retry = std::chrono::milliseconds{1};
 
 bool is_message(const Packet& packet) {
     return packet.layout().kind != roce::Kind::acknowledge &&
@@ -21,6 +22,7 @@ public:
         : RocePortWrapper(events), injector_(injector), delay_(injector.shard(), [this] { release_due(); }) {}
 
     std::size_t send(const PacketBatch& batch) override {
+        is_urgent_ = batch.is_urgent();
         for (const PacketBatch::Train& train : batch.trains()) {
             for (std::uint16_t i = 0; i < train.length; ++i) take(train.path, train.packet(i));
         }
@@ -113,23 +115,29 @@ private:
 
     void flush() {
         if (!batch_ || batch_->empty()) return;
+        batch_->set_urgent(is_urgent_);
         lost_ += RocePortWrapper::send(*batch_);
         batch_->clear();
     }
 
     void release_due() {
         const Instant now = Clock::now();
+        is_urgent_ = false;
+        lost_ += resume();
         for (; !held_.empty() && held_.begin()->first <= now; held_.erase(held_.begin())) {
+            if (room() != Room::any) break;
             const Held& packet = held_.begin()->second;
             forward(packet.path, packet.bytes, packet.flip);
         }
-        std::erase_if(held_until_, [&](const auto& entry) { return entry.second <= now; });
         flush();
+        if (room() != Room::any) return delay_.start(link_retry);
+        std::erase_if(held_until_, [&](const auto& entry) { return entry.second <= now; });
         if (!held_.empty()) delay_.start_at(held_.begin()->first);
     }
 
     Injector& injector_;
     std::optional<PacketBatch> batch_;
+    bool is_urgent_ = false;
     std::size_t lost_ = 0;
     std::multimap<Instant, Held> held_;            // Equal times keep their order.
     std::map<std::uint32_t, Instant> held_until_;  // By QP.

@@ -8,6 +8,7 @@ import pytest
 
 from harness import perftest
 from support.capture import dissect
+from support.flow import RETRIES_EXCEEDED, check_last_ack, check_troubled_qps, pair
 
 
 def start(host, command):
@@ -89,3 +90,56 @@ def test_exit_waits_until_a_slow_memif_peer_has_read_the_last_packets(memif, por
     server.send_line("settle")
     server.wait_until(lambda: server.stdout.count("}\n") == 2, "being told", timeout=30)
     assert json.loads(server.stdout.splitlines()[-1])["ended"] == 1
+
+
+@pytest.mark.parametrize("operation, how", [("send", "kill"), ("write", "_exit"), ("send", "exec")])
+def test_a_receiver_that_leaves_at_once_has_acknowledged(wire, operation, how):
+    check_last_ack(wire.a, wire.b, operation, how)
+
+
+@pytest.mark.parametrize("service, times, size", [("uc", 70, 50_000), ("ud", 3000, 1000)])
+def test_unreliable_sends_wait_for_a_full_ring_even_at_exit(memif, service, times, size):
+    receiver, sender = pair(*memif, service=service)
+    receiver.ask("receive", times + 1, size + 40)
+    sender.ask("send", 1, size)
+    assert receiver.ask("await", 1) == "ok"  # So ARP is done.
+    with receiver.stopped():
+        sender.ask("send", times, size)
+    assert sender.ask("await", times + 1) == "ok"
+    assert "send_failed" not in sender.counters()
+    assert receiver.ask("await", times) == "ok"
+
+
+def test_unreliable_sends_wait_for_arp(memif):
+    receiver, sender = pair(*memif, service="uc")
+    receiver.ask("receive", 2, 1 << 20)
+    sender.ask("send", 2, 1 << 20)
+    assert receiver.ask("await", 2) == "ok"
+
+
+@pytest.mark.parametrize("trouble, size", [("waiting", 2000), ("dead", 40_000)])
+def test_qps_in_trouble_do_not_hold_up_a_sound_one(memif, trouble, size):
+    check_troubled_qps(*memif, trouble, size)
+
+
+def test_requests_wait_for_a_memif_peer_that_is_not_running_but_not_for_a_dead_qp(memif):
+    server, client = pair(*memif, qps=30, timeout=12)
+    for operation in ("write", "read"):
+        with server.stopped():
+            client.ask(operation, 2, 200_000)
+            assert not client.process.has_exited(within=0.15)
+        assert client.ask("await", 2) == "ok"
+    server.ask("break")
+    client.ask("write", 1, 8)
+    assert client.ask("await", 1) == RETRIES_EXCEEDED
+
+
+def test_writes_that_overflow_the_ring_spend_no_retry(wire):
+    wire.b.as_root("ethtool", "-K", "veth0", "tx-udp-segmentation", "off")
+    server, client = pair(wire.a, wire.b, qps=30, timeout=19)
+    client.ask("write", 1, 8)
+    assert client.ask("await", 1) == "ok"  # So ARP is done.
+    with server.stopped():
+        client.ask("write", 2, 100_000)
+    assert client.ask("await", 2) == "ok"
+    assert client.counters()["ack_timeout"] > 0

@@ -5,3 +5,5 @@ test('roce',
   protocol: 'gtest', suite: 'unit', timeout: 300)
 
 executable('peer', 'peer.cpp', dependencies: [fmt, ibverbs, rdmacm, threads])
+executable('flow', 'flow.c', soak_support,
+  c_args: '-D_GNU_SOURCE', include_directories: root_include, dependencies: [rdmacm, ibverbs, threads])

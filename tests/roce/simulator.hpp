@@ -143,7 +143,7 @@ public:
                                            a.endpoint.deadline(), b.endpoint.deadline()});
             if (next > end) return;
             now = next;
-            a.endpoint.on_timer(now);
+            a.endpoint.on_timer(now, causes());
             b.endpoint.on_timer(now);
             while (!flying_.empty() && flying_.begin()->first <= now)
                 deliver(flying_.extract(flying_.begin()).mapped());
@@ -175,6 +175,7 @@ public:
     unsigned marking = 0;
     std::size_t buffer = SIZE_MAX;  // Packets that the network holds.
     std::function<bool(const Packet&)> drop = [](const Packet&) { return false; };
+    std::function<LocalCauses()> causes = [] { return LocalCauses{}; };  // As `a` is told them.
     std::vector<Packet> trace;  // All that was sent, without payloads.
     std::size_t most_in_flight = 0;
 

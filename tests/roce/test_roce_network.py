@@ -1,11 +1,9 @@
 """Many processes on one UDP port, lossy links, bad packets, and what others make of our packets."""
 
-import ctypes
 import os
 import re
 import signal
 import socket
-import stat
 import struct
 import time
 from dataclasses import replace
@@ -15,10 +13,9 @@ import pytest
 from harness import perftest
 from harness.ports import free_port
 from support.capture import capture, dissect
+from support.flow import RETRIES_EXCEEDED, set_receive_buffers
 from support.roce import UDADDY_PORT, counters, gid_index, icrc, ip_packets, on_roce
 from support.stage import IS_ROOT, USER_ID
-
-RETRIES_EXCEEDED = "transport retry counter exceeded"
 
 
 class Peer:
@@ -112,27 +109,13 @@ def test_a_port_that_another_program_holds_is_explained(roce):
         assert "set roce.udp_port" in Peer(roce).process.wait(status=1).stderr
 
 
-def shrink_receive_buffers(process, size):
-    """As a small net.core.rmem_max would. That setting is not a namespace's own."""
-    pidfd_getfd = 438
-    handle = os.pidfd_open(process.pid)
-    for name in os.listdir(f"/proc/{process.pid}/fd"):
-        copy = ctypes.CDLL(None).syscall(pidfd_getfd, handle, int(name), 0)
-        if copy >= 0 and stat.S_ISSOCK(os.fstat(copy).st_mode):
-            with socket.socket(fileno=copy) as theirs:
-                theirs.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, size)
-        elif copy >= 0:
-            os.close(copy)
-    os.close(handle)
-
-
 def test_a_large_write_does_not_drown_in_a_small_socket_buffer(roce_network, port):
     a = roce_network.a
     server, client = perftest.commands("ib_write_bw", ["-s", "8M", "-n", 8], port)
     # With a core of its own, or the right to preempt the sender, the receiver may keep up and lose nothing.
     in_turns = ["taskset", "-c", min(os.sched_getaffinity(0)), "chrt", "--batch", 0]
     receiver = a.start(*in_turns, *server).wait_for_listener(port)
-    shrink_receive_buffers(receiver, 50_000)
+    set_receive_buffers(receiver, 50_000)
     sender = a.run(*in_turns, *client, settings={"log": "info"})
     packets = 8 * 2048
     assert 0 < counters(sender.stderr)["retransmission"] < packets

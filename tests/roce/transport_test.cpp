@@ -132,6 +132,69 @@ TEST(Rc, TotalLossEndsInRetryExceeded) {
     }
 }
 
+TEST(Rc, LossToAnOverflowSpendsNoRetryButOtherLossDoes) {
+    for (const Operation operation : {write, read}) {
+        Pair pair{{.retry_cnt = 0}};
+        LocalCauses causes;
+        pair.causes = [&] { return causes; };
+        pair.drop = [&](const Packet&) {
+            if (pair.now > Instant{2s}) return false;
+            causes.overflowed_at = pair.now + 1us;
+            return true;
+        };
+        pair.a.post(remote(operation, pair.b, 50'000));
+        pair.run();
+        EXPECT_EQ(statuses(pair.a.send_cq), Statuses{IBV_WC_SUCCESS});
+
+        const Instant start = pair.now;
+        pair.loss = 100;
+        pair.a.post(remote(operation, pair.b, 8));
+        pair.run();
+        EXPECT_EQ(statuses(pair.a.send_cq), Statuses{IBV_WC_RETRY_EXC_ERR});
+        EXPECT_EQ(pair.now - start, 2 * time_of(14));
+    }
+}
+
+// The first ACK comes after the overflow that took the second packet.
+TEST(Rc, ProgressDoesNotHideAnEarlierOverflow) {
+    Pair pair{{.retry_cnt = 0}};
+    pair.causes = [] { return LocalCauses{.overflowed_at = Instant{1us}}; };
+    pair.drop = [&](const Packet&) { return pair.trace.size() == 2; };
+    pair.a.post(remote(write, pair.b, 8));
+    pair.a.post(remote(write, pair.b, 8));
+    pair.run();
+    EXPECT_EQ(statuses(pair.a.send_cq), Statuses(2, IBV_WC_SUCCESS));
+}
+
+TEST(Rc, ANotificationExcusesOneTry) {
+    for (const bool path_recovers : {false, true}) {
+        Pair pair{{.retry_cnt = 0}};
+        pair.drop = [&](const Packet& packet) {
+            return packet.service == Service::rc && (!path_recovers || pair.trace.size() == 1);
+        };
+        pair.a.post(remote(write, pair.b, 64));
+        pair.b.endpoint.notify_of_congestion();
+        pair.run();
+        EXPECT_EQ(statuses(pair.a.send_cq), Statuses{path_recovers ? IBV_WC_SUCCESS : IBV_WC_RETRY_EXC_ERR});
+        EXPECT_EQ(pair.count(Kind::write), 2U);
+    }
+}
+
+TEST(Rc, TheLastTryLastsUntilItsPacketsHaveLeftAndBeenRead) {
+    for (const LocalCauses late :
+         {LocalCauses{.is_queued = true}, LocalCauses{.read_up_to = Instant::min()}}) {
+        Pair pair{{.retry_cnt = 0}};
+        pair.loss = 100;
+        pair.causes = [&] { return pair.now < Instant{5s} ? late : LocalCauses{}; };
+        pair.a.post(remote(write, pair.b, 64));
+        pair.run();
+        EXPECT_EQ(statuses(pair.a.send_cq), Statuses{IBV_WC_RETRY_EXC_ERR});
+        EXPECT_GE(pair.now, Instant{5s});
+        EXPECT_LE(pair.now, Instant{5s + 2 * time_of(14)});
+        EXPECT_EQ(pair.trace.size(), 1U);
+    }
+}
+
 TEST(Rc, ASendWaitsForAReceiveAsOftenAsAllowed) {
     Pair limited{{.rnr_retry = 3}};
     limited.a.post({.length = 3000});

@@ -13,7 +13,7 @@ from typing import IO, Callable, Mapping, Optional, Sequence
 from harness.ports import is_listening
 
 # Only a hang should reach it, however loaded the machine is.
-TIME_LIMIT = 120.0
+TIME_LIMIT = 20.0
 
 
 class ProcessError(AssertionError):

@@ -56,6 +56,11 @@ public:
     void release_tcp_port(std::uint16_t port) { tcp_ports_.erase(port); }
     // Called after each burst that was received, when answers can still join the next transmission.
     void set_burst_end(std::function<void()> action) { on_burst_end_ = std::move(action); }
+    // Keeps polling meanwhile.
+    void linger_while(Duration limit, const std::function<bool()>& is_pending);
+    // Only until it `has_stopped`.
+    Nic& nic() { return *nic_; }
+    tcpip::Stack& stack() { return stack_; }
 
 private:
     template <typename IsTaken, typename IsInUse>
@@ -63,7 +68,6 @@ private:
     void flush();
     void report_offloading_neighbour();
     void report_lost_bytes();
-    void linger_while(Duration limit, const std::function<bool()>& is_pending);
     void let_memif_peer_read(Duration limit);
 
     std::unique_ptr<Nic> nic_;

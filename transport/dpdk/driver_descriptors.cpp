@@ -2,6 +2,7 @@
 #include "transport/dpdk/driver_descriptors.hpp"
 
 #include <fcntl.h>
+#include <linux/if_packet.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -55,6 +56,18 @@ void close_link_descriptors() {
     for (const Slot& slot : links) {
         if (slot.descriptor >= 0) close_sheltered(slot.descriptor);
     }
+}
+
+std::uint32_t take_packet_socket_drops() {
+    std::uint32_t drops = 0;
+    for (const Slot& slot : links) {
+        tpacket_stats counts{};
+        socklen_t size = sizeof counts;
+        const int link = slot.descriptor;
+        if (link >= 0 && sys::call(SYS_getsockopt, link, SOL_PACKET, PACKET_STATISTICS, &counts, &size))
+            drops += counts.tp_drops;
+    }
+    return drops;
 }
 
 extern "C" {

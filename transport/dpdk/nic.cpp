@@ -6,6 +6,8 @@
 
 #include <mutex>
 
+#include "transport/dpdk/driver_descriptors.hpp"
+
 namespace weft::transport::dpdk {
 namespace {
 
@@ -115,7 +117,8 @@ void Nic::flush() {
     const DriverCall call{device_};
     use_pool_cache(true);
     std::size_t sent = rte_eth_tx_burst(*port_, 0, outgoing_.slots.data(), outgoing_.count);
-    if (sent != 0) {
+    // memif refuses packets only until its peer reads.
+    if (sent != 0 || (device_.kind == Device::Kind::memif && link_is_up())) {
         refused_since_ = never;
     } else if (const Instant now = Clock::now(); now - longest_refusal < refused_since_) {
         refused_since_ = std::min(refused_since_, now);
@@ -161,6 +164,15 @@ bool Nic::has_input() {
     fetch();
     return incoming_.count != 0 ||
            memif_disconnections() != disconnections_seen_.load(std::memory_order_relaxed);
+}
+
+bool Nic::has_overflowed() {
+    if (device_.kind == Device::Kind::af_packet && take_packet_socket_drops() != 0) return true;
+    const DriverCall call{device_};
+    rte_eth_stats counts{};
+    if (rte_eth_stats_get(*port_, &counts) != 0) return false;
+    const std::uint64_t missed = counts.imissed + counts.rx_nombuf;
+    return std::exchange(missed_, missed) != missed;
 }
 
 bool Nic::peer_has_left() {

@@ -34,6 +34,8 @@ public:
     // Gives the stack one burst, in the mbufs that it came in. Returns whether there was any.
     bool receive(tcpip::Stack& stack, Instant now);
     bool has_input();
+    // Whether frames have found the receive ring full since the last call.
+    bool has_overflowed();
     [[nodiscard]] bool link_is_up() const;
     // True once for each departure of a memif peer.
     bool peer_has_left();
@@ -71,6 +73,7 @@ private:
     Mbufs<2 * burst_size> spare_;
     Mbufs<max_outgoing> outgoing_;
     Instant refused_since_ = never;
+    std::uint64_t missed_ = 0;
     std::atomic<std::uint32_t> disconnections_seen_{0};
     // The receive gate guards these two.
     Mbufs<burst_size> incoming_;

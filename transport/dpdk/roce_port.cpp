@@ -1,5 +1,7 @@
 #include "transport/dpdk/roce_port.hpp"
 
+#include "transport/packet_queue.hpp"
+
 namespace weft::transport::dpdk {
 namespace {
 
@@ -17,6 +19,8 @@ private:
     RoceEvents& events_;
 };
 
+constexpr Duration arp_repeat = std::chrono::seconds{1};
+
 class SolePort final : public RocePort, public tcpip::UdpEvents {
 public:
     SolePort(DpdkTransport& transport, const Address& local, std::uint16_t source_port, std::size_t mtu,
@@ -26,7 +30,9 @@ public:
             stack.udp().bind(source_port_, source_);
             stack.udp().bind(local_.port, *this);
         });
-        transport_.set_burst_end([this] { events_.on_burst_end(); });
+        transport_.set_burst_end([this] {
+            if (!is_draining_) events_.on_burst_end();
+        });
     }
 
     [[nodiscard]] std::uint8_t member() const override { return 1; }
@@ -36,12 +42,16 @@ public:
         return static_cast<std::uint32_t>(mtu_);
     }
 
+    // The ring keeps order, so an urgent batch would gain little by passing the queue.
     std::size_t send(const PacketBatch& batch) override {
         std::size_t lost = 0;
-        transport_.act([&](tcpip::Stack& stack, Instant now) {
-            for (const PacketBatch::Train& train : batch.trains())
-                lost += send_train(stack, train, now) ? 0 : 1;
-        });
+        const Trains rest = queue_.empty() ? write(batch.trains(), lost) : batch.trains();
+        return lost + queue_.add(rest);
+    }
+
+    std::size_t resume() override {
+        std::size_t lost = 0;
+        queue_.keep(write(queue_.trains(), lost));
         return lost;
     }
 
@@ -49,6 +59,46 @@ public:
         const tcpip::UdpRoute route{.source_port = source_port_,
                                     .to = {ip_of(path.destination), path.destination.port}};
         transport_.act([&](tcpip::Stack& stack, Instant now) { (void)stack.udp().send(route, {}, now); });
+    }
+
+    [[nodiscard]] Room room() const override { return queue_.room(); }
+
+    void drain(Instant deadline) override {
+        is_draining_ = true;
+        transport_.linger_while(deadline - Clock::now(), [this] {
+            resume();
+            if (transport_.has_stopped()) return false;
+            return !queue_.empty() || (transport_.nic().has_backlog() && transport_.nic().link_is_up());
+        });
+        is_draining_ = false;
+    }
+
+    Intake own_intake() override {
+        if (transport_.has_stopped()) return {.is_open = false};
+        const Instant now = Clock::now();
+        if (transport_.nic().has_overflowed()) own_.overflowed_at = now;
+        if (!transport_.nic().has_input() && !transport_.stack().has_looped_frames()) own_.read_up_to = now;
+        return own_;
+    }
+
+    // memif loses nothing and keeps order, so an ARP reply shows how far the peer has read. The ACKs for
+    // the same burst follow that reply, and have come only by the time of the next.
+    Intake intake_of(std::uint32_t /*peer_qp*/) override {
+        if (transport_.has_stopped() || !transport_.nic().link_is_up()) return {.is_open = false};
+        transport_.act([&](tcpip::Stack& stack, Instant now) {
+            if (!stack.arp().awaits_reply()) {
+                peer_.read_up_to = std::exchange(answered_question_, asked_at_);
+            } else if (now < asked_at_ + arp_repeat) {
+                return;
+            }
+            asked_at_ = now;
+            stack.arp().ask_all();
+        });
+        return peer_;
+    }
+
+    [[nodiscard]] bool can_see_peer(const Path& path) const override {
+        return transport_.nic().device().kind == Device::Kind::memif && !path.destination.same_host(local_);
     }
 
     Result<Handle<Resource>> join(const Address& group,
@@ -72,26 +122,51 @@ public:
     }
 
 private:
-    bool send_train(tcpip::Stack& stack, const PacketBatch::Train& train, Instant now) {
+    using Trains = PacketQueue::Trains;
+
+    // Returns the trains that the link has no room for. Some packets of the first may have left.
+    Trains write(Trains trains, std::size_t& lost) {
+        transport_.act([&](tcpip::Stack& stack, Instant now) {
+            for (; !trains.empty(); trains = trains.subspan(1)) {
+                const Result<> sent = send_train(stack, trains.front(), now);
+                if (!sent && will_have_room(sent.error(), trains.front())) return;
+                next_packet_ = 0;
+                if (sent) continue;
+                ++lost;
+                on_send_error(sent.error(), trains.front());
+            }
+        });
+        return transport_.has_stopped() ? Trains{} : trains;
+    }
+
+    Result<> send_train(tcpip::Stack& stack, const PacketBatch::Train& train, Instant now) {
         const Path& path = train.path;
         tcpip::UdpRoute route{.source_port = source_port_,
                               .to = {ip_of(path.destination), path.destination.port},
                               .type_of_service = path.traffic_class,
                               .time_to_live = path.hop_limit};
-        for (; route.ip_id < train.length; ++route.ip_id) {
-            const auto sent = stack.udp().send(route, {train.packet(route.ip_id)}, now);
-            if (sent) continue;
-            if (sent.error() != std::errc::resource_unavailable_try_again &&
-                !std::exchange(has_warned_, true)) {
-                log::warn("cannot send a RoCE packet of {} bytes to {}: {}; check dpdk.mtu and dpdk.gateway",
-                          train.packet_size, path.destination.to_string(), log::describe(sent.error()));
-            }
-            return false;
+        for (; next_packet_ < train.length; ++next_packet_) {
+            if (stack.awaits_neighbour(route.to.ip, now))
+                return failure(std::errc::resource_unavailable_try_again);
+            route.ip_id = next_packet_;
+            WEFT_TRY(stack.udp().send(route, {train.packet(next_packet_)}, now));
         }
-        return true;
+        return {};
+    }
+
+    [[nodiscard]] bool will_have_room(std::errc error, const PacketBatch::Train& train) const {
+        return error == std::errc::resource_unavailable_try_again &&
+               (train.path.destination.same_host(local_) || transport_.nic().link_is_up());
+    }
+
+    void on_send_error(std::errc error, const PacketBatch::Train& train) {
+        if (error == std::errc::resource_unavailable_try_again || std::exchange(has_warned_, true)) return;
+        log::warn("cannot send a RoCE packet of {} bytes to {}: {}; check dpdk.mtu and dpdk.gateway",
+                  train.packet_size, train.path.destination.to_string(), log::describe(error));
     }
 
     void on_datagram(const tcpip::Datagram& datagram) override {
+        if (is_draining_) return;
         const tcpip::Ipv4Header& header = datagram.packet.header;
         const Path path{address_of(datagram.from), local_, header.type_of_service, header.time_to_live};
         events_.on_packet({path, header.id, true}, datagram.data);
@@ -104,6 +179,13 @@ private:
     std::size_t mtu_;
     RoceEvents& events_;
     SourcePort source_{events_};
+    PacketQueue queue_;
+    std::uint16_t next_packet_ = 0;  // Of the first train that has not left whole.
+    Intake own_;
+    Intake peer_;
+    Instant asked_at_ = Instant::min();
+    Instant answered_question_ = Instant::min();  // When the last ARP request that has a reply was sent.
+    bool is_draining_ = false;
     bool has_warned_ = false;
 };
 

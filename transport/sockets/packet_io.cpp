@@ -1,6 +1,8 @@
 #include "transport/sockets/packet_io.hpp"
 
+#include <linux/sockios.h>
 #include <netinet/udp.h>
+#include <sys/ioctl.h>
 
 #include "transport/sockets/socket_calls.hpp"
 
@@ -8,7 +10,14 @@ namespace weft::transport::sockets {
 namespace {
 
 constexpr unsigned heavy_read = 4096;
-constexpr int most_tries = 8;
+// The kernel doubles it. A longer queue would delay every QP, and the interface would begin to drop from it.
+constexpr int usual_send_buffer_size = 128 << 10;
+constexpr int tries_per_train = 8;
+
+bool has_queued_packets(int fd) {
+    int bytes = 0;
+    return sys::call(SYS_ioctl, fd, SIOCOUTQ, &bytes) && bytes != 0;
+}
 
 template <typename T>
 T value_of(const cmsghdr& header) {
@@ -139,22 +148,30 @@ std::span<const PacketReader::Read> PacketReader::read(int fd, std::uint16_t por
 Result<> PacketWriter::prepare(int fd) {
     // RoCE packets are never fragmented. With this, Linux also numbers the packets of each send from 0.
     WEFT_TRY(set_option(fd, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO));
-    if (get_option(fd, SOL_SOCKET, SO_DOMAIN) == AF_INET6) {
-        WEFT_TRY(set_option(fd, IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO));
-    }
+    // Without this, a packet that the interface's queue refuses counts as sent.
     WEFT_TRY(queue_icmp_errors(fd));
-    return set_option(fd, SOL_SOCKET, SO_SNDBUF, packet_buffer_size);
+    if (get_option(fd, SOL_SOCKET, SO_DOMAIN) == AF_INET6)
+        WEFT_TRY(set_option(fd, IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO));
+    return set_option(fd, SOL_SOCKET, SO_SNDBUF, usual_send_buffer_size);
+}
+
+void PacketWriter::use_reserve(int fd, bool use) {
+    (void)set_option(fd, SOL_SOCKET, SO_SNDBUF, use ? packet_buffer_size : usual_send_buffer_size);
 }
 
 Result<std::size_t> PacketWriter::write(int fd, std::span<const PacketBatch::Train> trains) {
+    trains = trains.first(std::min(trains.size(), messages_.size()));
     for (std::size_t i = 0; i < trains.size(); ++i)
         describe(trains[i], parts_.at(i), messages_.at(i).msg_hdr);
-    // An ICMP error about an earlier packet fails one send, whichever peer that is for.
     for (int tries = 1;; ++tries) {
-        const auto count = sys::call(SYS_sendmmsg, fd, messages_.data(), trains.size(), 0);
-        if (count) return static_cast<std::size_t>(*count);
-        if (would_block(count.error()) || count.error() == std::errc::no_buffer_space || tries == most_tries)
-            return failure(count.error());
+        const auto sent = sys::call(SYS_sendmmsg, fd, messages_.data(), trains.size(), 0);
+        if (sent) return static_cast<std::size_t>(*sent);
+        // An interface that refuses a packet while it holds none of ours may refuse it for good.
+        if (would_block(sent.error()) ||
+            (sent.error() == std::errc::no_buffer_space && has_queued_packets(fd)))
+            return failure(std::errc::resource_unavailable_try_again);
+        // The error may be the ICMP answer to an earlier packet, which was for another peer.
+        if (tries == tries_per_train) return failure(sent.error());
     }
 }
 

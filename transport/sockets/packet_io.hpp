@@ -50,7 +50,11 @@ public:
     // The socket must stay unconnected: a connected one gives its packets IPv4 IDs that we cannot know.
     static Result<> prepare(int fd);
 
-    // Sends from the start of `trains`, and returns how many left, or why the first did not.
+    // Lets the socket queue all that the kernel allows, or only the usual amount again.
+    static void use_reserve(int fd, bool use);
+
+    // Sends from the start of `trains`, and returns how many left, or why the first did not. EAGAIN means
+    // that the link will have room for it later.
     Result<std::size_t> write(int fd, std::span<const PacketBatch::Train> trains);
 
 private:

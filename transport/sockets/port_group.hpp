@@ -17,7 +17,7 @@ namespace weft::transport::sockets {
 struct PortGroup {
     // The first is read by every member, and gets the connection requests. Then one for each member.
     std::vector<sys::Descriptor> sockets;
-    sys::Descriptor ledger;    // An empty file, whose locks are the members' claims.
+    sys::Descriptor ledger;    // Its locks are the members' claims, and its content is their table.
     std::uint64_t secret = 0;  // Known only to members.
 
     std::uint8_t member = 0;

@@ -4,6 +4,8 @@
 #include <netinet/udp.h>
 
 #include "core/refusal.hpp"
+#include "transport/packet_queue.hpp"
+#include "transport/sockets/member_table.hpp"
 #include "transport/sockets/packet_io.hpp"
 #include "transport/sockets/port_group.hpp"
 #include "transport/sockets/socket_calls.hpp"
@@ -12,6 +14,9 @@ namespace weft::transport::sockets {
 namespace {
 
 constexpr int max_rounds = 4;  // Of reading one socket, before the others get their turn.
+// Packets for a host that does not answer ARP stay in the socket for seconds. Others must get past them.
+constexpr Duration longest_stall = std::chrono::milliseconds{100};
+constexpr Duration drain_pause = std::chrono::microseconds{200};
 
 RocePort::Name name_of_member(std::uint8_t member) { return RocePort::Name{1U << 30 | member}; }
 
@@ -19,15 +24,6 @@ RocePort::Name name_of_member(std::uint8_t member) { return RocePort::Name{1U <<
 // port. So asking for a lock finds the holder, and the kernel cleans up after a process that dies.
 flock range_of(RocePort::Name name, short type, std::uint16_t length) {
     return {.l_type = type, .l_whence = SEEK_SET, .l_start = static_cast<off_t>(name) << 17, .l_len = length};
-}
-
-// Programs are used to a Send completing before its answer arrives, so such an ACK is delivered first.
-bool is_request_and_ack(const PacketReader::Read& read) {
-    constexpr std::size_t ack_size = 20;
-    constexpr std::byte last_rc_request{0x0c};
-    constexpr std::byte rc_acknowledge{0x11};
-    return read.packet_size != 0 && read.bytes.size() == read.packet_size + ack_size &&
-           read.bytes[0] <= last_rc_request && read.bytes[read.packet_size] == rc_acknowledge;
 }
 
 // Goes before a packet that one member passes to another.
@@ -92,14 +88,14 @@ public:
 
     std::size_t send(const PacketBatch& batch) override {
         std::size_t lost = 0;
-        for (auto trains = batch.trains(); !trains.empty() && fd() >= 0;) {
-            const auto sent = writer_.write(fd(), trains);
-            if (!sent) {
-                ++lost;
-                on_send_error(sent.error(), trains.front());
-            }
-            trains = trains.subspan(sent.value_or(1));
-        }
+        const bool may_leave = queue_.empty() || batch.is_urgent();
+        const Trains rest = may_leave ? write(batch.trains(), batch.is_urgent(), lost) : batch.trains();
+        return lost + queue_.add(rest);
+    }
+
+    std::size_t resume() override {
+        std::size_t lost = 0;
+        queue_.keep(write(queue_.trains(), false, lost));
         return lost;
     }
 
@@ -107,6 +103,31 @@ public:
         const PacketBatch::Train empty{.path = path, .length = 1};
         if (fd() >= 0) (void)writer_.write(fd(), {&empty, 1});
     }
+
+    [[nodiscard]] Room room() const override { return queue_.room(); }
+
+    // The kernel sends what a socket holds even after its process has gone.
+    void drain(Instant deadline) override {
+        for (resume(); !queue_.empty() && Clock::now() < deadline; resume()) sys::sleep_for(drain_pause);
+    }
+
+    Intake own_intake() override { return table_.intake_of(member()); }
+
+    Intake intake_of(std::uint32_t peer_qp) override {
+        const auto peer = static_cast<std::uint8_t>(peer_qp >> 16);
+        if (!table_.shared()) return {.is_open = false};
+        Intake intake = table_.intake_of(peer);
+        intake.is_open = table_.is_receiving(peer_qp) && source_port_of(peer) != 0;
+        return intake;
+    }
+
+    [[nodiscard]] bool can_see_peer(const Path& path) const override {
+        return table_.shared() && (path.destination.is_loopback() || path.destination.same_host(path.source));
+    }
+    void set_receiving(std::uint32_t qp_number, bool receiving) override {
+        table_.set_receiving(qp_number, receiving);
+    }
+    void set_answering(bool answering) override { table_.set_answering(answering); }
 
     Result<Handle<Resource>> join(const Address& group, std::span<const std::uint32_t> interfaces) override {
         if (fd() < 0) return failure(std::errc::network_down);
@@ -151,17 +172,23 @@ public:
                              .msg_namelen = to.sockaddr_size(),
                              .msg_iov = pieces.data(),
                              .msg_iovlen = pieces.size()};
+        if (sys::call(SYS_sendmsg, fd(), &message, 0)) return true;
+        // The socket was full of other packets, or had an ICMP error to report.
+        PacketWriter::use_reserve(fd(), true);
         (void)sys::call(SYS_sendmsg, fd(), &message, 0);  // A loss is made good like any other.
+        PacketWriter::use_reserve(fd(), false);
         return true;
     }
 
     void release() override {
         parts_.clear();
+        table_.close();
         group_ = {};
         reactor().retire(*this);
     }
 
 private:
+    using Trains = PacketQueue::Trains;
     enum class Role : std::uint8_t { own, requests, multicast, door };
 
     // Each of the other sockets that the port watches.
@@ -202,6 +229,33 @@ private:
         return range;
     }
 
+    // These two return the trains that the link has no room for.
+    Trains write_some(Trains trains, std::size_t& lost) {
+        while (!trains.empty() && fd() >= 0) {
+            const auto sent = writer_.write(fd(), trains);
+            if (!sent && would_block(sent.error())) return trains;
+            if (!sent) {
+                ++lost;
+                on_send_error(sent.error(), trains.front());
+            }
+            trains = trains.subspan(sent.value_or(1));
+        }
+        return {};
+    }
+
+    Trains write(Trains trains, bool urgent, std::size_t& lost) {
+        Trains rest = write_some(trains, lost);
+        if (rest.size() != trains.size()) refused_since_ = never;
+        if (rest.empty()) return rest;
+        const Instant now = Clock::now();
+        refused_since_ = std::min(refused_since_, now);
+        if (!urgent && now - refused_since_ < longest_stall) return rest;
+        PacketWriter::use_reserve(fd(), true);
+        rest = write_some(rest, lost);
+        PacketWriter::use_reserve(fd(), false);
+        return rest;
+    }
+
     // GRO may also join packets that are for different members.
     void deliver(const Arrival& arrival, ByteView packet, Role role) {
         const std::uint8_t addressee = role == Role::multicast ? 0 : member_for(packet);
@@ -210,15 +264,12 @@ private:
     }
 
     std::size_t receive(int from, Role role) {
+        table_.set_reading(role == Role::own);
         const auto reads = reader_.read(from, port_);
         for (const PacketReader::Read& read : reads) {
             // GRO keeps a train together, and one of ours has the IDs 0, 1, 2...
             Arrival arrival{.path = read.path};
             ByteView rest = read.bytes;
-            if (is_request_and_ack(read)) {
-                deliver({.path = read.path, .ip_id = 1}, rest.subspan(read.packet_size), role);
-                rest = rest.first(read.packet_size);
-            }
             do {
                 const ByteView packet = rest.first(std::min(read.packet_size, rest.size()));
                 rest = rest.subspan(packet.size());
@@ -227,6 +278,7 @@ private:
             } while (!rest.empty());
         }
         if (!reads.empty()) events_.on_burst_end();
+        table_.set_reading(false);
         return reads.size();
     }
 
@@ -256,10 +308,13 @@ private:
         return true;
     }
 
-    void on_abandoned() override { group_ = {}; }
+    void on_abandoned() override {
+        table_.close();
+        group_ = {};
+    }
 
     void on_send_error(std::errc error, const PacketBatch::Train& train) {
-        if (would_block(error) || error == std::errc::no_buffer_space) return;
+        if (error == std::errc::no_buffer_space) return;
         // Before Linux 6.11, GSO needs an interface that computes checksums.
         if (error == std::errc::io_error && train.length > 1) {
             takes_trains_ = false;
@@ -276,6 +331,7 @@ private:
     }
 
     PortGroup group_;
+    MemberTable table_{group_};
     std::uint16_t port_;
     std::uint16_t source_port_;
     bool takes_trains_;
@@ -283,6 +339,8 @@ private:
     std::vector<Handle<Resource>> parts_;
     PacketReader reader_;
     PacketWriter writer_;
+    PacketQueue queue_;
+    Instant refused_since_ = never;
     std::errc last_error_{};
 };
 

@@ -10,6 +10,7 @@ using namespace std::chrono_literals;
 constexpr Duration request_interval = 1s;
 constexpr Duration entry_lifetime = 60s;
 constexpr unsigned max_requests = 8;
+constexpr Duration prompt_answer = 250ms;
 
 }  // namespace
 
@@ -41,6 +42,14 @@ void Arp::hold(Ip neighbour, const Packet& packet) {
     copy_bytes(bytes, packet.headers);
     packet.payload.copy_to(MutableBytes{bytes}.subspan(packet.headers.size()));
     held_.push_back({neighbour, std::move(bytes)});
+}
+
+bool Arp::is_worth_waiting_for(Ip neighbour, Instant now) const {
+    if (held_.size() < max_held_frames) return false;
+    const auto found = neighbours_.find(neighbour);
+    if (found == neighbours_.end()) return false;
+    const Neighbour& entry = found->second;
+    return !entry.mac && entry.requests == 1 && now < entry.ask_at - request_interval + prompt_answer;
 }
 
 void Arp::receive(ByteView bytes, Instant now) {

@@ -19,6 +19,8 @@ public:
     std::optional<Mac> resolve(Ip neighbour, Instant now);
     // Keeps a packet until `neighbour`, which `resolve` did not know, answers.
     void hold(Ip neighbour, const Packet& packet);
+    // Whether `hold` would push out an earlier packet, although the answer may be about to come.
+    [[nodiscard]] bool is_worth_waiting_for(Ip neighbour, Instant now) const;
     // RFC 5227 §2.3: corrects the caches of those who knew an earlier owner of our address.
     void announce() { ask(config_.address); }
     // Asks every known neighbour. On a link that keeps order, a reply shows that earlier frames were read.

@@ -17,6 +17,11 @@ public:
     [[nodiscard]] const Tcp& tcp() const { return tcp_; }
     Udp& udp() { return udp_; }
     [[nodiscard]] bool has_route_to(Ip destination) const { return ipv4_.next_hop(destination).has_value(); }
+    [[nodiscard]] bool awaits_neighbour(Ip destination, Instant now) const {
+        const auto hop = ipv4_.next_hop(destination);
+        return hop && arp_.is_worth_waiting_for(*hop, now);
+    }
+    [[nodiscard]] bool has_looped_frames() const { return ipv4_.looped_frames() != 0; }
 
     // `verified` says that the card has checked the TCP or UDP checksum. Call `advance` after each burst.
     void receive(ByteView frame, bool verified, Instant now);
