@@ -18,24 +18,24 @@ Result<std::uint64_t, AccessError> offset_within(const Region& region, Iova iova
     return offset;
 }
 
-bool is_mapped(MemoryTable::FaultIn fault_in, Extent extent, Key key, bool for_writing) {
-    const bool may_have_holes = extent.is_on_demand();
-    while (!extent.empty()) {
-        const MutableBytes span = extent.take_span();
-        if (fault_in(span, for_writing)) continue;
-        if (!may_have_holes) {
-            log::error(
-                "{} bytes at {} were unmapped, protected or truncated while registered under key {:#x}: "
-                "call ibv_dereg_mr first",
-                span.size(), static_cast<void*>(span.data()), number(key));
-        }
-        return false;
-    }
-    return true;
+[[gnu::cold, gnu::noinline]] void report_lost(const Region& region, Key key, MutableBytes span) {
+    log::error(
+        "{} bytes at {} were freed, unmapped, protected or truncated while registered under key {:#x}{} "
+        "({} bytes at iova {:#x}): call ibv_dereg_mr first",
+        span.size(), static_cast<void*>(span.data()), number(region.key),
+        key != region.key ? fmt::format(", to which window {:#x} is bound", number(key)) : "", region.length,
+        number(region.iova));
+}
+
+Result<PageWatch> watch_over(const MemoryTable::Range& range) {
+    PageWatch watch;
+    if ((range.access & IBV_ACCESS_ON_DEMAND) != 0 || watch.add({range.base, range.length})) return watch;
+    return refuse(std::errc::not_enough_memory, "there is no memory to record a region's pages");
 }
 
 void make_invalid(Region& region) {
     region.valid = false;
+    region.watch.clear();
     if (region.parent != nullptr) --std::exchange(region.parent, nullptr)->bound_windows;
 }
 
@@ -119,7 +119,10 @@ Result<Region*> MemoryTable::add_region(const Range& range) {
     WEFT_TRY(
         check_limit(settings_, "max_mr", settings_.max_mr, region_count_ + 1, std::errc::not_enough_memory));
     WEFT_TRY(ask_to_register());
+    auto watch = watch_over(range);
+    if (!watch) return failure(watch.error());
     Region& region = insert(Region::Kind::ordinary, range.pd);
+    region.watch.swap(*watch);
     assign(region, range);
     return &region;
 }
@@ -144,7 +147,7 @@ Result<Region*> MemoryTable::add_window(PdId pd, Region::Kind kind) {
     return &insert(kind, pd);
 }
 
-Result<> MemoryTable::change_region(Region& region, const Range& range) {
+Result<> MemoryTable::change_region(Region& region, const Range& range, bool keeps_pages) {
     if (region.kind != Region::Kind::ordinary) {
         return refuse(std::errc::invalid_argument, "a fast region is changed by a register request");
     }
@@ -154,6 +157,11 @@ Result<> MemoryTable::change_region(Region& region, const Range& range) {
     }
     WEFT_TRY(check(range, region.length));
     WEFT_TRY(ask_to_register());
+    if (!keeps_pages || ((region.access ^ range.access) & IBV_ACCESS_ON_DEMAND) != 0) {
+        auto watch = watch_over(range);
+        if (!watch) return failure(watch.error());
+        region.watch.swap(*watch);
+    }
     assign(region, range);
     return {};
 }
@@ -213,6 +221,7 @@ Result<void, AccessError> MemoryTable::fast_register(const Remap& remap, Accesso
     region->iova = remap.iova;
     region->length = remap.length;
     region->list = list;
+    region->watch.swap(remap.watch);
     tell_registered(*region);
     return {};
 }
@@ -291,11 +300,24 @@ Result<Extent, AccessError> MemoryTable::locate(Key key, Iova iova, std::uint64_
     return Extent{region.is_window() ? *region.parent : region, *offset + region.parent_offset, length};
 }
 
+bool MemoryTable::begin_access(Extent extent, Key key, bool for_writing) const {
+    const Region& region = extent.region();
+    const bool is_on_demand = extent.is_on_demand();
+    const bool asks_kernel = is_on_demand || settings_.guard_memory;
+    while (!extent.empty()) {
+        const MutableBytes span = extent.take_span();
+        if (region.watch.begin_access(span, for_writing) && (!asks_kernel || fault_in_(span, for_writing)))
+            continue;
+        if (!is_on_demand) report_lost(region, key, span);
+        return false;
+    }
+    return true;
+}
+
 Result<Extent, AccessError> MemoryTable::resolve(Key key, Iova iova, std::uint64_t length, Access access,
                                                  Accessor who) {
     auto extent = locate(key, iova, length, access, who);
-    if (extent && (extent->is_on_demand() || settings_.guard_memory) &&
-        !is_mapped(fault_in_, *extent, key, (access & any_change) != 0)) {
+    if (extent && !extent->empty() && !begin_access(*extent, key, (access & any_change) != 0)) {
         extent = failure(AccessError::not_mapped);
     }
     Observer::tell(

@@ -16,7 +16,7 @@ enum class AccessError : std::uint8_t {
     no_rights,
     out_of_bounds,
     wraps,
-    not_mapped,  // A hole in an on-demand region, or in any under `guard_memory`.
+    not_mapped,  // The region has lost those pages, or is on demand and has a hole there.
     wrong_kind,
     still_valid,
     has_windows,
@@ -38,6 +38,8 @@ struct Remap {
     std::uint64_t length = 0;
     PageList list;  // Fast regions.
     Key parent{};   // Windows.
+    // Over `list`, from the post on. The region takes it over.
+    mutable PageWatch watch;
 };
 
 class MemoryTable : Pinned {
@@ -66,7 +68,8 @@ public:
     Result<Region*> add_region(const Range& range);
     Result<Region*> add_fast_region(PdId pd, std::uint32_t max_pages);
     Result<Region*> add_window(PdId pd, Region::Kind kind);
-    Result<> change_region(Region& region, const Range& range);
+    // With `keeps_pages` it does not get back the pages that it has lost.
+    Result<> change_region(Region& region, const Range& range, bool keeps_pages = false);
     static Result<> check_removable(const Region& region);
     Result<> remove(Region& region);
     [[nodiscard]] std::uint64_t registered_bytes() const;
@@ -82,7 +85,7 @@ public:
     Result<Extent, AccessError> resolve(Key key, Iova iova, std::uint64_t length, Access access,
                                         Accessor who);
 
-    // The same checks, but it leaves an on-demand region's pages as they are, so nothing may be accessed.
+    // The same checks, but it does not look at the pages, so nothing may be accessed.
     Result<Extent, AccessError> locate(Key key, Iova iova, std::uint64_t length, Access access, Accessor who);
 
     // Valid or not, but with exactly this key.
@@ -94,6 +97,7 @@ private:
     Region* find_index(Key key);
     Result<Region*, AccessError> find_valid(Key key, Accessor who);
     Result<void, AccessError> invalidate(Key key, Accessor who, bool by_peer);
+    [[nodiscard]] bool begin_access(Extent extent, Key key, bool for_writing) const;
     void assign(Region& region, const Range& range);
 
     const Settings& settings_;

@@ -9,6 +9,7 @@
 
 #include "core/bytes.hpp"
 #include "core/keys.hpp"
+#include "core/page_watch.hpp"
 
 namespace weft {
 
@@ -40,6 +41,21 @@ struct PageList {
     std::vector<std::byte*> pages;
     std::uint64_t page_size = 0;     // A power of two.
     std::uint64_t first_offset = 0;  // Of the region's first byte, within the first page.
+
+    // Calls `visit` with each contiguous run of the first `length` bytes, for as long as it returns true.
+    template <typename Visit>
+    [[nodiscard]] bool all_runs(std::uint64_t length, Visit visit) const {
+        MutableBytes run;
+        for (std::size_t i = 0; i < pages.size() && length != 0; ++i) {
+            const std::uint64_t offset = i == 0 ? first_offset : 0;
+            const MutableBytes part{pages[i] + offset, std::min(length, page_size - offset)};
+            length -= part.size();
+            const bool continues = address_of(part.data()) == address_of(run.data()) + run.size();
+            if (!continues && !run.empty() && !visit(run)) return false;
+            run = continues ? MutableBytes{run.data(), run.size() + part.size()} : part;
+        }
+        return run.empty() || visit(run);
+    }
 };
 
 struct Region {
@@ -59,6 +75,7 @@ struct Region {
     PageList list;
 
     std::uint32_t bound_windows = 0;  // Regions of either kind.
+    PageWatch watch;                  // Empty if the region is invalid or on demand.
 
     Region* parent = nullptr;  // Bound windows.
     std::uint64_t parent_offset = 0;
@@ -76,6 +93,8 @@ public:
 
     [[nodiscard]] bool empty() const { return length_ == 0; }
     [[nodiscard]] std::uint64_t size() const { return length_; }
+    // Never a window. The extent must not be empty.
+    [[nodiscard]] const Region& region() const { return *region_; }
     [[nodiscard]] bool is_on_demand() const {
         return !empty() && (region_->access & IBV_ACCESS_ON_DEMAND) != 0;
     }

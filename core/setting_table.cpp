@@ -78,7 +78,7 @@ std::vector<Setting> device_rows() {
         ROW(mapping_check, Choice{{"auto", MappingCheck::automatic}, {"proc_maps", MappingCheck::proc_maps}},
             "How registration checks that memory is mapped. auto takes PROCMAP_QUERY from Linux 6.11."),
         ROW(guard_memory, Switch{},
-            "Check before each access that registered memory is still mapped, at one system call a packet."),
+            "Also catch memory that goes away unseen by the C library, at one system call a packet."),
 
         ROW(max_pd, Number{1, most_objects}, "Protection domains."),
         ROW(max_cq, Number{1, most_objects}, "Completion queues."),

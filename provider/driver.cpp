@@ -7,12 +7,14 @@
 
 #include <fstream>
 
+#include "core/registered_pages.hpp"
 #include "provider/abi/library.hpp"
 #include "provider/check/check.hpp"
 #include "provider/cm/commands.hpp"
 #include "provider/engine/edge.hpp"
 #include "provider/engine/farewell.hpp"
 #include "provider/engine/thread_turn.hpp"
+#include "provider/shim/memory_watch.hpp"
 #include "provider/stat/stat.hpp"
 #include "provider/tap/tap.hpp"
 #include "provider/verbs/verbs.hpp"
@@ -93,12 +95,15 @@ std::uint64_t read_guid() {
     if (!settings) return log::error("{}", settings.error());
     log::set_level(settings->log);
     auto* attach = reinterpret_cast<shim::Attach*>(dlsym(RTLD_DEFAULT, shim::attach_symbol));
-    if (attach == nullptr) {
+    auto* watch_memory = reinterpret_cast<shim::WatchMemory*>(dlsym(RTLD_DEFAULT, shim::watch_memory_symbol));
+    if (attach == nullptr || watch_memory == nullptr) {
         return log::error("libweft-shim.so is not in LD_PRELOAD: start the program with `weft run`");
     }
     const shim::Shim& shim = *attach(&for_shim);
     shelter_descriptors(shim);
-    settings->guard_memory |= check::is_wanted(settings->check);
+    shim::memory_watch = watch_memory();
+    registered_pages = shim::memory_watch->pages;
+    settings->guard_memory |= check::is_wanted(settings->check) || !shim::memory_watch->sees_allocator;
     Device::create(std::move(*settings), shim, read_guid());
     tap::install(Device::get().settings(), Device::get().shard());
     arrange_farewell();

@@ -3,14 +3,23 @@ private_dir = get_option('libdir') / 'weft'
 
 # It is loaded into every process under `weft run`, so it needs nothing but libc.
 shim = shared_module('weft-shim',
+  '../core/registered_pages.cpp',
   'shim/descriptors.cpp',
+  'shim/heap.cpp',
+  'shim/kept_blocks.cpp',
   'shim/leaving.cpp',
+  'shim/lifetimes.cpp',
+  'shim/mappings.cpp',
+  'shim/maps.cpp',
   'shim/paths.cpp',
   'shim/polling.cpp',
+  'shim/truncation.cpp',
   'shim/unknown_release.cpp',
   include_directories: root_include,
   cpp_args: ['-fno-rtti', '-fno-exceptions', '-fasynchronous-unwind-tables'],
   link_args: ['-Wl,-z,now', '-Wl,--no-undefined'],
+  # A sanitizer's runtime calls free and mmap before it is ready for instrumented code.
+  override_options: ['b_sanitize=none'],
   install: true,
   install_dir: private_dir)
 

@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include "core/bells.hpp"
+#include "core/page_watch.hpp"
 
 namespace weft::provider {
 namespace {
@@ -58,6 +59,7 @@ void ShardMutex::lock() {
 }
 
 void ShardMutex::unlock() {
+    PageWatch::end_accesses();
     holder_.store({}, std::memory_order_relaxed);
     Bells::unlock_and_ring(mutex_);
 }

@@ -13,6 +13,7 @@
 #include <string_view>
 
 #include "provider/shim/interpose.hpp"
+#include "provider/shim/truncation.hpp"
 
 namespace weft::shim {
 namespace {
@@ -49,13 +50,14 @@ auto redirected(const char* path, Call call) {
 }
 
 template <typename Open>
-int open_path(const char* path, int flags, Open open) {
+int open_path(int at, const char* path, int flags, Open open) {
     if (is_node(path, cm_node)) {
         if (provider() != nullptr) return provider()->open_cm_channel(flags);
         errno = ENODEV;
         return -1;
     }
-    const int fd = redirected(path, open);
+    const int fd =
+        open_truncating((flags & O_TRUNC) != 0, {at, path}, [&] { return redirected(path, open); });
     if (fd >= 0 && is_node(path, verbs_node)) claim(fd, Claim::verbs_device);
     return fd;
 }
@@ -71,22 +73,24 @@ int open_path(const char* path, int flags, Open open) {
     va_end(rest)
 
 // The plain call, the `at` call, and the two that _FORTIFY_SOURCE substitutes.
-#define WEFT_INTERPOSE_OPEN(size)                                                                          \
-    WEFT_INTERPOSE(int, open##size, const char* path, int flags, ...) {                                    \
-        WEFT_MODE_AFTER(flags);                                                                            \
-        return open_path(path, flags, [&](const char* to) { return next_open##size()(to, flags, mode); }); \
-    }                                                                                                      \
-    WEFT_INTERPOSE(int, openat##size, int at, const char* path, int flags, ...) {                          \
-        WEFT_MODE_AFTER(flags);                                                                            \
-        return open_path(path, flags,                                                                      \
-                         [&](const char* to) { return next_openat##size()(at, to, flags, mode); });        \
-    }                                                                                                      \
-    WEFT_INTERPOSE(int, __open##size##_2, const char* path, int flags) {                                   \
-        return open_path(path, flags, [&](const char* to) { return next___open##size##_2()(to, flags); }); \
-    }                                                                                                      \
-    WEFT_INTERPOSE(int, __openat##size##_2, int at, const char* path, int flags) {                         \
-        return open_path(path, flags,                                                                      \
-                         [&](const char* to) { return next___openat##size##_2()(at, to, flags); });        \
+#define WEFT_INTERPOSE_OPEN(size)                                                                   \
+    WEFT_INTERPOSE(int, open##size, const char* path, int flags, ...) {                             \
+        WEFT_MODE_AFTER(flags);                                                                     \
+        return open_path(AT_FDCWD, path, flags,                                                     \
+                         [&](const char* to) { return next_open##size()(to, flags, mode); });       \
+    }                                                                                               \
+    WEFT_INTERPOSE(int, openat##size, int at, const char* path, int flags, ...) {                   \
+        WEFT_MODE_AFTER(flags);                                                                     \
+        return open_path(at, path, flags,                                                           \
+                         [&](const char* to) { return next_openat##size()(at, to, flags, mode); }); \
+    }                                                                                               \
+    WEFT_INTERPOSE(int, __open##size##_2, const char* path, int flags) {                            \
+        return open_path(AT_FDCWD, path, flags,                                                     \
+                         [&](const char* to) { return next___open##size##_2()(to, flags); });       \
+    }                                                                                               \
+    WEFT_INTERPOSE(int, __openat##size##_2, int at, const char* path, int flags) {                  \
+        return open_path(at, path, flags,                                                           \
+                         [&](const char* to) { return next___openat##size##_2()(at, to, flags); }); \
     }
 
 WEFT_INTERPOSE_OPEN()
@@ -112,8 +116,6 @@ WEFT_REDIRECT(int, statx, (at, to, flags, mask, status), int at, const char* pat
               struct statx* status)
 WEFT_REDIRECT(int, access, (to, mode), const char* path, int mode)
 WEFT_REDIRECT(int, faccessat, (at, to, mode, flags), int at, const char* path, int mode, int flags)
-WEFT_REDIRECT(FILE*, fopen, (to, mode), const char* path, const char* mode)
-WEFT_REDIRECT(FILE*, fopen64, (to, mode), const char* path, const char* mode)
 WEFT_REDIRECT(DIR*, opendir, (to), const char* path)
 WEFT_REDIRECT(int, scandir, (to, list, filter, order), const char* path, dirent*** list, Filter filter,
               Order order)
@@ -122,6 +124,16 @@ WEFT_REDIRECT(int, scandir64, (to, list, filter, order), const char* path, diren
 WEFT_REDIRECT(ssize_t, readlink, (to, buffer, size), const char* path, char* buffer, size_t size)
 WEFT_REDIRECT(char*, realpath, (to, buffer), const char* path, char* buffer)
 WEFT_REDIRECT(char*, __realpath_chk, (to, buffer, size), const char* path, char* buffer, size_t size)
+
+#define WEFT_INTERPOSE_FOPEN(name)                                                                         \
+    WEFT_INTERPOSE(FILE*, name, const char* path, const char* mode) {                                      \
+        return redirected(path, [&](const char* to) {                                                      \
+            return open_truncating(*mode == 'w', {AT_FDCWD, to}, [&] { return next_##name()(to, mode); }); \
+        });                                                                                                \
+    }
+
+WEFT_INTERPOSE_FOPEN(fopen)
+WEFT_INTERPOSE_FOPEN(fopen64)
 
 // Programs built against glibc before 2.33 call these. dlsym may not find libc's, which are kept only for
 // them.

@@ -1,4 +1,5 @@
 // The verbs of protection domains, regions and windows.
+#include "provider/shim/memory_watch.hpp"
 #include "provider/verbs/objects.hpp"
 #include "provider/verbs/verbs.hpp"
 
@@ -48,11 +49,16 @@ Result<> check_memory(Device& device, const MemoryTable::Range& range) {
     const auto mapped = device.address_space().check({range.base, range.length}, for_writing);
     if (mapped) return {};
     if (mapped.error() != std::errc::bad_address) {
-        return refuse(mapped.error(), "cannot read /proc/thread-self/maps to check a region: {}",
-                      log::describe(mapped.error()));
+        return refuse(
+            mapped.error(),
+            "cannot register {} bytes, more than the host's memory, without /proc: mount it, or use "
+            "IBV_ACCESS_ON_DEMAND",
+            range.length);
     }
-    return refuse(mapped.error(), "cannot register {} bytes at {}: not all of them are mapped {}",
-                  range.length, static_cast<void*>(range.base), for_writing ? "writable" : "readable");
+    return refuse(
+        mapped.error(),
+        "cannot register {} bytes at {}: not all of them are mapped {}, or their file ends before them",
+        range.length, static_cast<void*>(range.base), for_writing ? "writable" : "readable");
 }
 
 Result<ibv_mr*> wrap_region(ibv_pd* pd, const Result<Region*>& region) {
@@ -95,7 +101,8 @@ int reregister_region(ibv_mr* handle, int changes, ibv_pd* pd, void* address, st
         }
         range.iova = iova_for(number(range.iova), range.access);
         WEFT_TRY(check_memory(device, range));
-        WEFT_TRY(device.memory().change_region(mr.entry, range));
+        WEFT_TRY(
+            device.memory().change_region(mr.entry, range, (changes & IBV_REREG_MR_CHANGE_TRANSLATION) == 0));
         if (moves) mr.owner.reset(&Pd::of(pd));
         mr.access = static_cast<int>(range.access);
         return {};
@@ -104,12 +111,14 @@ int reregister_region(ibv_mr* handle, int changes, ibv_pd* pd, void* address, st
 
 // Every access is resolved under the same lock, so none happens once this has returned.
 int deregister_region(ibv_mr* handle) {
-    return verb([&](Device&) -> Result<> {
+    const int error = verb([&](Device&) -> Result<> {
         Mr& mr = Mr::of(handle);
         WEFT_TRY(MemoryTable::check_removable(mr.entry));
         Context::of(mr.context).remove(mr);
         return {};
     });
+    if (error == 0) shim::memory_watch->free_kept_blocks();
+    return error;
 }
 
 Result<> prefetch(MemoryTable& memory, const ibv_sge& sge, ibv_advise_mr_advice advice, PdId pd) {

@@ -199,6 +199,7 @@ private:
         Remap& remap = queue_.remap_storage();
         request.operation = operation;
         request.remap = &remap;
+        remap.watch.clear();  // The slot's last request may never have had its turn.
         return remap;
     }
 
@@ -300,9 +301,13 @@ private:
         // A peer could otherwise make the process touch a bad pointer.
         const auto mapped =
             device_.address_space().check(list, remap.length, (remap.access & any_change) != 0);
-        if (mapped) return {};
-        return reject(mapped.error(), log::Level::warn, "not all of its pages are mapped with access {:#x}",
-                      remap.access);
+        if (!mapped) {
+            return reject(mapped.error(), log::Level::warn,
+                          "not all of its pages are mapped with access {:#x}", remap.access);
+        }
+        if (list.all_runs(remap.length, [&](MutableBytes run) { return remap.watch.add(run); })) return {};
+        return reject(std::errc::not_enough_memory, log::Level::warn,
+                      "there is no memory to record its pages");
     }
 
     Device& device_;

@@ -7,6 +7,7 @@
 
 #include "core/address_space.hpp"
 #include "core/atomics.hpp"
+#include "core/registered_pages.hpp"
 #include "tests/core/node.hpp"
 
 namespace weft::test {
@@ -243,6 +244,93 @@ TEST(AddressSpace, BothMethodsFindHolesAndMissingRights) {
         EXPECT_FALSE(space.check(PageList{{start + 3 * page, start + page}, page, 1}, page, true));
     }
     munmap(start, 4 * page);
+}
+
+// The ranges begin and end near the edges of entries at every level of the tree.
+TEST(RegisteredPages, ForbidsExactlyWhatAModelForbids) {
+    using Pages = RegisteredPages;
+    struct Watched {
+        PageRange range;
+        Pages::Time since;
+        std::vector<std::pair<PageRange, Pages::Effects>> changes;
+
+        [[nodiscard]] bool allows(std::uint64_t page, bool for_writing) const {
+            bool has_right = true;
+            for (const auto& [changed, effects] : changes) {
+                if (!changed.overlaps({page, page + 1})) continue;
+                if (effects == Pages::loses) return false;
+                has_right = (effects & (for_writing ? Pages::allows_write : Pages::allows_read)) != 0;
+            }
+            return has_right;
+        }
+    };
+    constexpr std::array kinds{Pages::loses, Pages::denies_read | Pages::denies_write,
+                               Pages::allows_read | Pages::denies_write,
+                               Pages::allows_read | Pages::allows_write};
+    std::mt19937_64 random{1};
+    const auto any_page = [&] {
+        std::uint64_t page = 0;
+        for (int level = 0; level < 4; ++level) page = page << 9 | std::array{0U, 1U, 511U}[random() % 3];
+        return page;
+    };
+    const auto any_range = [&] {
+        const std::uint64_t one = any_page();
+        const std::uint64_t other = random() % 2 == 0 ? any_page() : one ^ (random() % 2);
+        return PageRange{std::min(one, other), std::max(one, other) + 1};
+    };
+    const auto pages = std::make_unique<Pages>();
+    std::vector<Watched> model;
+    for (int round = 0; round < 1500; ++round) {
+        const PageRange range = any_range();
+        ASSERT_EQ(pages->any_in(range), std::ranges::any_of(model, [&](const Watched& each) {
+                      return each.range.overlaps(range);
+                  }));
+        if (round % 3 == 0) {
+            ASSERT_TRUE(pages->make_room(range));
+            pages->add(range);
+            model.push_back({range, pages->now()});
+            if (model.size() > 4) {
+                pages->remove(model.front().range);
+                model.erase(model.begin());
+            }
+        } else {
+            const Pages::Effects effects = kinds[random() % kinds.size()];
+            const bool happens = random() % 4 != 0;
+            pages->end_changes(pages->begin_change(range, effects), happens ? Pages::all_effects : 0);
+            for (Watched& each : std::span{model}.first(happens ? model.size() : 0))
+                each.changes.emplace_back(range, effects);
+        }
+        for (int probe = 0; probe < 30; ++probe) {
+            const std::uint64_t page = any_page();
+            const MutableBytes bytes{pointer_from(page << PageRange::shift), 8};
+            const bool for_writing = probe % 2 == 0;
+            bool is_registered = false;
+            for (const Watched& each : model) {
+                if (!each.range.overlaps({page, page + 1})) continue;
+                is_registered = true;
+                ASSERT_EQ(pages->begin_access(bytes, for_writing, each.since),
+                          each.allows(page, for_writing));
+            }
+            ASSERT_EQ(pages->any_at(address_of(bytes.data()), bytes.size()), is_registered);
+        }
+    }
+}
+
+TEST(RegisteredPages, AChangeUnderWayConcernsOnlyOlderRegions) {
+    const auto pages = std::make_unique<RegisteredPages>();
+    const PageRange range{7, 8};
+    const MutableBytes bytes{pointer_from(range.first << PageRange::shift), 1};
+    ASSERT_TRUE(pages->make_room(range));
+    pages->add(range);
+    const auto before = pages->now();
+    const auto changes = pages->begin_change(range, RegisteredPages::loses);
+    const auto meanwhile = pages->now();
+    EXPECT_FALSE(pages->begin_access(bytes, false, before));
+    pages->end_changes(changes, RegisteredPages::all_effects);
+    pages->end_changes(pages->begin_change(range, RegisteredPages::allows_read),
+                       RegisteredPages::all_effects);
+    EXPECT_FALSE(pages->begin_access(bytes, false, before));
+    EXPECT_TRUE(pages->begin_access(bytes, false, meanwhile));
 }
 
 TEST(Atomics, MaskedAddMatchesABitByBitAdder) {

@@ -50,7 +50,7 @@ static void invalidate_in_mid_transfer(void) {
     REQUIRE(next_completion(&pair.client).status != IBV_WC_SUCCESS);
 }
 
-// The variant says what happens to the memory, and what then reaches for it.
+// Another process truncates the file, which the shim cannot see. The variant says what then reaches for it.
 static void lost_memory(void) {
     const struct pair pair = connect_pair();
     const struct pair bystander = connect_pair();
@@ -59,11 +59,10 @@ static void lost_memory(void) {
     char* memory = mmap(NULL, buffer_size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     struct ibv_mr* region = ibv_reg_mr(pd, memory, buffer_size, all_access);
     REQUIRE(region != NULL);
-    // A hole of one page, too small for anything that is mapped later.
     const struct grant hole = {(uintptr_t)memory + 4096, region->rkey};
-    if (has("unmapped")) REQUIRE(munmap(memory + 4096, 4096) == 0);
-    if (has("protected")) REQUIRE(mprotect(memory + 4096, 4096, PROT_NONE) == 0);
-    if (has("truncated")) REQUIRE(ftruncate(file, 0) == 0);
+    const pid_t child = fork();
+    if (child == 0) _exit(ftruncate(file, 0));
+    REQUIRE(waitpid(child, NULL, 0) == child);
 
     struct ibv_qp* qp = pair.client.id->qp;
     struct ibv_sge word = whole(pair.client.region);

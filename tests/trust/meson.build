@@ -1,7 +1,9 @@
 executable('leaver', 'leaver.c', soak_support,
   c_args: '-D_GNU_SOURCE', include_directories: root_include, dependencies: [rdmacm, ibverbs])
-executable('scenarios', 'data_path.c', 'descriptors.c', 'inheritance.c', 'memory.c', 'pair.c', 'process.c', soak_support,
-  c_args: '-D_GNU_SOURCE', include_directories: root_include, dependencies: [rdmacm, ibverbs, threads])
+executable('scenarios', 'data_path.c', 'descriptors.c', 'inheritance.c', 'memory.c', 'pair.c', 'process.c',
+  'released.c', soak_support,
+  c_args: '-D_GNU_SOURCE', include_directories: root_include, dependencies: [rdmacm, ibverbs, threads, weftdv])
+shared_module('buffer', 'library.c')
 
 # ThreadSanitizer's provider. Only the queues and the files where threads meet are compiled again, and the
 # linker takes the rest from the ordinary build. Copies are intercepted everywhere.

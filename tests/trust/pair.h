@@ -28,7 +28,7 @@ struct scenario {
 };
 // Each list ends with an empty entry.
 extern const struct scenario process_scenarios[], descriptor_scenarios[], memory_scenarios[];
-extern const struct scenario data_path_scenarios[], inheritance_scenarios[];
+extern const struct scenario data_path_scenarios[], inheritance_scenarios[], release_scenarios[];
 
 // One of each serves every pair.
 extern struct rdma_event_channel* events;

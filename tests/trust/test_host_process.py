@@ -106,16 +106,14 @@ def test_a_copy_of_a_channel_is_as_good_as_the_original(either, scenario):
     scenario(either, "copy_channels")
 
 
-@pytest.mark.parametrize("variant", [
-    "unmapped write", "unmapped read", "unmapped source",
-    "truncated write", "truncated read", "protected atomic"])
+@pytest.mark.parametrize("variant", ["write", "read", "source", "atomic"])
 def test_guarded_memory_that_is_lost_breaks_one_connection(either, scenario, variant):
     log = scenario(either, "lost_memory", variant, settings={"guard_memory": True}).stderr
-    assert "were unmapped, protected or truncated while registered" in log
+    assert "were freed, unmapped, protected or truncated while registered" in log
 
 
 def test_a_write_that_the_kernel_refuses_breaks_its_connection(host, scenario):
-    log = scenario(host, "lost_memory", "truncated source", settings={"mpa.crc": False}).stderr
+    log = scenario(host, "lost_memory", "source", settings={"mpa.crc": False}).stderr
     assert "Bad address" in log
 
 
