@@ -1,4 +1,4 @@
-core_lib = static_library('core',
+core_sources = files(
   'address.cpp',
   'address_space.cpp',
   'bells.cpp',
@@ -19,7 +19,8 @@ core_lib = static_library('core',
   'setting_variables.cpp',
   'snapshot.cpp',
   'spelling.cpp',
-  cxx.get_id() == 'clang' and fmt.version().version_compare('<10') ? ['fmt_for_clang.cpp'] : [],
+  cxx.get_id() == 'clang' and fmt.version().version_compare('<10') ? ['fmt_for_clang.cpp'] : [])
+core_lib = static_library('core', core_sources,
   include_directories: root_include,
   dependencies: [fmt, verbs_headers])
 

@@ -1,11 +1,12 @@
-ddp_rdmap_lib = static_library('ddp_rdmap',
+ddp_rdmap_sources = files(
   'endpoint.cpp',
   'exchanges.cpp',
   'faults.cpp',
   'messages.cpp',
   'receiver.cpp',
   'segment.cpp',
-  'sender.cpp',
+  'sender.cpp')
+ddp_rdmap_lib = static_library('ddp_rdmap', ddp_rdmap_sources,
   dependencies: mpa)
 
 ddp_rdmap = declare_dependency(link_with: ddp_rdmap_lib, dependencies: mpa)

@@ -24,13 +24,14 @@ shim = shared_module('weft-shim',
   install_dir: private_dir)
 
 # Apart, because librdmacm's header cannot be read together with the kernel's, as clang-tidy's batches would.
-cm_id = declare_dependency(link_with: static_library('cm_id', 'abi/cm_id.cpp', dependencies: core))
+cm_id_source = files('abi/cm_id.cpp')
+cm_id = declare_dependency(link_with: static_library('cm_id', cm_id_source, dependencies: core))
 
 # --check loads the library itself, if it is there.
 libdw_headers = dependency('libdw').partial_dependency(compile_args: true, includes: true)
 
 provider_dependencies = [cm_id, ddp_rdmap, libdw_headers, roce, trace, transport, threads]
-provider = shared_module('weft',
+provider_sources = files(
   'abi/library.cpp',
   'check/backtrace.cpp',
   'check/buffer_rules.cpp',
@@ -93,13 +94,14 @@ provider = shared_module('weft',
   'verbs/qp.cpp',
   'verbs/queries.cpp',
   'verbs/srq.cpp',
-  'verbs/staging.cpp',
+  'verbs/staging.cpp')
+# It exports nothing, and is never unloaded because its thread never ends. Binding a symbol at its first call
+# would take kilobytes of the caller's stack.
+provider_link_args = ['-Wl,--version-script=' + meson.current_source_dir() / 'provider.map', '-Wl,-z,nodelete', '-Wl,-z,now']
+provider = shared_module('weft', provider_sources,
   include_directories: weftdv_include,
   dependencies: provider_dependencies,
-  # It exports nothing, and is never unloaded because its thread never ends. Binding a symbol at its first
-  # call would take kilobytes of the caller's stack.
-  link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'provider.map',
-              '-Wl,-z,nodelete', '-Wl,-z,now'] + (get_option('b_lundef') ? ['-Wl,--no-undefined'] : []),
+  link_args: provider_link_args + (get_option('b_lundef') ? ['-Wl,--no-undefined'] : []),
   link_depends: 'provider.map',
   install: true,
   install_dir: private_dir)

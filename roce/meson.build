@@ -1,4 +1,4 @@
-roce_lib = static_library('roce',
+roce_sources = files(
   'attributes.cpp',
   'cm_manager.cpp',
   'cm_message.cpp',
@@ -11,7 +11,8 @@ roce_lib = static_library('roce',
   'requester.cpp',
   'responder.cpp',
   'unreliable.cpp',
-  'wire.cpp',
+  'wire.cpp')
+roce_lib = static_library('roce', roce_sources,
   dependencies: [core, isal])
 
 roce = declare_dependency(link_with: roce_lib, dependencies: core)

@@ -18,6 +18,9 @@ subdir('check')
 subdir('stat')
 subdir('apps')
 subdir('trust')
+if get_option('b_sanitize') == 'none'
+  subdir('sanitized')
+endif
 if have_dpdk
   subdir('dpdk')
 endif

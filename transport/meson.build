@@ -1,4 +1,4 @@
-transport_lib = static_library('transport',
+transport_sources = files(
   'load_dpdk.cpp',
   'open.cpp',
   'sockets/epoll_watcher.cpp',
@@ -13,7 +13,8 @@ transport_lib = static_library('transport',
   'sockets/tcp_stream.cpp',
   'sockets/udp_port.cpp',
   'sockets/uring_watcher.cpp',
-  'wrapper.cpp',
+  'wrapper.cpp')
+transport_lib = static_library('transport', transport_sources,
   dependencies: [core, liburing])
 
 transport = declare_dependency(link_with: transport_lib, dependencies: core)

@@ -1,5 +1,5 @@
 # It needs `weft run`, so test_verbs.py runs it.
-executable('verbs_test',
+verbs_test_sources = files(
   'connection_test.cpp',
   'harness.cpp',
   'lifetime_test.cpp',
@@ -7,6 +7,7 @@ executable('verbs_test',
   'memory_test.cpp',
   'queue_test.cpp',
   'roce_test.cpp',
-  'transfer_test.cpp',
+  'transfer_test.cpp')
+executable('verbs_test', verbs_test_sources,
   include_directories: root_include,
   dependencies: [gtest, rdmacm, threads, weftdv])

@@ -25,36 +25,55 @@ COUNTS = ["max_pd", "max_cq", "max_qp", "max_srq", "max_mr", "max_mw"]
 UNITS = {"": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40}
 
 
-def run_suites(host, suites, **how):
+both_builds = pytest.mark.parametrize("sanitized", [False, True], ids=["plain", "asan"])
+
+
+def program(host, sanitized):
+    if not sanitized:
+        return [host.build / "tests/verbs/verbs_test"]
+    directory = host.build / "tests/sanitized"
+    return ["env", f"RDMAV_DRIVERS={directory}/libweft-asan", directory / "verbs_test_asan"]
+
+
+def run_suites(host, suites, sanitized=False, env=None, **how):
     selection = ":".join(f"{suite}.*" for suite in suites)
-    output = host.run(
-        host.build / "tests/verbs/verbs_test", f"--gtest_filter={selection}", "--gtest_brief=1",
-        timeout=280, **how).stdout
+    # The tests take over standard error, and some expect a process to die.
+    options = f"log_path={host.scratch}/sanitizer:print_stacktrace=1"
+    try:
+        output = host.run(
+            *program(host, sanitized), f"--gtest_filter={selection}", "--gtest_brief=1", timeout=280,
+            env={"ASAN_OPTIONS": options, "UBSAN_OPTIONS": options, **(env or {})}, **how).stdout
+    finally:
+        reports = "".join(path.read_text() for path in host.scratch.glob("sanitizer.*"))
+        assert not reports, reports
     count = sum(SOURCES.count(f"\nTEST_F({suite},") for suite in suites)
     assert f"[  PASSED  ] {count} test" in output
 
 
+@both_builds
 @pytest.mark.parametrize(
     "protocol, suite",
     [(name, suite) for name in PROTOCOLS for suite in SUITES if ONLY_ON.get(suite, name) == name])
-def test_suite(host, protocol, suite):
-    run_suites(on_roce(host) if protocol == "roce" else host, [suite], settings=SETTINGS.get(suite))
+def test_suite(host, protocol, suite, sanitized):
+    run_suites(on_roce(host) if protocol == "roce" else host, [suite], sanitized, settings=SETTINGS.get(suite))
 
 
-def test_multicast(network):
-    run_suites(on_roce(network.a), ["RoceMulticast"])
+@both_builds
+def test_multicast(network, sanitized):
+    run_suites(on_roce(network.a), ["RoceMulticast"], sanitized)
 
 
 def test_roce_on_epoll(host):
     run_suites(on_roce(host, poller="epoll"), ["Transfer", "Connecting", "Fork"])
 
 
+@both_builds
 @pytest.mark.parametrize("setting, value, suites", [
     ("mapping_check", "proc_maps", ["MappingCheck", "FastRegistration"]),
     ("poller", "epoll", ["Transfer", "Connecting", "Breaking", "Fork"]),
 ], ids=["proc_maps", "epoll"])
-def test_fallback(host, setting, value, suites):
-    run_suites(host, suites, settings={setting: value})
+def test_fallback(host, setting, value, suites, sanitized):
+    run_suites(host, suites, sanitized, settings={setting: value})
 
 
 def as_number(value):
@@ -68,8 +87,10 @@ def values_under(host, settings):
     return {key: as_number(value) for key, value in re.findall(r"^(\S+) = (\S+)", listing, re.MULTILINE)}
 
 
-@pytest.mark.parametrize("protocol, profile", [*(("iwarp", name) for name in PROFILES), ("roce", "rxe")])
-def test_limits_are_reached_and_one_more_is_refused(host, protocol, profile):
+@pytest.mark.parametrize("protocol, profile, sanitized", [
+    *(("iwarp", name, False) for name in PROFILES), ("roce", "rxe", False),
+    ("iwarp", "chelsio-t3", True), ("roce", "rxe", True)])
+def test_limits_are_reached_and_one_more_is_refused(host, protocol, profile, sanitized):
     host = on_roce(host) if protocol == "roce" else host
     settings = {"profile": profile}
     values = values_under(host, settings)
@@ -78,4 +99,4 @@ def test_limits_are_reached_and_one_more_is_refused(host, protocol, profile):
         defaults = values_under(host, {})
         settings |= {key: 1000 for key in COUNTS if values[key] == defaults[key] or int(values[key]) > 2**17}
     expected = {f"EXPECTED_{key}": str(value) for key, value in (values | settings).items()}
-    run_suites(host, LIMIT_SUITES, settings=settings, env=expected)
+    run_suites(host, LIMIT_SUITES, sanitized, settings=settings, env=expected)

@@ -34,13 +34,17 @@ def _flags_by_file(build: Path) -> dict[Path, list[str]]:
     return flags
 
 
+def names_in(path: Path) -> set[str]:
+    return {name for name in _DECLARATION.findall(path.read_text()) if not name.isupper()}
+
+
 def group(build: Path, files: list[Path]) -> list[Batch]:
     """Files share a batch if they have the same flags and declare no name in common."""
     flags_by_file = _flags_by_file(build)
     batches: list[Batch] = []
     for path in files:
         flags = flags_by_file.get(path.resolve(), []) if path.suffix == ".cpp" else []
-        names = {name for name in _DECLARATION.findall(path.read_text()) if not name.isupper()}
+        names = names_in(path)
         for batch in batches:
             if flags and batch.flags == flags and len(batch.files) < MOST_FILES and not batch.names & names:
                 break

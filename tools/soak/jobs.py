@@ -179,11 +179,13 @@ def mixed(place: Place, options: Options) -> str:
 
 def races(place: Place, options: Options) -> str:
     """ThreadSanitizer needs the usual memory layout, and ends a program that it finds fault with."""
-    directory = place.build / "tests/trust"
+    directory = place.build / "tests/sanitized"
     command: list[object] = [
         "env", f"RDMAV_DRIVERS={directory}/libweft-tsan", "TSAN_OPTIONS=halt_on_error=1",
-        "setarch", "--addr-no-randomize", directory / "soak_mixed_tsan"]
-    return mix(place, command, options.scaled(60, 2), options) + ", no race"
+        "setarch", "--addr-no-randomize"]
+    mixing = mix(place, [*command, directory / "soak_mixed_tsan"], options.scaled(60, 2), options)
+    churn = place.start(True, *command, directory / "soak_churn_tsan", place.address, options.scaled(2000, 40))
+    return f"{mixing}; {churn.wait(timeout=10 * TIME_LIMIT).stdout.strip()}; no race"
 
 
 JOBS = {job.__name__: job for job in (cycles, crowd, fates, mixed, races)}

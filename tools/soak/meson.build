@@ -1,4 +1,5 @@
 soak_support = files('support.c')
 soak_mixed = files('mixed.c')
+soak_churn = files('churn.c')
 executable('soak_node', 'node.c', 'connection.c', soak_support, dependencies: [rdmacm, ibverbs])
 executable('soak_mixed', soak_mixed, soak_support, dependencies: [rdmacm, ibverbs, threads])
