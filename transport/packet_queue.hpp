@@ -15,6 +15,9 @@ public:
 
     [[nodiscard]] bool empty() const { return trains_.empty(); }
     [[nodiscard]] Trains trains() const { return Trains{trains_}.subspan(first_); }
+    [[nodiscard]] std::size_t bytes() const {
+        return empty() ? 0 : storage_->data() + size_ - trains().front().bytes.data();
+    }
     [[nodiscard]] RocePort::Room room() const {
         if (empty()) return RocePort::Room::any;
         const bool is_half_full = trains_.size() >= max_trains / 2 || size_ >= max_size / 2;

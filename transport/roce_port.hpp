@@ -48,8 +48,9 @@ public:
     virtual std::size_t send(const PacketBatch& batch) = 0;
     virtual std::size_t resume() = 0;
     [[nodiscard]] virtual Room room() const = 0;
-    // For a process that is about to end. Blocks until no packet waits, or the deadline. Delivers no event.
-    virtual void drain(Instant deadline) = 0;
+    // For a process that is about to end. Blocks until no packet waits, or the deadline, and returns how many
+    // bytes still do. Delivers no event.
+    virtual std::size_t drain(Instant deadline) = 0;
 
     // These two make system calls. The second is for a path that the port `can_see_peer` on.
     virtual Intake own_intake() = 0;

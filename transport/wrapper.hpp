@@ -50,7 +50,7 @@ public:
     std::size_t send(const PacketBatch& batch) override { return inner_->send(batch); }
     std::size_t resume() override { return inner_->resume(); }
     [[nodiscard]] Room room() const override { return inner_->room(); }
-    void drain(Instant deadline) override { inner_->drain(deadline); }
+    std::size_t drain(Instant deadline) override { return inner_->drain(deadline); }
     Intake own_intake() override { return inner_->own_intake(); }
     Intake intake_of(std::uint32_t peer_qp) override { return inner_->intake_of(peer_qp); }
     [[nodiscard]] bool can_see_peer(const Path& path) const override { return inner_->can_see_peer(path); }

@@ -72,6 +72,7 @@ void catch_signals() {
 bool deliver_completed_requests() {
     Device& device = Device::get();
     std::uint64_t left = pause_and_count_undelivered(device);
+    if (const std::unique_lock lock{device.shard().mutex(), patience_for_lock}) device.protocol().drain();
     while (left != 0) {
         const std::uint64_t goal = left - std::min(left, least_progress);
         for (const Instant end = Clock::now() + patience_for_peers; left > goal && Clock::now() < end;) {

@@ -198,6 +198,8 @@ public:
     virtual void count(NamedCounts& /*counts*/) const {}
     // While the process waits to leave, no request may complete before its peer has acknowledged it.
     virtual void set_paused(bool /*paused*/) {}
+    // Blocks for a bounded time while the packets that the protocol itself holds leave the process.
+    virtual void drain() {}
     // The process is exiting.
     virtual void finish() {}
     virtual void after_fork_in_child() {}

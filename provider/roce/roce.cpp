@@ -87,6 +87,14 @@ public:
         }
     }
 
+    void set_paused(bool paused) override {
+        if (stack_ != nullptr) stack_->set_paused(paused);
+    }
+
+    void drain() override {
+        if (stack_ != nullptr) stack_->drain();
+    }
+
     void finish() override {
         if (stack_ != nullptr) stack_->finish();
     }

@@ -93,6 +93,7 @@ void Stack::flush() {
     if (!has_room()) count_lost(port_->resume());
     send_batch();
     send_acknowledgements();
+    if (is_paused_) return;
     const Instant now = awake_.empty() ? Instant{} : Clock::now();
     for (int batches = 0; batches < batches_per_flush && !awake_.empty() && has_room(); ++batches) {
         blocked_since_ = never;
@@ -227,7 +228,12 @@ void Stack::settle_manager() {
     manager_timer_.start_at(manager_->deadline());
 }
 
-void Stack::finish() {
+void Stack::set_paused(bool paused) {
+    is_paused_ = paused;
+    if (!paused) flush();
+}
+
+void Stack::drain() {
     exit_deadline_ = Clock::now() + patience_at_exit;
     flush();
     // A message that the program has seen is acknowledged only after the responses before it.
@@ -237,13 +243,18 @@ void Stack::finish() {
             send_batch();
         } while (awake_[i]->endpoint().has_responses() && Clock::now() < exit_deadline_);
     }
+    if (const std::size_t lost = port_->drain(std::exchange(exit_deadline_, never)); lost != 0) {
+        log::error("{} bytes of RoCE packets may be lost: the process is leaving, and has waited {} s for the link",
+                   lost, patience_at_exit / 1s);
+    }
+}
+
+void Stack::finish() {
+    // A link that `drain` has given up on is not waited for again.
+    exit_deadline_ = Clock::now() + (has_room() ? patience_at_exit : Duration{});
     manager_->release_all(Clock::now());
     send_batch();
     port_->drain(std::exchange(exit_deadline_, never));
-    if (!has_room()) {
-        log::warn("some RoCE packets were lost at exit, because the link had no room for them within {} s",
-                  patience_at_exit / 1s);
-    }
     std::string counts;
     for (std::size_t i = 0; i < roce::counter_names.size(); ++i) {
         const std::uint64_t count = counters_[static_cast<Counter>(i)];

@@ -71,8 +71,11 @@ public:
         return result;
     }
 
-    // The process is exiting: sends what was completed and what is owed, and tells every peer, as a card and
-    // a kernel would.
+    // While paused, only acknowledgements and the connection manager's messages are sent.
+    void set_paused(bool paused);
+    // The process is leaving: sends what was completed and what is owed, as a card would.
+    void drain();
+    // The process is exiting: tells every peer, as a kernel would.
     void finish();
     // In a forked child, whose copies of the parent's connections must stay silent.
     void abandon() { abandoned_ = true; }
@@ -134,6 +137,7 @@ private:
     Timer congestion_timer_{shard_, [this] { check_congestion(); }};
 
     Instant burst_start_ = never;
+    bool is_paused_ = false;
     bool abandoned_ = false;
 };
 

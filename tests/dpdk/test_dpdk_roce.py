@@ -110,6 +110,18 @@ def test_unreliable_sends_wait_for_a_full_ring_even_at_exit(memif, service, time
     assert receiver.ask("await", times) == "ok"
 
 
+@pytest.mark.parametrize("how", ["_exit", "exec"])
+def test_unreliable_sends_leave_before_their_process_does(memif, how):
+    receiver, sender = pair(*memif, service="uc")
+    receiver.ask("receive", 41, 30_000)
+    sender.ask("send", 1, 30_000)
+    assert receiver.ask("await", 1) == "ok"  # So ARP is done.
+    with receiver.stopped():
+        sender.ask("send", 40, 30_000)
+        assert sender.ask("quit", 41, how) == "ok"
+    assert receiver.ask("await", 40) == "ok"
+
+
 def test_unreliable_sends_wait_for_arp(memif):
     receiver, sender = pair(*memif, service="uc")
     receiver.ask("receive", 2, 1 << 20)

@@ -7,9 +7,10 @@
 //     receive RANGE TIMES SIZE
 //     send|write|read RANGE TIMES SIZE
 //     break RANGE                 moves the QPs to the error state
-//     await RANGE TIMES           for that many completions of each; prints "ok", or the first failure of any
-//     QP scribble RANGE              keeps changing the buffer from now on leave RANGE _exit|exec|kill once a
-//     message is received or a Write has landed, without another call
+//     await RANGE TIMES           for that many completions of each; prints "ok", or the first failure
+//     scribble RANGE              keeps changing the buffer from now on
+//     leave RANGE _exit|exec|kill once a message is received or a Write has landed, without another call
+//     quit RANGE TIMES _exit|exec at the last of that many completions of each
 #include <arpa/inet.h>
 #include <pthread.h>
 #include <signal.h>
@@ -128,6 +129,12 @@ static void* scribble(void* unused) {
     return unused;
 }
 
+static void leave_by(const char* how) {
+    if (is(how, "kill")) raise(SIGKILL);
+    if (is(how, "exec")) execlp("true", "true", NULL);
+    _exit(0);
+}
+
 // It answers only once it has polled for long enough to be the thread that reads the packets.
 static void leave(void) {
     char how[8];
@@ -137,9 +144,7 @@ static void leave(void) {
          ++polls) {
         if (polls == 20000) puts("ok");
     }
-    if (is(how, "kill")) raise(SIGKILL);
-    if (is(how, "exec")) execlp("true", "true", NULL);
-    _exit(0);
+    leave_by(how);
 }
 
 static const char* obey(const char* order, struct connection* first, struct connection* end) {
@@ -153,6 +158,11 @@ static const char* obey(const char* order, struct connection* first, struct conn
         REQUIRE(pthread_create(&thread, NULL, scribble, NULL) == 0);
     } else if (is(order, "leave")) {
         leave();
+    } else if (is(order, "quit")) {
+        puts(await_all(first, end));
+        char how[8];
+        REQUIRE(scanf("%7s", how) == 1);
+        leave_by(how);
     } else {
         long times = read_number();
         for (const long size = read_number(); times != 0; --times) {

@@ -51,6 +51,17 @@ def test_unreliable_sends_wait_for_a_slow_link_even_at_exit(roce_network, servic
     assert receiver.ask("await", times) == "ok"
 
 
+@pytest.mark.parametrize("how", ["_exit", "exec"])
+def test_unreliable_sends_leave_before_their_process_does(roce_network, how):
+    slow_down(roce_network.b, "100kb")
+    receiver, sender = pair(roce_network.a, roce_network.b, service="uc")
+    set_receive_buffers(receiver.process, 32 << 20, SO_RCVBUFFORCE)
+    receiver.ask("receive", 40, 30_000)
+    sender.ask("send", 40, 30_000)
+    assert sender.ask("quit", 40, how) == "ok"
+    assert receiver.ask("await", 40) == "ok"
+
+
 @pytest.mark.parametrize("operation", ["write", "read"])
 def test_reliable_requests_and_responses_wait_for_a_slow_link(roce_network, operation):
     slow_down(roce_network.a if operation == "read" else roce_network.b, "100kb")

@@ -63,7 +63,7 @@ public:
 
     [[nodiscard]] Room room() const override { return queue_.room(); }
 
-    void drain(Instant deadline) override {
+    std::size_t drain(Instant deadline) override {
         is_draining_ = true;
         transport_.linger_while(deadline - Clock::now(), [this] {
             resume();
@@ -71,6 +71,7 @@ public:
             return !queue_.empty() || (transport_.nic().has_backlog() && transport_.nic().link_is_up());
         });
         is_draining_ = false;
+        return queue_.bytes();
     }
 
     Intake own_intake() override {

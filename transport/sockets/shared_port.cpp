@@ -107,8 +107,9 @@ public:
     [[nodiscard]] Room room() const override { return queue_.room(); }
 
     // The kernel sends what a socket holds even after its process has gone.
-    void drain(Instant deadline) override {
+    std::size_t drain(Instant deadline) override {
         for (resume(); !queue_.empty() && Clock::now() < deadline; resume()) sys::sleep_for(drain_pause);
+        return queue_.bytes();
     }
 
     Intake own_intake() override { return table_.intake_of(member()); }
