@@ -2,7 +2,7 @@ project('weft', 'cpp', 'c',
   version: '0.1.0',
   license: 'MIT',
   meson_version: '>=1.0',
-  default_options: ['cpp_std=c++20', 'c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized',
+  default_options: ['cpp_std=c++20', 'c_std=gnu11', 'warning_level=2', 'optimization=2', 'debug=false',
     'pkgconfig.relocatable=true'])
 
 cxx = meson.get_compiler('cpp')
@@ -18,6 +18,12 @@ if cxx.get_id() == 'clang'
   # It takes std::byte's shift for a stream's.
   add_project_arguments('-Wno-overloaded-shift-op-parentheses', language: 'cpp')
 endif
+
+# Most of a compiler's time goes into headers, so the C++ sources of a target are compiled a dozen at a time.
+# Names in their unnamed namespaces must therefore differ.
+joined = ['unity=on', 'unity_size=12']
+# GCC warns of a type from an unnamed namespace in any file that is included.
+add_project_arguments(cxx.get_supported_arguments('-Wno-subobject-linkage'), language: 'cpp')
 
 root_include = include_directories('.')
 fmt = dependency('fmt')

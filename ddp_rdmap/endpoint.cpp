@@ -17,10 +17,10 @@ ibv_event_type event_for(const Ending& ending) {
 }  // namespace
 
 Endpoint::Endpoint(QueuePair& qp, const mpa::Agreement& agreement, Extensions extensions)
-    : exchanges_(qp, agreement.depths),
+    : read_queues_(qp, agreement.depths),
       deframer_(agreement.inbound),
-      sender_(exchanges_, agreement),
-      receiver_(exchanges_, agreement, extensions),
+      sender_(read_queues_, agreement),
+      receiver_(read_queues_, agreement, extensions),
       sends_markers_(agreement.outbound.markers),
       // RFC 5044 §7.1.2, rule 4: a responder sends no FPDU before it has received one.
       may_send_(agreement.role == mpa::Role::initiator) {
@@ -63,22 +63,22 @@ void Endpoint::fill(FrameBatch& batch, std::size_t max_fpdu) {
 }
 
 void Endpoint::on_sent() {
-    if (!ending_) exchanges_.mark_sent(sender_.cursor());
+    if (!ending_) read_queues_.mark_sent(sender_.cursor());
 }
 
 void Endpoint::nudge() {
-    if (!exchanges_.outbound.empty() && !exchanges_.outbound.front().position) sender_.queue_empty_write();
+    if (!read_queues_.orq.empty() && !read_queues_.orq.front().position) sender_.queue_empty_write();
 }
 
 bool Endpoint::in_mid_transfer() const {
-    return deframer_.inside_fpdu() || receiver_.inside_message() || !exchanges_.qp.sends().idle();
+    return deframer_.inside_fpdu() || receiver_.inside_message() || !read_queues_.qp.sends().idle();
 }
 
 void Endpoint::end(const Ending& ending) {
     ending_ = ending;
     // RFC 5040 §5.4: once the peer has sent a Terminate we may fall silent, so it gets none in return.
     terminate_due_ = ending.cause != Ending::Cause::peer_terminate;
-    exchanges_.qp.fail(event_for(ending));
+    read_queues_.qp.fail(event_for(ending));
 }
 
 std::string describe(const Ending& ending) {

@@ -9,7 +9,7 @@
 namespace weft::rdmap {
 
 // Once the QP has been flushed by anything else, the endpoint must not be used again.
-class Endpoint : Pinned {
+class Endpoint : NonMovable {
 public:
     Endpoint(QueuePair& qp, const mpa::Agreement& agreement, Extensions extensions = {});
 
@@ -36,12 +36,12 @@ public:
     // Whether a close by the peer would now cut a message short or leave a request unfinished.
     [[nodiscard]] bool in_mid_transfer() const;
     // Whether requests are waiting for the initiator to speak first.
-    [[nodiscard]] bool holds_requests() const { return !may_send_ && !exchanges_.qp.sends().idle(); }
+    [[nodiscard]] bool holds_requests() const { return !may_send_ && !read_queues_.qp.sends().idle(); }
 
 private:
     void end(const Ending& ending);
 
-    Exchanges exchanges_;
+    ReadQueues read_queues_;
     mpa::Deframer deframer_;
     Sender sender_;
     Receiver receiver_;

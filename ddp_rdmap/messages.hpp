@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "core/atomics.hpp"
+#include "core/memory/atomics.hpp"
 #include "ddp_rdmap/segment.hpp"
 
 namespace weft::rdmap {

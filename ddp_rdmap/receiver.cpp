@@ -1,6 +1,6 @@
 #include "ddp_rdmap/receiver.hpp"
 
-#include "core/peer_requests.hpp"
+#include "core/queues/peer_requests.hpp"
 
 namespace weft::rdmap {
 namespace {
@@ -23,9 +23,9 @@ ibv_wc_status status_for_peers(Fault fault) {
 
 }  // namespace
 
-Receiver::Receiver(Exchanges& exchanges, const mpa::Agreement& agreement, Extensions extensions)
-    : exchanges_(exchanges),
-      qp_(exchanges.qp),
+Receiver::Receiver(ReadQueues& read_queues, const mpa::Agreement& agreement, Extensions extensions)
+    : read_queues_(read_queues),
+      qp_(read_queues.qp),
       extensions_(extensions),
       rtr_is_send_(agreement.role == mpa::Role::responder && agreement.rtr == mpa::Rtr::send) {}
 
@@ -82,10 +82,10 @@ Step<> Receiver::on_write(const Segment& segment) {
 
 // RFC 5040 §5.2.2: responses come in the order of their Reads, and the sink may check that one matches.
 Step<> Receiver::on_read_response(const Segment& segment) {
-    if (exchanges_.outbound.empty() || exchanges_.outbound.front().is_atomic) {
+    if (read_queues_.orq.empty() || read_queues_.orq.front().is_atomic) {
         return blame(segment, Fault::unexpected_opcode, "no Read is waiting for a response");
     }
-    Outbound& pending = exchanges_.outbound.front();
+    Outbound& pending = read_queues_.orq.front();
     const ReadRequest& read = pending.read;
     const Header& header = segment.header;
     const auto size = static_cast<std::uint32_t>(segment.payload.size());
@@ -114,8 +114,8 @@ Step<> Receiver::on_read_response(const Segment& segment) {
             qp_.memory().invalidate(qp_.sends()[*pending.position].invalidate_key, qp_.identity());
         if (!done) return fail_own_request(*pending.position, done.error());
     }
-    exchanges_.outbound.pop();
-    exchanges_.retire();
+    read_queues_.orq.pop();
+    read_queues_.retire();
     return {};
 }
 
@@ -188,7 +188,7 @@ Step<> Receiver::on_immediate(const Segment& segment, ByteView body) {
 
 Step<> Receiver::on_request(const Segment& segment, ByteView body) {
     const Msn msn = segment.header.msn;
-    const bool has_slot = exchanges_.inbound.size() < exchanges_.depths.ird;
+    const bool has_slot = read_queues_.irq.size() < read_queues_.depths.ird;
     const auto beyond_ird = [&] {  // RFC 5040 §6.1
         return blame(segment, Fault::no_buffer, "more Reads and atomics are under way than IRD allows");
     };
@@ -198,8 +198,8 @@ Step<> Receiver::on_request(const Segment& segment, ByteView body) {
         if (!read) return blame(segment, read.error(), "a Read Request must be 28 bytes");
         const bool is_rtr = first_segment_ && read->length == 0;
         if (!has_slot && !is_rtr) return beyond_ird();
-        WEFT_TRY(exchanges_.resolve_source(msn, *read, read->length));
-        exchanges_.inbound.push({msn, *read});
+        WEFT_TRY(read_queues_.resolve_source(msn, *read, read->length));
+        read_queues_.irq.push({msn, *read});
         if (!is_rtr) qp_.counters().count(Traffic::peer_read, read->length);
         return {};
     }
@@ -209,21 +209,21 @@ Step<> Receiver::on_request(const Segment& segment, ByteView body) {
     if (!atomic) return blame(segment, atomic.error(), "the Atomic Request has a wrong size or code");
     if (!has_slot) return beyond_ird();
     // RFC 7306 §7: an earlier Read must not see the result. With none in the way, later messages do.
-    const Ring<Inbound>& queue = exchanges_.inbound;
+    const Ring<Inbound>& queue = read_queues_.irq;
     if (!queue.empty() && !std::holds_alternative<AtomicResponse>(queue[queue.size() - 1].work)) {
-        exchanges_.inbound.push({msn, *atomic});
+        read_queues_.irq.push({msn, *atomic});
         return {};
     }
-    return exchanges_.execute(msn, *atomic).map([&](AtomicResponse response) {
-        exchanges_.inbound.push({msn, response});
+    return read_queues_.execute(msn, *atomic).map([&](AtomicResponse response) {
+        read_queues_.irq.push({msn, response});
     });
 }
 
 Step<> Receiver::on_atomic_response(const Segment& segment, ByteView body) {
-    if (exchanges_.outbound.empty() || !exchanges_.outbound.front().is_atomic) {
+    if (read_queues_.orq.empty() || !read_queues_.orq.front().is_atomic) {
         return blame(segment, Fault::no_buffer, "no atomic is waiting for a response");
     }
-    const Outbound& pending = exchanges_.outbound.front();
+    const Outbound& pending = read_queues_.orq.front();
     const auto response = AtomicResponse::parse(body);
     if (!response) return blame(segment, response.error(), "an Atomic Response must be 12 bytes");
     if (Msn{response->identifier} != pending.msn) {
@@ -234,8 +234,8 @@ Step<> Receiver::on_atomic_response(const Segment& segment, ByteView body) {
     const auto placed =
         qp_.scatter(qp_.sends()[position], 0, std::as_bytes(std::span{&response->original, 1}));
     if (!placed) return fail_own_request(position, placed.error());
-    exchanges_.outbound.pop();
-    exchanges_.retire();
+    read_queues_.orq.pop();
+    read_queues_.retire();
     return {};
 }
 
@@ -243,20 +243,20 @@ Step<> Receiver::on_atomic_response(const Segment& segment, ByteView body) {
 Step<> Receiver::on_terminate(ByteView body) {
     const Terminate terminate = Terminate::parse_any_dialect(body);
     const std::optional<Header>& quoted = terminate.header;
-    for (std::size_t i = 0; i < exchanges_.outbound.size(); ++i) {
-        const Outbound& pending = exchanges_.outbound[i];
+    for (std::size_t i = 0; i < read_queues_.orq.size(); ++i) {
+        const Outbound& pending = read_queues_.orq[i];
         const bool blamed =
             quoted ? !quoted->tagged && quoted->queue == Queue::request && quoted->msn == pending.msn
                    : layer_of(terminate.fault) == 0 && type_of(terminate.fault) != 0;
         if (!blamed || !pending.position) continue;
-        exchanges_.fail_request(*pending.position, status_for_peers(terminate.fault));
+        read_queues_.fail_request(*pending.position, status_for_peers(terminate.fault));
         break;
     }
     return failure(Ending{.cause = Ending::Cause::peer_terminate, .terminate = terminate});
 }
 
 Step<> Receiver::fail_own_request(SendQueue::Position position, AccessError error) {
-    exchanges_.fail_request(position, IBV_WC_LOC_PROT_ERR);
+    read_queues_.fail_request(position, IBV_WC_LOC_PROT_ERR);
     return failure(Ending{.cause = Ending::Cause::own_request, .detail = describe(error)});
 }
 

@@ -1,7 +1,7 @@
 // The receiving half of an RDMAP stream: checks each DDP segment, places it, and delivers whole messages.
 #pragma once
 
-#include "ddp_rdmap/exchanges.hpp"
+#include "ddp_rdmap/read_queues.hpp"
 
 namespace weft::rdmap {
 
@@ -13,7 +13,7 @@ struct Extensions {
 
 class Receiver {
 public:
-    Receiver(Exchanges& exchanges, const mpa::Agreement& agreement, Extensions extensions);
+    Receiver(ReadQueues& read_queues, const mpa::Agreement& agreement, Extensions extensions);
 
     Step<> on_segment(ByteView ulpdu);
 
@@ -44,7 +44,7 @@ private:
     Step<> on_terminate(ByteView body);
     Step<> fail_own_request(SendQueue::Position position, AccessError error);
 
-    Exchanges& exchanges_;
+    ReadQueues& read_queues_;
     QueuePair& qp_;
     Extensions extensions_;
     bool first_segment_ = true;

@@ -4,9 +4,9 @@
 #include <string>
 #include <string_view>
 
-#include "core/bytes.hpp"
-#include "core/keys.hpp"
-#include "core/result.hpp"
+#include "core/base/bytes.hpp"
+#include "core/base/result.hpp"
+#include "core/memory/keys.hpp"
 #include "ddp_rdmap/faults.hpp"
 
 namespace weft::rdmap {

@@ -27,15 +27,15 @@ ReadRequest read_request_for(const SendRequest& request) {
 
 }  // namespace
 
-Sender::Sender(Exchanges& exchanges, const mpa::Agreement& agreement)
-    : exchanges_(exchanges),
-      qp_(exchanges.qp),
+Sender::Sender(ReadQueues& read_queues, const mpa::Agreement& agreement)
+    : read_queues_(read_queues),
+      qp_(read_queues.qp),
       framer_(agreement.outbound),
       rtr_due_(agreement.role == mpa::Role::initiator ? agreement.rtr : mpa::Rtr::none),
       cursor_(qp_.sends().retired()) {}
 
 bool Sender::has_work() const {
-    return rtr_due_ != mpa::Rtr::none || !exchanges_.inbound.empty() || request_is_ready();
+    return rtr_due_ != mpa::Rtr::none || !read_queues_.irq.empty() || request_is_ready();
 }
 
 bool Sender::request_is_ready() const {
@@ -43,10 +43,10 @@ bool Sender::request_is_ready() const {
     if (cursor_ == close_at_.value_or(queue.posted())) return false;
     if (cursor_is_faulty_) return cursor_ == queue.retired();
     const SendRequest& request = queue[cursor_];
-    if (request.fenced && exchanges_.oldest_posted() != nullptr) return false;
+    if (request.fenced && read_queues_.oldest_posted() != nullptr) return false;
     // RFC 5040 §6.1. With an ORD of 0 the request goes on, to fail.
     return !request.awaits_response() ||
-           exchanges_.outbound.size() < std::max<std::size_t>(exchanges_.depths.ord, 1);
+           read_queues_.orq.size() < std::max<std::size_t>(read_queues_.depths.ord, 1);
 }
 
 Step<> Sender::fill(FrameBatch& batch, std::size_t mulpdu) {
@@ -56,13 +56,13 @@ Step<> Sender::fill(FrameBatch& batch, std::size_t mulpdu) {
     if (rtr_due_ != mpa::Rtr::none) write_rtr();
     while (batch.has_room()) {
         const bool can_request = request_is_ready();
-        const bool can_respond = !exchanges_.inbound.empty();
+        const bool can_respond = !read_queues_.irq.empty();
         if (!inside_message_) {
             // Taking turns keeps either kind from starving the other.
             turn_ = can_respond && (!can_request || turn_ == Turn::request) ? Turn::response : Turn::request;
         }
         if (turn_ == Turn::response) {
-            Inbound& inbound = exchanges_.inbound.front();
+            Inbound& inbound = read_queues_.irq.front();
             // RFC 7306 §7: an atomic must not change what an earlier Read has yet to take away.
             if (batch_points_to_memory_ && std::holds_alternative<AtomicRequest>(inbound.work)) break;
             WEFT_TRY(write_response_segment(inbound));
@@ -92,8 +92,8 @@ Step<> Sender::write_request_segment(const SendRequest& request) {
     if (request.is_local()) {
         if (const auto done = qp_.execute_local(request); !done) return hold_or_fail(request, done.error());
     } else if (request.awaits_response()) {
-        if (exchanges_.depths.ord == 0) {
-            exchanges_.fail_request(cursor_, IBV_WC_LOC_QP_OP_ERR);
+        if (read_queues_.depths.ord == 0) {
+            read_queues_.fail_request(cursor_, IBV_WC_LOC_QP_OP_ERR);
             return failure(Ending{.cause = Ending::Cause::own_request,
                                   .detail = "a Read or atomic was posted, but the agreed ORD is 0"});
         }
@@ -125,7 +125,7 @@ Step<> Sender::write_request_segment(const SendRequest& request) {
 Step<> Sender::hold_or_fail(const SendRequest& request, AccessError error) {
     cursor_is_faulty_ = true;
     if (cursor_ != qp_.sends().retired() && !inside_message_) return {};
-    exchanges_.fail_request(cursor_, QueuePair::status_of_failed(request));
+    read_queues_.fail_request(cursor_, QueuePair::status_of_failed(request));
     return failure(Ending{.cause = Ending::Cause::own_request, .detail = describe(error)});
 }
 
@@ -158,7 +158,7 @@ Result<bool, AccessError> Sender::write_data_segment(const SendRequest& request)
 }
 
 void Sender::write_read_request(const ReadRequest& read, std::optional<SendQueue::Position> position) {
-    exchanges_.outbound.push({.position = position, .msn = msn_of(Queue::request), .read = read});
+    read_queues_.orq.push({.position = position, .msn = msn_of(Queue::request), .read = read});
     write_message(Opcode::read_request, read.emit());
 }
 
@@ -171,14 +171,14 @@ void Sender::write_atomic_request(const SendRequest& request) {
         .operation = request.operation == Operation::fetch_add
                          ? AtomicOperation::fetch_add(request.compare_or_add)
                          : AtomicOperation::compare_swap(request.compare_or_add, request.swap)};
-    exchanges_.outbound.push({.position = cursor_, .msn = msn, .is_atomic = true});
+    read_queues_.orq.push({.position = cursor_, .msn = msn, .is_atomic = true});
     write_message(Opcode::atomic_request, atomic.emit());
 }
 
 // RFC 5040 §5.2.2, RFC 7306 §5.4: responses leave in the order in which the requests came.
 Step<> Sender::write_response_segment(Inbound& inbound) {
     if (const auto* atomic = std::get_if<AtomicRequest>(&inbound.work)) {
-        const auto response = exchanges_.execute(inbound.msn, *atomic);
+        const auto response = read_queues_.execute(inbound.msn, *atomic);
         if (!response) return failure(response.error());
         inbound.work = *response;
     }
@@ -190,7 +190,7 @@ Step<> Sender::write_response_segment(Inbound& inbound) {
     } else {
         write_message(Opcode::atomic_response, std::get<AtomicResponse>(inbound.work).emit());
     }
-    exchanges_.inbound.pop();
+    read_queues_.irq.pop();
     return {};
 }
 
@@ -198,7 +198,7 @@ Step<bool> Sender::write_read_response(Msn msn, ReadRequest& read) {
     Header header = Header::for_tagged(Opcode::read_response, read.sink_stag, read.sink_offset);
     const auto size = static_cast<std::uint32_t>(std::min<std::size_t>(read.length, mulpdu_ - header.size()));
     header.last = size == read.length;
-    auto source = exchanges_.resolve_source(msn, read, size);
+    auto source = read_queues_.resolve_source(msn, read, size);
     if (!source) return failure(source.error());
 
     begin_segment(header, size);

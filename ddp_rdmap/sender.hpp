@@ -1,14 +1,14 @@
 // The sending half of an RDMAP stream: turns requests, and responses to the peer's, into DDP segments.
 #pragma once
 
-#include "ddp_rdmap/exchanges.hpp"
+#include "ddp_rdmap/read_queues.hpp"
 #include "mpa/framer.hpp"
 
 namespace weft::rdmap {
 
 class Sender {
 public:
-    Sender(Exchanges& exchanges, const mpa::Agreement& agreement);
+    Sender(ReadQueues& read_queues, const mpa::Agreement& agreement);
 
     // Appends FPDUs until the batch is full, or nothing more may be sent before it has left.
     Step<> fill(FrameBatch& batch, std::size_t mulpdu);
@@ -45,7 +45,7 @@ private:
     void write_message(Opcode opcode, ByteView body);
     Msn& msn_of(Queue queue) { return next_msn_.at(static_cast<std::size_t>(queue)); }
 
-    Exchanges& exchanges_;
+    ReadQueues& read_queues_;
     QueuePair& qp_;
     mpa::Framer framer_;
     mpa::Rtr rtr_due_;

@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "core/bytes.hpp"
+#include "core/base/bytes.hpp"
 
 namespace weft::mpa {
 

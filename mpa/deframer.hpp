@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "core/bytes.hpp"
-#include "core/result.hpp"
+#include "core/base/bytes.hpp"
+#include "core/base/result.hpp"
 #include "mpa/fpdu.hpp"
 
 namespace weft::mpa {

@@ -1,7 +1,7 @@
 // The sending half of MPA: ULPDUs in, FPDUs out.
 #pragma once
 
-#include "core/frame_batch.hpp"
+#include "core/network/frame_batch.hpp"
 #include "mpa/fpdu.hpp"
 
 namespace weft::mpa {

@@ -6,6 +6,7 @@ mpa_sources = files(
   'port_mapper.cpp',
   'setup_frame.cpp')
 mpa_lib = static_library('mpa', mpa_sources,
+  override_options: joined,
   dependencies: [core, isal])
 
 mpa = declare_dependency(link_with: mpa_lib, dependencies: core)

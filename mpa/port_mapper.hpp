@@ -7,8 +7,8 @@
 #include <optional>
 #include <vector>
 
-#include "core/address.hpp"
-#include "core/time.hpp"
+#include "core/base/time.hpp"
+#include "core/network/address.hpp"
 
 namespace weft::mpa {
 

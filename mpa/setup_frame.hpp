@@ -5,9 +5,9 @@
 #include <string_view>
 #include <vector>
 
-#include "core/bytes.hpp"
-#include "core/result.hpp"
-#include "core/settings.hpp"
+#include "core/base/bytes.hpp"
+#include "core/base/result.hpp"
+#include "core/settings/settings.hpp"
 
 namespace weft::mpa {
 

@@ -7,16 +7,15 @@
 
 #include <fstream>
 
-#include "core/registered_pages.hpp"
+#include "core/memory/registered_pages.hpp"
 #include "provider/abi/library.hpp"
+#include "provider/assembly.hpp"
 #include "provider/check/check.hpp"
 #include "provider/cm/commands.hpp"
-#include "provider/engine/edge.hpp"
-#include "provider/engine/farewell.hpp"
+#include "provider/engine/entry.hpp"
+#include "provider/engine/shutdown.hpp"
 #include "provider/engine/thread_turn.hpp"
 #include "provider/shim/memory_watch.hpp"
-#include "provider/stat/stat.hpp"
-#include "provider/tap/tap.hpp"
 #include "provider/verbs/verbs.hpp"
 
 namespace weft::provider {
@@ -104,11 +103,7 @@ std::uint64_t read_guid() {
     shim::memory_watch = watch_memory();
     registered_pages = shim::memory_watch->pages;
     settings->guard_memory |= check::is_wanted(settings->check) || !shim::memory_watch->sees_allocator;
-    Device::create(std::move(*settings), shim, read_guid());
-    tap::install(Device::get().settings(), Device::get().shard());
-    arrange_farewell();
-    check::install(Device::get().settings().check);
-    stats::prepare(Device::get().settings());
+    assemble_device(std::move(*settings), shim, read_guid());
     abi::register_driver(driver);
 }
 

@@ -3,8 +3,8 @@
 #include <cstring>
 #include <optional>
 
-#include "core/queue_pair.hpp"
-#include "core/refusal.hpp"
+#include "core/queues/queue_pair.hpp"
+#include "core/settings/refusal.hpp"
 
 namespace weft::roce {
 namespace {

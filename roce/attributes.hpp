@@ -3,7 +3,7 @@
 
 #include <infiniband/verbs.h>
 
-#include "core/time.hpp"
+#include "core/base/time.hpp"
 #include "roce/packet.hpp"
 
 namespace weft::roce {

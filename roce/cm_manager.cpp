@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/vendor.hpp"
+#include "core/network/vendor.hpp"
 #include "roce/attributes.hpp"
 
 namespace weft::roce::cm {

@@ -17,9 +17,9 @@
 #include <set>
 #include <tuple>
 
-#include "core/interface.hpp"
-#include "core/path.hpp"
-#include "core/time.hpp"
+#include "core/base/interface.hpp"
+#include "core/base/time.hpp"
+#include "core/network/path.hpp"
 #include "roce/cm_message.hpp"
 
 namespace weft::roce::cm {
@@ -59,7 +59,7 @@ struct Peer {
     std::uint64_t guid = 0;
 };
 
-class Manager : Pinned {
+class Manager : NonMovable {
 public:
     struct Config {
         std::uint64_t guid = 0;

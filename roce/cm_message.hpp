@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "core/address.hpp"
+#include "core/network/address.hpp"
 
 namespace weft::roce::cm {
 

@@ -1,6 +1,6 @@
 #include "roce/endpoint.hpp"
 
-#include "core/refusal.hpp"
+#include "core/settings/refusal.hpp"
 
 namespace weft::roce {
 namespace {

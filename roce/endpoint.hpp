@@ -7,7 +7,7 @@
 
 namespace weft::roce {
 
-class Endpoint : Pinned {
+class Endpoint : NonMovable {
 public:
     // `attributes` are the QP's, as its owner keeps them. A UD message must fit `port_mtu`.
     Endpoint(QueuePair& qp, Service service, ibv_qp_attr& attributes, ibv_mtu port_mtu,

@@ -2,7 +2,7 @@
 // in place of the fields that routers may change.
 #pragma once
 
-#include "core/path.hpp"
+#include "core/network/path.hpp"
 
 namespace weft::roce {
 

@@ -4,13 +4,13 @@
 #include <string_view>
 #include <utility>
 
-#include "core/packet_batch.hpp"
+#include "core/network/packet_batch.hpp"
 #include "roce/icrc.hpp"
 
 namespace weft::roce {
 namespace {
 
-constexpr std::uint32_t gso_ids = PacketBatch::max_train_length;
+constexpr std::uint32_t gso_ids = PacketBatch::max_gso_batch_length;
 // Around a counter's last value, for packets that were lost or overtaken.
 constexpr std::uint32_t ids_ahead = 48;
 constexpr std::uint32_t ids_behind = 8;

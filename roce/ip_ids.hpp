@@ -12,8 +12,8 @@
 // has is believed as far as its credit reaches.
 #pragma once
 
-#include "core/path.hpp"
-#include "core/time.hpp"
+#include "core/base/time.hpp"
+#include "core/network/path.hpp"
 
 namespace weft::roce {
 

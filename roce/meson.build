@@ -13,6 +13,7 @@ roce_sources = files(
   'unreliable.cpp',
   'wire.cpp')
 roce_lib = static_library('roce', roce_sources,
+  override_options: joined,
   dependencies: [core, isal])
 
 roce = declare_dependency(link_with: roce_lib, dependencies: core)

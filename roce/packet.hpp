@@ -1,9 +1,9 @@
 // The InfiniBand transport headers that RoCEv2 carries in UDP: the base header (BTH) and its extensions.
 #pragma once
 
-#include "core/bytes.hpp"
-#include "core/keys.hpp"
-#include "core/result.hpp"
+#include "core/base/bytes.hpp"
+#include "core/base/result.hpp"
+#include "core/memory/keys.hpp"
 #include "roce/counters.hpp"
 #include "roce/psn.hpp"
 

@@ -1,7 +1,7 @@
 // Places the packets of Sends and Writes, which come in order, for RC and UC.
 #pragma once
 
-#include "core/peer_requests.hpp"
+#include "core/queues/peer_requests.hpp"
 #include "roce/context.hpp"
 
 namespace weft::roce {

@@ -8,7 +8,7 @@
 
 namespace weft::roce {
 
-class Requester : Pinned {
+class Requester : NonMovable {
 public:
     explicit Requester(Context& context);
 

@@ -6,7 +6,7 @@
 
 namespace weft::roce {
 
-class Responder : Pinned {
+class Responder : NonMovable {
 public:
     explicit Responder(Context& context);
 

@@ -6,7 +6,7 @@
 namespace weft::roce {
 
 // For both. A request is complete once its last packet is written.
-class UnreliableSender : Pinned {
+class UnreliableSender : NonMovable {
 public:
     explicit UnreliableSender(Context& context)
         : context_(context), psn_(to_psn(context.attributes.sq_psn)) {}
@@ -26,7 +26,7 @@ private:
 };
 
 // A message that loses a packet is dropped whole, and the next one starts afresh.
-class UcReceiver : Pinned {
+class UcReceiver : NonMovable {
 public:
     explicit UcReceiver(Context& context)
         : context_(context), placer_(context), expected_(to_psn(context.attributes.rq_psn)) {}

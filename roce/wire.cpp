@@ -28,7 +28,7 @@ void write_datagram(PacketBatch& batch, const Path& path, const Packet& packet, 
     // Messages for QP 1 may each be for another process.
     const auto flow =
         packet.destination_qp == cm_qp_number ? std::nullopt : std::optional{packet.destination_qp};
-    const PacketBatch::Slot slot = batch.add(path, flow, headers + size + padding_for(size) + icrc_size);
+    const PacketBatch::Room slot = batch.add(path, flow, headers + size + padding_for(size) + icrc_size);
 
     packet.emit(slot.bytes, size);
     MutableBytes rest = slot.bytes.subspan(headers);

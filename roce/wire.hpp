@@ -1,8 +1,8 @@
 // Whole datagrams: headers, payload, padding and ICRC.
 #pragma once
 
-#include "core/packet_batch.hpp"
-#include "core/queue_pair.hpp"
+#include "core/network/packet_batch.hpp"
+#include "core/queues/queue_pair.hpp"
 #include "roce/ip_ids.hpp"
 #include "roce/packet.hpp"
 

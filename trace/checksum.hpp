@@ -3,7 +3,7 @@
 
 #include <endian.h>
 
-#include "core/bytes.hpp"
+#include "core/base/bytes.hpp"
 
 namespace weft::trace {
 

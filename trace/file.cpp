@@ -7,7 +7,7 @@
 
 #include <csignal>
 
-#include "core/log.hpp"
+#include "core/base/log.hpp"
 #include "trace/pcapng.hpp"
 
 namespace weft::trace {

@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "core/bytes.hpp"
-#include "core/system.hpp"
+#include "core/base/bytes.hpp"
+#include "core/base/system.hpp"
 
 namespace weft::trace {
 

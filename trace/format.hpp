@@ -12,7 +12,7 @@
 #include <optional>
 #include <string_view>
 
-#include "core/bytes.hpp"
+#include "core/base/bytes.hpp"
 
 namespace weft::trace {
 

@@ -1,7 +1,7 @@
 // Makes up the Ethernet, IP and TCP or UDP headers around bytes that were seen above them.
 #pragma once
 
-#include "core/path.hpp"
+#include "core/network/path.hpp"
 #include "trace/format.hpp"
 
 namespace weft::trace {

@@ -4,6 +4,7 @@ trace_sources = files(
   'pcapng.cpp',
   'recorder.cpp')
 trace_lib = static_library('trace', trace_sources,
+  override_options: joined,
   dependencies: core)
 
 trace = declare_dependency(link_with: trace_lib, dependencies: core)

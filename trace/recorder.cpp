@@ -2,8 +2,8 @@
 
 #include <cerrno>
 
-#include "core/log.hpp"
-#include "core/quantity.hpp"
+#include "core/base/log.hpp"
+#include "core/settings/quantity.hpp"
 
 namespace weft::trace {
 namespace {

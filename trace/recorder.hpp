@@ -5,8 +5,8 @@
 
 #include <optional>
 
-#include "core/log.hpp"
-#include "core/settings.hpp"
+#include "core/base/log.hpp"
+#include "core/settings/settings.hpp"
 #include "trace/file.hpp"
 #include "trace/pcapng.hpp"
 

@@ -2,11 +2,11 @@ transport_sources = files(
   'load_dpdk.cpp',
   'open.cpp',
   'sockets/epoll_watcher.cpp',
-  'sockets/member_table.cpp',
   'sockets/packet_io.cpp',
   'sockets/port_group.cpp',
   'sockets/reactor.cpp',
   'sockets/shared_port.cpp',
+  'sockets/slot_table.cpp',
   'sockets/socket_calls.cpp',
   'sockets/socket_transport.cpp',
   'sockets/tcp_port.cpp',
@@ -15,6 +15,7 @@ transport_sources = files(
   'sockets/uring_watcher.cpp',
   'wrapper.cpp')
 transport_lib = static_library('transport', transport_sources,
+  override_options: joined,
   dependencies: [core, liburing])
 
 transport = declare_dependency(link_with: transport_lib, dependencies: core)

@@ -17,6 +17,15 @@ std::filesystem::path own_directory() {
 
 }  // namespace
 
+Traits traits_of(const Settings& settings) {
+    if (settings.transport == TransportKind::sockets) return {};
+    // A poll of a DPDK port makes no system call, so it takes many more of them to outlast a round trip.
+    return {.mtu = settings.dpdk.mtu,
+            .has_multicast = false,
+            .closes_on_signals = settings.dpdk.catch_signals,
+            .polls_between_yields = 4096};
+}
+
 Result<std::unique_ptr<Transport>> open(const Settings& settings) {
     if (settings.transport == TransportKind::sockets) return sockets::open(settings.poller);
     auto opened = open_dpdk(settings, own_directory());

@@ -9,50 +9,50 @@ namespace weft::transport {
 
 class PacketQueue {
 public:
-    using Trains = std::span<const PacketBatch::Train>;
+    using GsoBatches = std::span<const PacketBatch::GsoBatch>;
 
-    PacketQueue() { trains_.reserve(max_trains); }
+    PacketQueue() { gso_batches_.reserve(max_gso_batches); }
 
-    [[nodiscard]] bool empty() const { return trains_.empty(); }
-    [[nodiscard]] Trains trains() const { return Trains{trains_}.subspan(first_); }
+    [[nodiscard]] bool empty() const { return gso_batches_.empty(); }
+    [[nodiscard]] GsoBatches gso_batches() const { return GsoBatches{gso_batches_}.subspan(first_); }
     [[nodiscard]] std::size_t bytes() const {
-        return empty() ? 0 : storage_->data() + size_ - trains().front().bytes.data();
+        return empty() ? 0 : storage_->data() + size_ - gso_batches().front().bytes.data();
     }
     [[nodiscard]] RocePort::Room room() const {
         if (empty()) return RocePort::Room::any;
-        const bool is_half_full = trains_.size() >= max_trains / 2 || size_ >= max_size / 2;
+        const bool is_half_full = gso_batches_.size() >= max_gso_batches / 2 || size_ >= max_size / 2;
         return is_half_full ? RocePort::Room::none : RocePort::Room::acknowledgements;
     }
 
     // Copies the trains, and returns how many did not fit.
-    std::size_t add(Trains trains) {
-        for (; !trains.empty(); trains = trains.subspan(1)) {
-            const ByteView bytes = trains.front().bytes;
-            if (trains_.size() == max_trains || bytes.size() > max_size - size_) break;
+    std::size_t add(GsoBatches gso_batches) {
+        for (; !gso_batches.empty(); gso_batches = gso_batches.subspan(1)) {
+            const ByteView bytes = gso_batches.front().bytes;
+            if (gso_batches_.size() == max_gso_batches || bytes.size() > max_size - size_) break;
             const MutableBytes copy = std::span{*storage_}.subspan(size_, bytes.size());
             copy_bytes(copy, bytes);
             size_ += bytes.size();
-            trains_.emplace_back(trains.front()).bytes = copy;
+            gso_batches_.emplace_back(gso_batches.front()).bytes = copy;
         }
-        return trains.size();
+        return gso_batches.size();
     }
 
     // `rest` is the end of `trains()`. Storage is used again only once all have left.
-    void keep(Trains rest) {
-        first_ = trains_.size() - rest.size();
+    void keep(GsoBatches rest) {
+        first_ = gso_batches_.size() - rest.size();
         if (!rest.empty()) return;
-        trains_.clear();
+        gso_batches_.clear();
         first_ = size_ = 0;
     }
 
 private:
-    static constexpr std::size_t max_trains = 16 * PacketBatch::max_trains;
+    static constexpr std::size_t max_gso_batches = 16 * PacketBatch::max_gso_batches;
     static constexpr std::size_t max_size = std::size_t{384} * 1024;
     using Storage = std::array<std::byte, max_size>;
 
     std::unique_ptr<Storage> storage_ = std::make_unique_for_overwrite<Storage>();
     std::size_t size_ = 0;
-    std::vector<PacketBatch::Train> trains_;
+    std::vector<PacketBatch::GsoBatch> gso_batches_;
     std::size_t first_ = 0;
 };
 

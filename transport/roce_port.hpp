@@ -2,7 +2,7 @@
 // The rules at the top of transport.hpp hold here too.
 #pragma once
 
-#include "core/packet_batch.hpp"
+#include "core/network/packet_batch.hpp"
 #include "transport/transport.hpp"
 
 namespace weft::transport {
@@ -33,13 +33,13 @@ public:
         Instant read_up_to = Instant::min();     // It has dealt with all that reached it before this.
     };
 
-    [[nodiscard]] virtual std::uint8_t member() const = 0;  // Never 0 or 255.
+    [[nodiscard]] virtual std::uint8_t slot() const = 0;  // Never 0 or 255.
     [[nodiscard]] virtual std::uint16_t source_port() const = 0;
     // That of the process that has the number now, or 0 if none has. Nothing if that cannot be told.
-    [[nodiscard]] virtual std::optional<std::uint16_t> source_port_of(std::uint8_t /*member*/) const {
+    [[nodiscard]] virtual std::optional<std::uint16_t> source_port_of(std::uint8_t /*slot*/) const {
         return std::nullopt;
     }
-    [[nodiscard]] virtual bool takes_trains() const = 0;
+    [[nodiscard]] virtual bool supports_gso() const = 0;
     // The largest IP packet that reaches `remote` whole.
     virtual Result<std::uint32_t> mtu_to(const Address& remote) = 0;
 

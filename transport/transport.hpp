@@ -1,6 +1,6 @@
 // What the engine asks of a network: reliable byte streams and datagrams.
 //
-// Every call is made under the shard's lock, from any thread, except `Transport::wait`. Events are delivered
+// Every call is made under the worker's lock, from any thread, except `Transport::wait`. Events are delivered
 // only from inside `poll` and `dispatch`. A handler may call anything here, and may drop any handle, even
 // the one that the event is about. No event arrives for a handle that has been dropped.
 #pragma once
@@ -9,14 +9,15 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 
-#include "core/address.hpp"
-#include "core/counters.hpp"
-#include "core/frame_batch.hpp"
-#include "core/interface.hpp"
-#include "core/result.hpp"
-#include "core/settings.hpp"
-#include "core/time.hpp"
+#include "core/base/interface.hpp"
+#include "core/base/result.hpp"
+#include "core/base/time.hpp"
+#include "core/network/address.hpp"
+#include "core/network/frame_batch.hpp"
+#include "core/queues/counters.hpp"
+#include "core/settings/settings.hpp"
 
 namespace weft::transport {
 
@@ -103,6 +104,14 @@ class DatagramPort : public Resource {
 public:
     [[nodiscard]] virtual Address local() const = 0;
     virtual Result<> send(const Address& to, ByteView bytes) = 0;
+};
+
+// What the other layers must know about a transport before it is opened.
+struct Traits {
+    std::optional<std::uint32_t> mtu;  // Set if it is not that of one of the kernel's interfaces.
+    bool has_multicast = true;
+    bool closes_on_signals = false;  // No kernel would close its connections when a signal ends the process.
+    unsigned polls_between_yields = 128;
 };
 
 class RoceEvents;

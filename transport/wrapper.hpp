@@ -40,12 +40,12 @@ public:
     explicit RocePortWrapper(RoceEvents& events) : events_(events) {}
     void attach(Handle<RocePort> inner) { inner_ = std::move(inner); }
 
-    [[nodiscard]] std::uint8_t member() const override { return inner_->member(); }
+    [[nodiscard]] std::uint8_t slot() const override { return inner_->slot(); }
     [[nodiscard]] std::uint16_t source_port() const override { return inner_->source_port(); }
-    [[nodiscard]] std::optional<std::uint16_t> source_port_of(std::uint8_t member) const override {
-        return inner_->source_port_of(member);
+    [[nodiscard]] std::optional<std::uint16_t> source_port_of(std::uint8_t slot) const override {
+        return inner_->source_port_of(slot);
     }
-    [[nodiscard]] bool takes_trains() const override { return inner_->takes_trains(); }
+    [[nodiscard]] bool supports_gso() const override { return inner_->supports_gso(); }
     Result<std::uint32_t> mtu_to(const Address& remote) override { return inner_->mtu_to(remote); }
     std::size_t send(const PacketBatch& batch) override { return inner_->send(batch); }
     std::size_t resume() override { return inner_->resume(); }

@@ -5,7 +5,7 @@
 
 #include <atomic>
 
-#include "core/address_space.hpp"
+#include "core/memory/address_space.hpp"
 
 namespace weft::abi {
 namespace {

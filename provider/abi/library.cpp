@@ -11,7 +11,7 @@
 #include <cstring>
 #include <vector>
 
-#include "core/log.hpp"
+#include "core/base/log.hpp"
 #include "provider/abi/release.hpp"
 #include "provider/abi/slots.hpp"
 

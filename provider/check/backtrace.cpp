@@ -16,8 +16,8 @@
 #include <memory>
 #include <utility>
 
-#include "core/bytes.hpp"
-#include "core/interface.hpp"
+#include "core/base/bytes.hpp"
+#include "core/base/interface.hpp"
 
 // The linker's marks at the two ends of this library's code.
 extern "C" [[gnu::visibility("hidden")]] const char __ehdr_start, __etext;
@@ -85,7 +85,7 @@ std::string place_in_file(std::uintptr_t address) {
 }
 
 // The files of this process as they are now. None stays open afterwards.
-class DebugInfo : Pinned {
+class DebugInfo : NonMovable {
 public:
     // libdw reads files through libc, where a cancelled thread would die with the lock.
     DebugInfo() {

@@ -98,7 +98,7 @@ void BufferRules::on_answered(QpRecord& record) {
 // An answer need not come on the QP that asked.
 void BufferRules::on_receive_polled() {
     for (const QpId id : std::exchange(unanswered, {})) {
-        if (QpRecord* record = ledger.find(id)) on_answered(*record);
+        if (QpRecord* record = tracker.find(id)) on_answered(*record);
     }
 }
 
@@ -109,7 +109,7 @@ void BufferRules::on_deregistering(const Region& region, Backtrace here) {
                                     number(region.key), user),
                         {{"it was deregistered", here}, {"the request was posted", request.where}});
     };
-    for (auto& [id, record] : ledger.qps) {
+    for (auto& [id, record] : tracker.qps) {
         for (PostedSend& send : record.sends) {
             if (!send.uses(region.key)) continue;
             send.watched.clear();
@@ -118,7 +118,7 @@ void BufferRules::on_deregistering(const Region& region, Backtrace here) {
             report(name_of(record, send), send);
         }
     }
-    for (const auto& [queue, receives] : ledger.receive_queues) {
+    for (const auto& [queue, receives] : tracker.receive_queues) {
         const auto user = std::ranges::find_if(receives.users, &QpRecord::can_receive);
         if (user == receives.users.end()) continue;
         const auto receive =
@@ -141,7 +141,7 @@ void BufferRules::on_destroying(const QpRecord& record) {
                 Finding::unmapped,
                 fmt::format("the buffer at {} of receive {:#x} was unmapped before QP {} was destroyed",
                             static_cast<void*>(span.data()), receive.id, record.number()),
-                {{"it was posted", receive.where}, {"the QP was destroyed", ledger.backtraces.here()}});
+                {{"it was posted", receive.where}, {"the QP was destroyed", tracker.backtraces.here()}});
         }
     }
 }

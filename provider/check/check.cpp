@@ -1,4 +1,4 @@
-// Follows the verbs events: keeps the ledger, and calls the rules that each event concerns.
+// Follows the verbs events: keeps the tracker, and calls the rules that each event concerns.
 #include "provider/check/check.hpp"
 
 #include <pthread.h>
@@ -27,7 +27,7 @@ public:
 
     // A child answers only for what it does itself, and one that does nothing says nothing.
     void after_fork_in_child() {
-        for (auto& [object, record] : ledger_.objects) record.is_inherited = true;
+        for (auto& [object, record] : tracker_.objects) record.is_inherited = true;
         reporter_.forget_counts();
         is_active_ = false;
     }
@@ -35,7 +35,7 @@ public:
 private:
     void on_created(Kind kind, Interface& object) override {
         is_active_ = true;
-        ledger_.add(kind, Object::of(object));
+        tracker_.add(kind, Object::of(object));
     }
 
     void on_destroying(Kind kind, Interface& handle, bool abandoned) override {
@@ -43,11 +43,11 @@ private:
         if (abandoned) {
             objects_.on_abandoned(object);
         } else if (kind == Kind::qp) {
-            if (const QpRecord* record = ledger_.find(static_cast<Qp&>(object).core))
+            if (const QpRecord* record = tracker_.find(static_cast<Qp&>(object).core))
                 buffers_.on_destroying(*record);
         }
         if (kind == Kind::qp) buffers_.unanswered.erase(static_cast<Qp&>(object).core.identity().qp);
-        ledger_.remove(kind, object);
+        tracker_.remove(kind, object);
     }
 
     Result<> on_acknowledgements_overdue(Interface& object, std::uint32_t missing) override {
@@ -55,40 +55,40 @@ private:
     }
 
     void on_state_changed(CoreQp& qp, ibv_qp_state /*before*/) override {
-        QpRecord* record = ledger_.find(qp);
+        QpRecord* record = tracker_.find(qp);
         if (record == nullptr) return;
-        if (qp.state() == IBV_QPS_RESET) Ledger::discard_requests(*record);
+        if (qp.state() == IBV_QPS_RESET) Tracker::discard_requests(*record);
         if (qp.state() != IBV_QPS_ERR) return;
         for (PostedSend& send : record->sends) send.watched.clear();
     }
 
     void on_send_posted(CoreQp& qp, std::uint64_t position, const SendRequest& request) override {
-        QpRecord* record = ledger_.find(qp);
+        QpRecord* record = tracker_.find(qp);
         if (record == nullptr) return;
-        PostedSend& send = ledger_.add_send(*record, position, request);
+        PostedSend& send = tracker_.add_send(*record, position, request);
         if (request.remap != nullptr) remaps_[index_of(request.remap->key)] = send.where;
         if (request.signaled) queues_.on_promised(*record->send_cq, send.where);
         buffers_.on_posted(*record, send);
     }
 
     void on_send_queue_full(CoreQp& qp) override {
-        if (QpRecord* record = ledger_.find(qp)) queues_.on_send_queue_full(*record);
+        if (QpRecord* record = tracker_.find(qp)) queues_.on_send_queue_full(*record);
     }
 
     void on_receive_posted(CoreQp* qp, ReceiveQueue& queue, const ibv_recv_wr& request) override {
-        ledger_.add_receive(qp != nullptr ? ledger_.find(*qp) : nullptr, queue, request);
-        const ReceiveRecord& receives = ledger_.receive_queues[&queue];
+        tracker_.add_receive(qp != nullptr ? tracker_.find(*qp) : nullptr, queue, request);
+        const ReceiveRecord& receives = tracker_.receive_queues[&queue];
         if (!receives.users.empty())
             queues_.on_promised(*(*receives.users.begin())->receive_cq, receives.last_post);
     }
 
     void on_no_receive(CoreQp& qp) override {
-        if (const QpRecord* record = ledger_.find(qp)) queues_.on_no_receive(*record);
+        if (const QpRecord* record = tracker_.find(qp)) queues_.on_no_receive(*record);
     }
 
     void on_send_retired(CoreQp& qp, std::uint64_t position, const SendRequest& /*request*/,
                          ibv_wc_status status) override {
-        QpRecord* record = ledger_.find(qp);
+        QpRecord* record = tracker_.find(qp);
         PostedSend* send = record != nullptr ? record->find(position) : nullptr;
         if (send == nullptr) return;
         if (send->signaled) --record->send_cq->promised;
@@ -97,14 +97,14 @@ private:
     }
 
     void on_receive_completed(CoreQp& qp, const ibv_wc& completion) override {
-        if (QpRecord* record = ledger_.find(qp)) Ledger::complete_receive(*record, completion.wr_id);
+        if (QpRecord* record = tracker_.find(qp)) Tracker::complete_receive(*record, completion.wr_id);
     }
 
-    void on_overrun(CompletionQueue& cq) override { queues_.on_overrun(ledger_.cqs[&cq]); }
+    void on_overrun(CompletionQueue& cq) override { queues_.on_overrun(tracker_.cqs[&cq]); }
 
     void on_polled(CompletionQueue& /*cq*/, const Completion& completion) override {
         if (completion.send_queue == nullptr) return buffers_.on_receive_polled();
-        QpRecord* record = ledger_.owner_of(completion.send_queue);
+        QpRecord* record = tracker_.owner_of(completion.send_queue);
         if (record == nullptr) return;
         for (auto& sends = record->sends;
              !sends.empty() && sends.front().position < completion.next_position;) {
@@ -116,7 +116,7 @@ private:
     // A register request or a bind may be carried out by another thread than the one that posted it.
     void on_registered(const Region& region) override {
         const bool is_ordinary = region.kind == Region::Kind::ordinary;
-        keys_.on_registered(region, is_ordinary ? ledger_.backtraces.here() : remaps_[index_of(region.key)]);
+        keys_.on_registered(region, is_ordinary ? tracker_.backtraces.here() : remaps_[index_of(region.key)]);
     }
 
     void on_invalidating(const Region& region, Accessor who, Invalidation how) override {
@@ -124,7 +124,7 @@ private:
     }
 
     void on_deregistering(const Region& region) override {
-        const Backtrace here = ledger_.backtraces.here();
+        const Backtrace here = tracker_.backtraces.here();
         buffers_.on_deregistering(region, here);
         keys_.bury(region.key, {.finding = Finding::deregistered, .what = "deregistered", .where = here});
         remaps_.erase(index_of(region.key));
@@ -132,19 +132,19 @@ private:
 
     void on_access(const MemoryAccess& access, Result<Extent, AccessError>& outcome) override {
         if (!outcome) return keys_.on_refused(access, outcome.error());
-        QpRecord* record = (access.access & any_change) != 0 ? ledger_.find(access.who.qp) : nullptr;
+        QpRecord* record = (access.access & any_change) != 0 ? tracker_.find(access.who.qp) : nullptr;
         if (record != nullptr && access.length != 0) buffers_.on_answered(*record);
     }
 
     bool fails_;
     bool is_active_ = true;
     Reporter reporter_;
-    Ledger ledger_;
+    Tracker tracker_;
     std::unordered_map<std::uint32_t, Backtrace> remaps_;  // The last posted for each index.
-    QueueRules queues_{ledger_, reporter_};
-    BufferRules buffers_{ledger_, reporter_};
-    KeyRules keys_{ledger_, reporter_};
-    ObjectRules objects_{ledger_, reporter_};
+    QueueRules queues_{tracker_, reporter_};
+    BufferRules buffers_{tracker_, reporter_};
+    KeyRules keys_{tracker_, reporter_};
+    ObjectRules objects_{tracker_, reporter_};
 };
 
 Checker* checker = nullptr;  // Never destroyed, like the device.

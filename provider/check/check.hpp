@@ -1,7 +1,7 @@
 // `weft run --check`: a sanitizer for verbs. docs/check.md gives its rules.
 #pragma once
 
-#include "core/settings.hpp"
+#include "core/settings/settings.hpp"
 
 namespace weft::provider::check {
 

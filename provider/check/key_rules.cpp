@@ -39,7 +39,7 @@ void KeyRules::on_invalidating(const Region& region, Accessor who, Invalidation 
     Death death{.finding = Finding::invalidated, .what = "invalidated"};
     if (how == Invalidation::by_peer) death.what = "invalidated by the peer's Send with Invalidate";
     if (how == Invalidation::rebound) death.what = "replaced by binding its window again";
-    if (const QpRecord* record = ledger.find(who.qp); record != nullptr && how == Invalidation::local) {
+    if (const QpRecord* record = tracker.find(who.qp); record != nullptr && how == Invalidation::local) {
         const auto send = std::ranges::find_if(record->sends, [&](const PostedSend& each) {
             return !record->is_retired(each) && each.invalidates == region.key;
         });
@@ -60,7 +60,7 @@ void KeyRules::bury(Key key, Death death) {
 }
 
 void KeyRules::on_refused(const MemoryAccess& access, AccessError error) {
-    const QpRecord* record = ledger.find(access.who.qp);
+    const QpRecord* record = tracker.find(access.who.qp);
     if (record == nullptr) return;
     const bool by_peer = (access.access & remote_access) != 0;
     const Posted* request = by_peer ? nullptr : request_behind(*record, access.key);

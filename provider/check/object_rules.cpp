@@ -1,5 +1,5 @@
 // The rules about the end of an object's life.
-#include "core/phrases.hpp"
+#include "core/base/phrases.hpp"
 #include "provider/check/rules.hpp"
 
 namespace weft::provider::check {
@@ -44,7 +44,7 @@ void check_acknowledgements(Reporter& reporter, Object& object, const ObjectReco
 }  // namespace
 
 Result<> ObjectRules::on_acknowledgements_overdue(Object& object, std::uint32_t missing) {
-    const ObjectRecord& record = ledger.objects[&object];
+    const ObjectRecord& record = tracker.objects[&object];
     return on_overdue(name_of(record.kind), record.created, missing);
 }
 
@@ -55,19 +55,19 @@ Result<> ObjectRules::on_overdue(std::string_view what, Backtrace created, std::
         Finding::unacknowledged,
         fmt::format("destroying this {} hangs for the acknowledgement of {}, so it fails with EBUSY", what,
                     counted(missing, "event")),
-        {{"it was to be destroyed", ledger.backtraces.here()}, {"it was created", created}});
+        {{"it was to be destroyed", tracker.backtraces.here()}, {"it was created", created}});
     has_refused_to_destroy = true;
     return failure(std::errc::device_or_resource_busy);
 }
 
 void ObjectRules::on_abandoned(Object& object) {
-    const ObjectRecord& record = ledger.objects[&object];
+    const ObjectRecord& record = tracker.objects[&object];
     if (record.is_inherited || has_refused_to_destroy) return;
     check_acknowledgements(reporter, object, record);
     reporter.report(
         Finding::leak,
         fmt::format("this {} was still there when its device was closed", name_of(record.kind)),
-        {{"it was created", record.created}, {"the device was closed", ledger.backtraces.here()}});
+        {{"it was created", record.created}, {"the device was closed", tracker.backtraces.here()}});
 }
 
 void ObjectRules::on_exit() {
@@ -75,13 +75,13 @@ void ObjectRules::on_exit() {
     if (has_refused_to_destroy) return;
     std::map<std::uint64_t, Object*> by_age;
     std::map<std::pair<Kind, Backtrace>, std::uint64_t> counts;
-    for (const auto& [object, record] : ledger.objects) {
+    for (const auto& [object, record] : tracker.objects) {
         if (record.is_inherited) continue;
         by_age[record.serial] = object;
         ++counts[{record.kind, record.created}];
     }
     for (const auto& [serial, object] : by_age) {
-        const ObjectRecord& record = ledger.objects[object];
+        const ObjectRecord& record = tracker.objects[object];
         check_acknowledgements(reporter, *object, record);
         const std::uint64_t count = std::exchange(counts[{record.kind, record.created}], 0);
         if (count == 0) continue;

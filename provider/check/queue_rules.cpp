@@ -11,7 +11,7 @@ void QueueRules::on_send_queue_full(QpRecord& record) {
         Finding::unsignaled,
         fmt::format("all {} requests in the send queue of QP {} are unsignaled, so it is full for ever",
                     qp.capacity().max_send_wr, qp.number()),
-        {{"one more was posted", ledger.backtraces.here()}, {"the QP was created", record.created}});
+        {{"one more was posted", tracker.backtraces.here()}, {"the QP was created", record.created}});
 }
 
 // Queues may be deeper than their CQ if the application never fills them, so it is the posts that count.
@@ -19,20 +19,20 @@ void QueueRules::on_promised(const CqRecord& record, Backtrace post) {
     const CompletionQueue& queue = record.cq->queue;
     std::uint64_t needed = queue.size() + record.promised;
     for (const auto& [srq, users] : record.srq_users) {
-        const ReceiveRecord& receives = ledger.receive_queues[srq];
+        const ReceiveRecord& receives = tracker.receive_queues[srq];
         if (users == receives.users.size()) needed += receives.posted.size();
     }
     if (needed <= queue.depth()) return;
     reporter.report(
         Finding::cq_too_small,
         fmt::format("a CQ of {} entries has {} completions waiting or to come", queue.depth(), needed),
-        {{"the last was posted", post}, {"the CQ was created", ledger.creation_of(*record.cq)}});
+        {{"the last was posted", post}, {"the CQ was created", tracker.creation_of(*record.cq)}});
 }
 
 void QueueRules::on_overrun(const CqRecord& record) {
     reporter.report(Finding::cq_too_small,
                     fmt::format("a CQ of {} entries overran", record.cq->queue.depth()),
-                    {{"it was created", ledger.creation_of(*record.cq)}});
+                    {{"it was created", tracker.creation_of(*record.cq)}});
 }
 
 void QueueRules::on_no_receive(const QpRecord& record) {

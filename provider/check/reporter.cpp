@@ -2,9 +2,9 @@
 
 #include <numeric>
 
-#include "core/log.hpp"
-#include "core/spelling.hpp"
-#include "core/system.hpp"
+#include "core/base/log.hpp"
+#include "core/base/system.hpp"
+#include "core/settings/spelling.hpp"
 
 namespace weft::provider::check {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <bitset>
 
-#include "core/findings.hpp"
+#include "core/settings/findings.hpp"
 #include "provider/check/backtrace.hpp"
 
 namespace weft::provider::check {

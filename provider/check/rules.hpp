@@ -1,13 +1,13 @@
-// The rules, in four groups. Each looks at the ledger, and tells the reporter.
+// The rules, in four groups. Each looks at the tracker, and tells the reporter.
 #pragma once
 
-#include "provider/check/ledger.hpp"
+#include "provider/check/tracker.hpp"
 
 namespace weft::provider::check {
 
 // unsignaled, cq-too-small and no-receive.
 struct QueueRules {
-    Ledger& ledger;
+    Tracker& tracker;
     Reporter& reporter;
 
     void on_send_queue_full(QpRecord& record);
@@ -18,7 +18,7 @@ struct QueueRules {
 
 // buffer-changed, and memory that is deregistered or unmapped under an outstanding request.
 struct BufferRules {
-    Ledger& ledger;
+    Tracker& tracker;
     Reporter& reporter;
     std::set<QpId> unanswered{};  // Those that have posted since they were last answered.
 
@@ -40,7 +40,7 @@ struct KeyRules {
         Backtrace registered = nullptr;
     };
 
-    Ledger& ledger;
+    Tracker& tracker;
     Reporter& reporter;
     std::unordered_map<Key, Backtrace> living{};  // Where each was registered.
     std::unordered_map<Key, Death> dead{};
@@ -54,7 +54,7 @@ struct KeyRules {
 
 // unacknowledged and leak.
 struct ObjectRules {
-    Ledger& ledger;
+    Tracker& tracker;
     Reporter& reporter;
     bool has_refused_to_destroy = false;
 

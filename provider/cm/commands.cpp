@@ -2,12 +2,12 @@
 
 #include <fcntl.h>
 
-#include "core/bells.hpp"
-#include "core/observer.hpp"
-#include "core/system.hpp"
+#include "core/base/deferred_wakeups.hpp"
+#include "core/base/system.hpp"
+#include "core/queues/observer.hpp"
 #include "provider/check/check.hpp"
 #include "provider/cm/id.hpp"
-#include "provider/engine/reading.hpp"
+#include "provider/engine/event_wait.hpp"
 
 namespace weft::provider::cm {
 namespace {
@@ -72,7 +72,7 @@ private:
     }
 
     Result<> create_id(const rdma_ucm_create_id& arguments) {
-        if (!replenish_reserve()) return failure(std::errc::not_enough_memory);
+        if (!replenish_oom_reserve()) return failure(std::errc::not_enough_memory);
         const auto space = static_cast<rdma_ucm_port_space>(arguments.ps);
         const auto type = static_cast<ibv_qp_type>(arguments.qp_type);
         auto connector = device_.protocol().make_connector(space, type);
@@ -195,7 +195,7 @@ Result<> get_event(int fd, const Command& command) {
     WEFT_TRY(read_next_event<CmChannel>(fd, [&](CmChannel&, const Event& event) {
         if (event.type == CmEvent::disconnected) {
             turns = event.subject->take_turns();
-            Bells::settle();  // A thread that has yet to be woken would seem to be done.
+            DeferredWakeups::settle();  // A thread that has yet to be woken would seem to be done.
         }
         return command.respond(command.arguments<rdma_ucm_get_event>().response, Id::deliver(event));
     }));

@@ -1,8 +1,8 @@
 #include "provider/cm/id.hpp"
 
-#include "core/refusal.hpp"
+#include "core/settings/refusal.hpp"
 #include "provider/abi/cm_id.hpp"
-#include "provider/engine/reserve.hpp"
+#include "provider/engine/oom_reserve.hpp"
 
 namespace weft::provider::cm {
 namespace {
@@ -191,7 +191,7 @@ Result<> Id::aim_at(const Address& remote) {
     // A group is reached through the interface of the bound address, whatever the routes say.
     Result<Address> source = connector_->local();
     if (!is_datagram_ || !remote.unmapped().is_multicast() || source->is_wildcard()) {
-        source = Device::get().shard().transport().and_then(
+        source = Device::get().worker().transport().and_then(
             [&](transport::Transport* transport) { return transport->source_for(remote); });
     }
     if (!source) return failure(source.error());
@@ -311,7 +311,7 @@ void Id::report(CmEvent event, int status, const EventParameters& parameters) {
 }
 
 bool Id::report_request(std::unique_ptr<Connector> connector, const EventParameters& parameters) {
-    if (!replenish_reserve()) return false;
+    if (!replenish_oom_reserve()) return false;
     if (unread_requests_ >= backlog_) {
         if (std::exchange(has_warned_of_backlog_, true)) return false;
         log::warn("{} requests wait unread at {}, so more are turned away: call rdma_get_cm_event sooner",

@@ -1,8 +1,8 @@
 // What becomes of an id in a forked child. A port can be had again, and a connection stays with the parent.
 #include <poll.h>
 
-#include "core/refusal.hpp"
-#include "core/system.hpp"
+#include "core/base/system.hpp"
+#include "core/settings/refusal.hpp"
 #include "provider/cm/id.hpp"
 
 namespace weft::provider::cm {
@@ -55,8 +55,8 @@ Result<> Id::reopen_if_inherited() {
 void Id::take_over_if_inherited() {
     if (!is_inherited() || state_ != State::listening) return;
     // The timer needs the background thread. If that cannot be had, the log says why.
-    if (!Device::get().shard().transport()) return;
-    takeover_ = std::make_unique<Timer>(Device::get().shard(), [this] { try_to_take_over(); });
+    if (!Device::get().worker().transport()) return;
+    takeover_ = std::make_unique<Timer>(Device::get().worker(), [this] { try_to_take_over(); });
     waited_for_owner_ = {};
     try_to_take_over();
 }

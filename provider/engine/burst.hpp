@@ -1,9 +1,9 @@
 // Tells a stream of requests, which should share system calls, from an exchange, which should not wait.
 #pragma once
 
-#include "core/frame_batch.hpp"
-#include "core/send_queue.hpp"
-#include "core/time.hpp"
+#include "core/base/time.hpp"
+#include "core/network/frame_batch.hpp"
+#include "core/queues/send_queue.hpp"
 
 namespace weft::provider {
 

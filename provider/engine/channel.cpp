@@ -4,8 +4,8 @@
 #include <sys/eventfd.h>
 #include <sys/uio.h>
 
-#include "core/bells.hpp"
-#include "core/system.hpp"
+#include "core/base/deferred_wakeups.hpp"
+#include "core/base/system.hpp"
 
 namespace weft::provider {
 namespace {
@@ -31,7 +31,7 @@ Result<> Channel::open(bool nonblocking) {
 }
 
 void Channel::remove_copy(int fd) {
-    Bells::settle();
+    DeferredWakeups::settle();
     std::erase(fds_, fd);
     if (fds_.empty()) on_closed();
 }
@@ -58,7 +58,7 @@ void Channel::add_token() {
         return;
     }
     // Whoever polls the descriptor must find the token as soon as what it tells of can be seen.
-    if (fd() >= 0) readers_waiting > 0 ? Bells::ring(fd()) : Bells::ring_now(fd());
+    if (fd() >= 0) readers_waiting > 0 ? DeferredWakeups::wake(fd()) : DeferredWakeups::wake_now(fd());
 }
 
 void Channel::withdraw_token() {
@@ -66,8 +66,8 @@ void Channel::withdraw_token() {
         --withheld_;
         return;
     }
-    if (Bells::cancel(fd()) || read_token_now(fd())) return;
-    Bells::settle();
+    if (DeferredWakeups::cancel(fd()) || read_token_now(fd())) return;
+    DeferredWakeups::settle();
     if (!read_token_now(fd())) ++withdrawn_in_flight_;
 }
 

@@ -13,9 +13,9 @@
 #include <optional>
 #include <vector>
 
-#include "core/events.hpp"
-#include "core/result.hpp"
-#include "core/ring.hpp"
+#include "core/base/result.hpp"
+#include "core/base/ring.hpp"
+#include "core/queues/events.hpp"
 
 namespace weft::provider {
 

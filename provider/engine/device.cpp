@@ -4,11 +4,9 @@
 
 #include <bit>
 
-#include "core/random.hpp"
-#include "core/refusal.hpp"
-#include "provider/engine/reserve.hpp"
-#include "provider/iwarp/iwarp.hpp"
-#include "provider/roce/roce.hpp"
+#include "core/base/random.hpp"
+#include "core/settings/refusal.hpp"
+#include "provider/engine/oom_reserve.hpp"
 
 namespace weft::provider {
 namespace {
@@ -18,13 +16,13 @@ constexpr std::uint32_t first_qp_number = 2;
 
 }  // namespace
 
-Device::Device(Settings settings, const shim::Shim& shim, std::uint64_t guid)
+Device::Device(Settings settings, const shim::Shim& shim, std::uint64_t guid, const Parts& parts)
     : settings_(std::move(settings)),
       shim_(shim),
       guid_(guid),
+      parts_(parts),
       memory_(settings_, sys::random(), AddressSpace::fault_in),
-      protocol_(settings_.protocol == ProtocolKind::roce ? rocev2::make_protocol(settings_, shard_, guid)
-                                                         : iwarp::make_protocol(settings_, shard_)),
+      protocol_(parts.make_protocol(settings_, worker_, guid)),
       // So that late packets for a process that has gone do not find a QP of its successor.
       last_qp_number_(settings_.protocol == ProtocolKind::roce ? static_cast<std::uint16_t>(sys::random())
                                                                : 0) {
@@ -34,10 +32,10 @@ Device::Device(Settings settings, const shim::Shim& shim, std::uint64_t guid)
     qp_numbers_in_use_.resize(std::clamp(std::bit_ceil(2 * settings_.max_qp), 1U << 16, numbers));
 }
 
-void Device::create(Settings settings, const shim::Shim& shim, std::uint64_t guid) {
-    instance = new Device{std::move(settings), shim, guid};
-    replenish_reserve();
-    pthread_atfork([] { instance->shard_.mutex().lock(); }, [] { instance->shard_.mutex().unlock(); },
+void Device::create(Settings settings, const shim::Shim& shim, std::uint64_t guid, const Parts& parts) {
+    instance = new Device{std::move(settings), shim, guid, parts};
+    replenish_oom_reserve();
+    pthread_atfork([] { instance->worker_.mutex().lock(); }, [] { instance->worker_.mutex().unlock(); },
                    [] { instance->after_fork_in_child(); });
 }
 
@@ -45,14 +43,14 @@ void Device::create(Settings settings, const shim::Shim& shim, std::uint64_t gui
 // parent's.
 void Device::after_fork_in_child() {
     process_ = getpid();
-    shard_.after_fork_in_child();
+    worker_.after_fork_in_child();
     address_space_.after_fork();
     memory_.change_secret(sys::random());
     protocol_->after_fork_in_child();
     for (const auto& [fd, channel] : channels_) {
         if (fd == channel->fd()) channel->after_fork_in_child();
     }
-    shard_.mutex().unlock();
+    worker_.mutex().unlock();
 }
 
 // In rotation, so that a number is reused as late as possible.

@@ -3,21 +3,29 @@
 
 #include <unordered_map>
 
-#include "core/address_space.hpp"
-#include "core/memory_table.hpp"
+#include "core/memory/address_space.hpp"
+#include "core/memory/memory_table.hpp"
 #include "provider/engine/channel.hpp"
+#include "provider/engine/inline_waiter.hpp"
 #include "provider/engine/protocol.hpp"
-#include "provider/engine/shard.hpp"
-#include "provider/engine/stand_in.hpp"
+#include "provider/engine/worker.hpp"
 #include "provider/shim/interface.hpp"
 
 namespace weft::provider {
 
-// There is one shard so far, and its lock covers the device's own state too.
-class Device : Pinned {
+// There is one worker so far, and its lock covers the device's own state too.
+class Device : NonMovable {
 public:
-    // Never destroyed: other threads may be inside it while the process exits.
-    static void create(Settings settings, const shim::Shim& shim, std::uint64_t guid);
+    // What the layers above the engine give it: see provider/assembly.cpp.
+    struct Parts {
+        Worker::OpenTransport open_transport;
+        transport::Traits traits;
+        std::unique_ptr<Protocol> (*make_protocol)(const Settings&, Worker&, std::uint64_t guid);
+        void (*on_use)();
+    };
+
+    // The device is never destroyed, because other threads may be inside it while the process exits.
+    static void create(Settings settings, const shim::Shim& shim, std::uint64_t guid, const Parts& parts);
     // False if the provider could not start.
     static bool exists() { return instance != nullptr; }
     static Device& get() { return *instance; }
@@ -25,12 +33,14 @@ public:
     [[nodiscard]] const Settings& settings() const { return settings_; }
     [[nodiscard]] std::uint64_t guid() const { return guid_; }  // In network order.
     [[nodiscard]] pid_t process() const { return process_; }
-    Shard& shard() { return shard_; }
-    StandIn& stand_in() { return stand_in_; }
+    Worker& worker() { return worker_; }
+    InlineWaiter& inline_waiter() { return inline_waiter_; }
     MemoryTable& memory() { return memory_; }
     AddressSpace& address_space() { return address_space_; }
     Protocol& protocol() { return *protocol_; }
 
+    // The process has opened the device or made a QP.
+    void note_use() const { parts_.on_use(); }
     // The sum over the QPs that have been destroyed.
     QpCounters& past_counters() { return past_counters_; }
 
@@ -61,7 +71,7 @@ public:
     [[nodiscard]] bool take_token(int fd) const;
 
 private:
-    Device(Settings settings, const shim::Shim& shim, std::uint64_t guid);
+    Device(Settings settings, const shim::Shim& shim, std::uint64_t guid, const Parts& parts);
     void after_fork_in_child();
 
     static inline Device* instance = nullptr;
@@ -70,8 +80,9 @@ private:
     const shim::Shim& shim_;
     std::uint64_t guid_;
     pid_t process_ = getpid();
-    Shard shard_{settings_};
-    StandIn stand_in_{shard_};
+    Parts parts_;
+    Worker worker_{settings_, parts_.open_transport, parts_.traits.polls_between_yields};
+    InlineWaiter inline_waiter_{worker_};
     MemoryTable memory_;
     AddressSpace address_space_{settings_.mapping_check};
     std::unique_ptr<Protocol> protocol_;

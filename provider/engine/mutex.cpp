@@ -2,8 +2,8 @@
 
 #include <sched.h>
 
-#include "core/bells.hpp"
-#include "core/page_watch.hpp"
+#include "core/base/deferred_wakeups.hpp"
+#include "core/memory/page_watch.hpp"
 
 namespace weft::provider {
 namespace {
@@ -24,20 +24,20 @@ bool spin_until(Condition condition, Duration limit) {
 
 }  // namespace
 
-ShardMutex::ShardMutex() { Bells::wait_for_unlock(); }
+WorkerMutex::WorkerMutex() { DeferredWakeups::wait_for_unlock(); }
 
-void ShardMutex::note_holder() {
+void WorkerMutex::note_holder() {
     holder_.store(pthread_self(), std::memory_order_relaxed);
     holders_core_.store(sched_getcpu(), std::memory_order_relaxed);
 }
 
-bool ShardMutex::try_lock() {
+bool WorkerMutex::try_lock() {
     if (!mutex_.try_lock()) return false;
     note_holder();
     return true;
 }
 
-bool ShardMutex::try_lock_for(Duration patience) {
+bool WorkerMutex::try_lock_for(Duration patience) {
     if (is_held_by_this_thread()) return false;
     waiters_.fetch_add(1, std::memory_order_relaxed);
     bool locked = try_lock();
@@ -47,7 +47,7 @@ bool ShardMutex::try_lock_for(Duration patience) {
     return locked;
 }
 
-void ShardMutex::lock() {
+void WorkerMutex::lock() {
     if (try_lock()) return;
     waiters_.fetch_add(1, std::memory_order_relaxed);
     const bool holder_may_be_running = holders_core_.load(std::memory_order_relaxed) != sched_getcpu();
@@ -58,18 +58,18 @@ void ShardMutex::lock() {
     waiters_.fetch_sub(1, std::memory_order_relaxed);
 }
 
-void ShardMutex::unlock() {
+void WorkerMutex::unlock() {
     PageWatch::end_accesses();
     holder_.store({}, std::memory_order_relaxed);
-    Bells::unlock_and_ring(mutex_);
+    DeferredWakeups::unlock_and_wake(mutex_);
 }
 
-void ShardMutex::after_fork_in_child() {
+void WorkerMutex::after_fork_in_child() {
     waiters_ = 0;
-    Bells::after_fork_in_child();
+    DeferredWakeups::after_fork_in_child();
 }
 
-std::unique_lock<ShardMutex> ShardMutex::lock_after_others() {
+std::unique_lock<WorkerMutex> WorkerMutex::lock_after_others() {
     if (has_waiters() && !spin_until([&] { return !has_waiters(); }, spin_for_waiter)) {
         // A waiter that is asleep may need this core. Bounded, because one of lower priority may not get it.
         for (int turns = 0; turns < 1000 && has_waiters(); ++turns) sched_yield();

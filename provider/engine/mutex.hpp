@@ -6,13 +6,13 @@
 #include <atomic>
 #include <mutex>
 
-#include "core/time.hpp"
+#include "core/base/time.hpp"
 
 namespace weft::provider {
 
-class ShardMutex {
+class WorkerMutex {
 public:
-    ShardMutex();
+    WorkerMutex();
 
     void lock();
     bool try_lock();
@@ -21,7 +21,7 @@ public:
     void unlock();
 
     // For a thread that will be back in a moment: whoever is waiting goes first.
-    [[nodiscard]] std::unique_lock<ShardMutex> lock_after_others();
+    [[nodiscard]] std::unique_lock<WorkerMutex> lock_after_others();
     [[nodiscard]] bool has_waiters() const { return waiters_.load(std::memory_order_relaxed) != 0; }
     [[nodiscard]] bool is_held_by_this_thread() const {
         return pthread_equal(holder_.load(std::memory_order_relaxed), pthread_self()) != 0;

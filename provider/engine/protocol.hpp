@@ -1,4 +1,4 @@
-// What the verbs and rdma_cm edges ask of a wire protocol. Every call is made under the shard's lock.
+// What the verbs and rdma_cm edges ask of a wire protocol. Every call is made under the worker's lock.
 #pragma once
 
 #include <netinet/in.h>
@@ -7,9 +7,9 @@
 #include <memory>
 #include <string_view>
 
-#include "core/address.hpp"
-#include "core/queue_pair.hpp"
-#include "core/refusal.hpp"
+#include "core/network/address.hpp"
+#include "core/queues/queue_pair.hpp"
+#include "core/settings/refusal.hpp"
 
 namespace weft::provider {
 

@@ -4,7 +4,7 @@
 
 #include <filesystem>
 
-#include "core/system.hpp"
+#include "core/base/system.hpp"
 #include "provider/engine/device.hpp"
 
 namespace weft::provider {
@@ -58,7 +58,7 @@ void ThreadTurn::await() const {
     const Instant deadline = Clock::now() + longest_settling;
     // A thread that waits for the lock sleeps too.
     const auto is_on_its_way = [&] {
-        const ShardMutex& mutex = Device::get().shard().mutex();
+        const WorkerMutex& mutex = Device::get().worker().mutex();
         return mutex.has_waiters() || is_runnable(thread_) || mutex.has_waiters();
     };
     while (is_on_its_way() && processor_time_of(thread_) < ends_at_ && Clock::now() < deadline)

@@ -8,7 +8,7 @@
 
 #include <vector>
 
-#include "core/time.hpp"
+#include "core/base/time.hpp"
 
 namespace weft::provider {
 

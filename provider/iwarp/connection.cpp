@@ -1,7 +1,7 @@
 #include "provider/iwarp/connection.hpp"
 
-#include "core/log.hpp"
-#include "core/observer.hpp"
+#include "core/base/log.hpp"
+#include "core/queues/observer.hpp"
 
 namespace weft::provider::iwarp {
 namespace {
@@ -21,14 +21,14 @@ Connection::Connection(Stack& stack, IwarpQp& qp, const mpa::Agreement& agreemen
       qp_(&qp),
       on_ended_(std::move(on_ended)),
       may_hold_requests_(agreement.rtr == mpa::Rtr::none),
-      explain_(stack.shard, [this] { explain_held_requests(); }),
-      resume_(stack.shard, [this] { transmit(); }),
-      nudge_(stack.shard,
+      explain_(stack.worker, [this] { explain_held_requests(); }),
+      resume_(stack.worker, [this] { transmit(); }),
+      nudge_(stack.worker,
              [this] {
                  endpoint_->nudge();
                  transmit();
              }),
-      give_up_(stack.shard, [this] { give_up(); }) {
+      give_up_(stack.worker, [this] { give_up(); }) {
     qp.attach(*this, agreement.depths);
     endpoint_.emplace(qp.core(), agreement,
                       rdmap::Extensions{stack.settings.atomics, stack.settings.immediate_data});
@@ -85,7 +85,7 @@ void Connection::on_drained() {
         endpoint_->on_sent();
         return transmit();
     }
-    link_->send_frame(stack_.shard.batch(), unsent_terminate_);
+    link_->send_frame(stack_.worker.batch(), unsent_terminate_);
     give_up_.stop();
     link_.reset();
 }
@@ -105,7 +105,7 @@ std::size_t Connection::max_fpdu() const {
 // While the stream is busy, requests gather in the send queue, and then leave together.
 void Connection::transmit() {
     transport::Stream& stream = link_->stream();
-    FrameBatch& batch = stack_.shard.batch();
+    FrameBatch& batch = stack_.worker.batch();
     for (int batches = 0; !endpoint_->ending() && !stream.busy() && endpoint_->has_output(); ++batches) {
         if (stack_.is_paused) return;
         if (batches == batches_at_a_time) return resume_.start_soon();
@@ -149,7 +149,7 @@ void Connection::give_up() {
 void Connection::terminate() {
     log_break(describe(*endpoint_->ending()));
     count_retransmissions();
-    FrameBatch& batch = stack_.shard.batch();
+    FrameBatch& batch = stack_.worker.batch();
     batch.clear();
     endpoint_->fill(batch, max_fpdu());
     if (!batch.empty() && link_->stream().busy()) {

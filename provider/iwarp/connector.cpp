@@ -1,6 +1,6 @@
 #include "provider/iwarp/connector.hpp"
 
-#include "core/refusal.hpp"
+#include "core/settings/refusal.hpp"
 
 namespace weft::provider::iwarp {
 namespace {
@@ -54,7 +54,7 @@ transport::StreamOptions IwarpConnector::stream_options(const CmOptions& options
 }
 
 Result<> IwarpConnector::bind(const Address& local, const CmOptions& options) {
-    auto port = stack_.shard.transport().and_then(
+    auto port = stack_.worker.transport().and_then(
         [&](transport::Transport* transport) { return transport->bind(local, stream_options(options)); });
     if (!port) return failure(port.error());
     port_ = std::move(*port);
@@ -93,14 +93,14 @@ Result<> IwarpConnector::connect(const ConnectionParameters& parameters, const C
     if (!offer) return failure(offer.error());
     WEFT_TRY(IwarpQp::find_free(stack_, parameters.qp_num));
     qp_number_ = parameters.qp_num;
-    dialer_ =
-        std::make_unique<Dialer>(stack_, *port_, local_, remote_, stream_options(options), offer->wanted,
-                                 offer->private_data, std::bind_front(&IwarpConnector::on_dialed, this));
+    initiator_ = std::make_unique<MpaInitiator>(stack_, *port_, local_, remote_, stream_options(options),
+                                                offer->wanted, offer->private_data,
+                                                std::bind_front(&IwarpConnector::on_mpa_reply, this));
     return {};
 }
 
-void IwarpConnector::on_dialed(Result<Dialer::Replied> result) {
-    dialer_.reset();
+void IwarpConnector::on_mpa_reply(Result<MpaInitiator::Replied> result) {
+    initiator_.reset();
     if (!result) return events().report(event_for(result.error()), -static_cast<int>(result.error()));
     const mpa::SetupFrame& reply = result->reply;
     if (reply.rejected) {
@@ -147,7 +147,7 @@ Result<> IwarpConnector::accept(const ConnectionParameters& parameters) {
     const mpa::Answer answer = mpa::accept_request(*offer, *request_);
     request_.reset();
     agreement_ = answer.agreement;
-    parked_->link().send(stack_.shard.batch(), answer.reply);
+    parked_->link().send(stack_.worker.batch(), answer.reply);
     events().report(CmEvent::established, 0, event_parameters({}, agreement_.depths));
     start(**qp, CmEvent::disconnected, 0);
     return {};
@@ -158,7 +158,7 @@ Result<> IwarpConnector::reject(ByteView private_data) {
     if (request_ && !parked_->closed()) {
         const auto offer = offer_from(agreement_.depths, private_data, request_->enhanced.has_value());
         if (!offer) return failure(offer.error());
-        parked_->link().send(stack_.shard.batch(), mpa::reject_request(*offer, *request_));
+        parked_->link().send(stack_.worker.batch(), mpa::reject_request(*offer, *request_));
     }
     request_.reset();
     parked_.reset();
@@ -168,8 +168,8 @@ Result<> IwarpConnector::reject(ByteView private_data) {
 Result<> IwarpConnector::disconnect() {
     if (connection_) {
         connection_->disconnect();
-    } else if (dialer_ || parked_) {
-        dialer_.reset();
+    } else if (initiator_ || parked_) {
+        initiator_.reset();
         WEFT_TRY(reject({}));
         events().report(CmEvent::disconnected);
     }

@@ -3,8 +3,8 @@
 
 #include "provider/engine/protocol.hpp"
 #include "provider/iwarp/connection.hpp"
-#include "provider/iwarp/dialer.hpp"
 #include "provider/iwarp/listener.hpp"
+#include "provider/iwarp/mpa_initiator.hpp"
 
 namespace weft::provider::iwarp {
 
@@ -28,14 +28,14 @@ private:
     [[nodiscard]] transport::StreamOptions stream_options(const CmOptions& options) const;
     Result<mpa::Offer> offer_from(mpa::ReadDepths wanted, ByteView private_data, bool enhanced) const;
     void on_request(std::unique_ptr<Link> link, mpa::SetupFrame request);
-    void on_dialed(Result<Dialer::Replied> result);
+    void on_mpa_reply(Result<MpaInitiator::Replied> result);
     void start(IwarpQp& qp, CmEvent event_at_end, int status);
 
     Stack& stack_;
     std::unique_ptr<Listener> listener_;
     transport::Handle<transport::Port> port_;
     std::unique_ptr<MapperServer> mapper_;
-    std::unique_ptr<Dialer> dialer_;
+    std::unique_ptr<MpaInitiator> initiator_;
     std::uint32_t qp_number_ = 0;
 
     std::unique_ptr<ParkedLink> parked_;      // Between the peer's set-up frame and the application's answer.

@@ -1,6 +1,6 @@
 #include "provider/iwarp/iwarp.hpp"
 
-#include "core/refusal.hpp"
+#include "core/settings/refusal.hpp"
 #include "provider/iwarp/connector.hpp"
 #include "provider/iwarp/qp.hpp"
 
@@ -9,7 +9,7 @@ namespace {
 
 class Iwarp final : public Protocol {
 public:
-    Iwarp(const Settings& settings, Shard& shard) : stack_{settings, shard} {}
+    Iwarp(const Settings& settings, Worker& worker) : stack_{settings, worker} {}
 
     // iWARP has no path MTU, but programs size their buffers by one.
     [[nodiscard]] ibv_port_attr port_attributes() const override {
@@ -67,8 +67,8 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Protocol> make_protocol(const Settings& settings, Shard& shard) {
-    return std::make_unique<Iwarp>(settings, shard);
+std::unique_ptr<Protocol> make_protocol(const Settings& settings, Worker& worker) {
+    return std::make_unique<Iwarp>(settings, worker);
 }
 
 }  // namespace weft::provider::iwarp

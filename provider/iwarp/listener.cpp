@@ -1,7 +1,7 @@
 #include "provider/iwarp/listener.hpp"
 
-#include "core/log.hpp"
-#include "provider/engine/reserve.hpp"
+#include "core/base/log.hpp"
+#include "provider/engine/oom_reserve.hpp"
 
 namespace weft::provider::iwarp {
 namespace {
@@ -13,45 +13,45 @@ void complain(const Address& peer, std::string_view reason) {
 }  // namespace
 
 transport::StreamEvents* Listener::on_accepted(transport::Handle<transport::Stream> stream) {
-    if (!replenish_reserve()) {
+    if (!replenish_oom_reserve()) {
         complain(stream->remote(), "this process is out of memory");
         stream->abort();
         return nullptr;
     }
-    if (callers_.size() == max_half_open)
-        callers_.front().turn_away("too many connections have sent no MPA request");
-    Caller& caller = callers_.emplace_back(*this, std::move(stream));
-    caller.place_ = std::prev(callers_.end());
-    return caller.link_.get();
+    if (pending_.size() == max_half_open)
+        pending_.front().reject("too many connections have sent no MPA request");
+    PendingAccept& accepted = pending_.emplace_back(*this, std::move(stream));
+    accepted.entry_ = std::prev(pending_.end());
+    return accepted.link_.get();
 }
 
-Listener::Caller::Caller(Listener& listener, transport::Handle<transport::Stream> stream)
+Listener::PendingAccept::PendingAccept(Listener& listener, transport::Handle<transport::Stream> stream)
     : listener_(listener),
       link_(std::make_unique<Link>(static_cast<StreamEvents&>(*this))),
-      timer_(listener.stack_.shard, [this] { turn_away("no MPA request came within mpa.setup_timeout"); }) {
+      timer_(listener.stack_.worker, [this] { reject("no MPA request came within mpa.setup_timeout"); }) {
     link_->attach(std::move(stream));
     timer_.start(listener.stack_.settings.mpa.setup_timeout);  // RFC 5044 §7.1.2, rules 8 and 10
 }
 
-void Listener::Caller::on_received(ByteView bytes) {
+void Listener::PendingAccept::on_received(ByteView bytes) {
     auto request = reader_.feed(bytes);
     if (request && !*request) return;
     const auto usable = request.and_then(
         [&](const auto& frame) { return mpa::check_revision(listener_.stack_.settings.mpa, *frame); });
-    if (!usable) return turn_away(mpa::describe(usable.error()));
-    if (!bytes.empty()) return turn_away("it sent more before our MPA reply (RFC 5044 §7.1.2, rule 3)");
+    if (!usable) return reject(mpa::describe(usable.error()));
+    if (!bytes.empty()) return reject("it sent more before our MPA reply (RFC 5044 §7.1.2, rule 3)");
     listener_.on_request_(std::move(link_), std::move(**request));
-    listener_.callers_.erase(place_);
+    listener_.pending_.erase(entry_);
 }
 
 // Port scans and health checks connect and leave.
-void Listener::Caller::on_closed(std::errc /*reason*/) { listener_.callers_.erase(place_); }
+void Listener::PendingAccept::on_closed(std::errc /*reason*/) { listener_.pending_.erase(entry_); }
 
 // With a reset, which is what makes a Chelsio initiator try again with revision 1.
-void Listener::Caller::turn_away(std::string_view reason) {
+void Listener::PendingAccept::reject(std::string_view reason) {
     complain(link_->stream().remote(), reason);
     link_->stream().abort();
-    listener_.callers_.erase(place_);
+    listener_.pending_.erase(entry_);
 }
 
 }  // namespace weft::provider::iwarp

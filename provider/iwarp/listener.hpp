@@ -20,9 +20,9 @@ public:
     transport::StreamEvents* on_accepted(transport::Handle<transport::Stream> stream) override;
 
 private:
-    class Caller final : public transport::StreamEvents {
+    class PendingAccept final : public transport::StreamEvents {
     public:
-        Caller(Listener& listener, transport::Handle<transport::Stream> stream);
+        PendingAccept(Listener& listener, transport::Handle<transport::Stream> stream);
 
         void on_connected() override {}
         void on_received(ByteView bytes) override;
@@ -33,10 +33,10 @@ private:
         friend class Listener;
 
         // Destroys the caller.
-        void turn_away(std::string_view reason);
+        void reject(std::string_view reason);
 
         Listener& listener_;
-        std::list<Caller>::iterator place_;
+        std::list<PendingAccept>::iterator entry_;
         std::unique_ptr<Link> link_;
         mpa::SetupReader reader_{mpa::SetupFrame::Kind::request};
         Timer timer_;
@@ -44,7 +44,7 @@ private:
 
     Stack& stack_;
     OnRequest on_request_;
-    std::list<Caller> callers_;
+    std::list<PendingAccept> pending_;
 };
 
 }  // namespace weft::provider::iwarp

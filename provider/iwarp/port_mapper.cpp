@@ -1,6 +1,6 @@
 #include "provider/iwarp/port_mapper.hpp"
 
-#include "core/random.hpp"
+#include "core/base/random.hpp"
 
 namespace weft::provider::iwarp {
 namespace {
@@ -10,7 +10,7 @@ constexpr std::chrono::seconds claim_interval{1};
 // Null if the port cannot be had.
 transport::Handle<transport::DatagramPort> bind_datagram(Stack& stack, const Address& local,
                                                          transport::DatagramEvents& events) {
-    auto port = stack.shard.transport().and_then(
+    auto port = stack.worker.transport().and_then(
         [&](transport::Transport* transport) { return transport->bind_datagram(local, events); });
     return port ? std::move(*port) : nullptr;
 }
@@ -21,7 +21,7 @@ MapperClient::MapperClient(Stack& stack, const Address& local, const Address& re
     : query_(local, remote, sys::random()),  // Only a host that saw the question can answer it.
       done_(std::move(done)),
       port_(bind_datagram(stack, local.with_port(0), *this)),
-      timer_(stack.shard, [this] { proceed(query_.on_time(Clock::now())); }) {
+      timer_(stack.worker, [this] { proceed(query_.on_time(Clock::now())); }) {
     if (!port_) query_.on_unreachable();
     timer_.start_soon();
 }
@@ -48,7 +48,7 @@ void MapperClient::proceed(const std::optional<mpa::MapperMessage>& message) {
 MapperServer::MapperServer(Stack& stack, const Address& listener)
     : stack_(stack),
       listener_(stack.listeners.insert(stack.listeners.end(), listener)),
-      retry_(stack.shard, [this] { claim_port(); }) {
+      retry_(stack.worker, [this] { claim_port(); }) {
     claim_port();
 }
 

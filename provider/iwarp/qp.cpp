@@ -1,6 +1,6 @@
 #include "provider/iwarp/qp.hpp"
 
-#include "core/refusal.hpp"
+#include "core/settings/refusal.hpp"
 #include "provider/iwarp/connection.hpp"
 
 namespace weft::provider::iwarp {

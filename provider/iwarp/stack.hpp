@@ -1,4 +1,4 @@
-// What the iWARP listeners, connections and QPs of one shard share.
+// What the iWARP listeners, connections and QPs of one worker share.
 #pragma once
 
 #include <list>
@@ -7,21 +7,21 @@
 
 #include "mpa/deframer.hpp"
 #include "mpa/negotiation.hpp"
-#include "provider/engine/shard.hpp"
+#include "provider/engine/worker.hpp"
 
 namespace weft::provider::iwarp {
 
-class Dialer;
+class MpaInitiator;
 class IwarpQp;
 
 struct Stack {
     const Settings& settings;
-    Shard& shard;
+    Worker& worker;
     std::unordered_map<std::uint32_t, IwarpQp*> qps;  // By number, which is how rdma_cm names them.
     std::list<Address> listeners;                     // Those that the port mapper answers for.
 
-    // For each peer's address, the dialers that have yet to get their request there, oldest first.
-    using Lines = std::map<std::string, std::list<Dialer*>>;
+    // For each peer's address, the initiators that have yet to get their request there, oldest first.
+    using Lines = std::map<std::string, std::list<MpaInitiator*>>;
     Lines lines;
     mpa::Deframer::Spares spare_storage;
     bool is_paused = false;  // See `Protocol::set_paused`.

@@ -1,7 +1,7 @@
 #include "provider/roce/connector.hpp"
 
-#include "core/random.hpp"
-#include "core/refusal.hpp"
+#include "core/base/random.hpp"
+#include "core/settings/refusal.hpp"
 #include "roce/attributes.hpp"
 
 namespace weft::provider::rocev2 {
@@ -26,11 +26,11 @@ class Discard final : public transport::DatagramEvents {
 };
 
 // An address is ours if a port can be bound to it.
-Result<> check_local(Shard& shard, const Address& local) {
+Result<> check_local(Worker& worker, const Address& local) {
     if (local.is_wildcard()) return {};
     if (local.is_multicast()) return failure(std::errc::address_not_available);
     Discard discard;
-    return shard.transport()
+    return worker.transport()
         .and_then([&](transport::Transport* transport) {
             return transport->bind_datagram(local.with_port(0), discard);
         })
@@ -56,7 +56,7 @@ Result<> RoceConnector::bind(const Address& local, const CmOptions& options) {
     const auto stack = open_stack_();
     if (!stack) return failure(stack.error());
     stack_ = *stack;
-    const auto port = check_local(stack_->shard(), local.unmapped()).and_then([&] {
+    const auto port = check_local(stack_->worker(), local.unmapped()).and_then([&] {
         return stack_->services().bind(space_, {this, local.unmapped(), options.ipv6_only});
     });
     if (!port) return failure(port.error());
@@ -213,7 +213,7 @@ Result<> RoceConnector::accept(const ConnectionParameters& parameters) {
 Result<> RoceConnector::establish() {
     return if_allowed(stack_->manage([&](Manager& manager, Instant) { return manager.confirm(exchange_); }),
                       remote_)
-        .map([&] { vigil_.emplace(*stack_, exchange_, terms_.local_qp); });
+        .map([&] { keepalive_.emplace(*stack_, exchange_, terms_.local_qp); });
 }
 
 Result<> RoceConnector::reject(ByteView private_data) {
@@ -242,12 +242,12 @@ void RoceConnector::on_answer(const Message& message) {
 }
 
 void RoceConnector::on_established() {
-    vigil_.emplace(*stack_, exchange_, terms_.local_qp);
+    keepalive_.emplace(*stack_, exchange_, terms_.local_qp);
     events().report(CmEvent::established);
 }
 
 void RoceConnector::on_disconnected() {
-    vigil_.reset();
+    keepalive_.reset();
     events().report(CmEvent::disconnected);
 }
 

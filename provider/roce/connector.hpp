@@ -2,7 +2,7 @@
 #pragma once
 
 #include "provider/engine/protocol.hpp"
-#include "provider/roce/vigil.hpp"
+#include "provider/roce/keepalive.hpp"
 
 namespace weft::provider::rocev2 {
 
@@ -75,7 +75,7 @@ private:
     roce::cm::Id exchange_{};  // 0 until there is one.
     bool has_terms_ = false;
     Terms terms_;
-    std::optional<Vigil> vigil_;
+    std::optional<Keepalive> keepalive_;
 };
 
 }  // namespace weft::provider::rocev2

@@ -5,9 +5,9 @@
 
 #include <fstream>
 
-#include "core/gid_table.hpp"
-#include "core/refusal.hpp"
-#include "core/system.hpp"
+#include "core/base/system.hpp"
+#include "core/network/gid_table.hpp"
+#include "core/settings/refusal.hpp"
 #include "roce/wire.hpp"
 
 namespace weft::provider::rocev2 {
@@ -46,7 +46,7 @@ Address address_of(const ibv_gid& gid) {
     return address.unmapped();
 }
 
-Gids::Gids(const Settings& settings) {
+Gids::Gids(std::optional<std::uint32_t> link_mtu) {
     while (entries_.size() < most_entries) {
         const auto address = Address::parse(read_port_file("gids", entries_.size()));
         if (address) ++published_;
@@ -54,9 +54,8 @@ Gids::Gids(const Settings& settings) {
         entries_.push_back({address->unmapped(),
                             ask_about(read_port_file("gid_attrs/ndevs", entries_.size()), SIOCGIFINDEX)});
     }
-    const std::uint32_t mtu = settings.transport == TransportKind::dpdk
-                                  ? settings.dpdk.mtu
-                                  : ask_about(read_port_file("gid_attrs/ndevs", 0), SIOCGIFMTU);
+    const std::uint32_t mtu =
+        link_mtu ? *link_mtu : ask_about(read_port_file("gid_attrs/ndevs", 0), SIOCGIFMTU);
     if (mtu != 0) port_mtu_ = roce::path_mtu_within(mtu).value_or(IBV_MTU_256);
 }
 

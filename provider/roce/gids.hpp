@@ -6,8 +6,8 @@
 
 #include <vector>
 
-#include "core/path.hpp"
-#include "core/settings.hpp"
+#include "core/base/result.hpp"
+#include "core/network/path.hpp"
 
 namespace weft::provider::rocev2 {
 
@@ -16,7 +16,7 @@ Address address_of(const ibv_gid& gid);
 class Gids {
 public:
     // Reads what `weft run` wrote for libibverbs, so that an index means the same to both.
-    explicit Gids(const Settings& settings);
+    explicit Gids(std::optional<std::uint32_t> link_mtu);
 
     // The slots that libibverbs sees. The last is a free one.
     [[nodiscard]] int published() const { return published_; }

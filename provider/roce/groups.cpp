@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/refusal.hpp"
+#include "core/settings/refusal.hpp"
 
 namespace weft::provider::rocev2 {
 

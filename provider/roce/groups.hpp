@@ -10,7 +10,7 @@ namespace weft::provider::rocev2 {
 
 class RoceQp;
 
-class Groups : Pinned {
+class Groups : NonMovable {
 public:
     static constexpr std::size_t max_groups = 256;  // Each takes a descriptor.
     static constexpr std::size_t max_members = 256;

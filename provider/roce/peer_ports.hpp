@@ -5,13 +5,13 @@
 #include <map>
 #include <set>
 
-#include "core/address.hpp"
-#include "core/interface.hpp"
-#include "core/time.hpp"
+#include "core/base/interface.hpp"
+#include "core/base/time.hpp"
+#include "core/network/address.hpp"
 
 namespace weft::provider::rocev2 {
 
-class PeerPorts : Pinned {
+class PeerPorts : NonMovable {
 public:
     class Watcher : public Interface {
     public:

@@ -1,6 +1,6 @@
 #include "provider/roce/qp.hpp"
 
-#include "core/refusal.hpp"
+#include "core/settings/refusal.hpp"
 
 namespace weft::provider::rocev2 {
 namespace {
@@ -33,7 +33,7 @@ RoceQp::RoceQp(Stack& stack, QueuePair& qp, ibv_qp_type type, ibv_qp_attr& attri
       attributes_(attributes),
       endpoint_(qp, service_of(type), attributes, stack.gids().port_mtu(), stack.settings(),
                 stack.counters()),
-      timer_(stack.shard(), [this] { on_timer(); }) {
+      timer_(stack.worker(), [this] { on_timer(); }) {
     stack_.add(*this);
 }
 

@@ -2,7 +2,7 @@
 
 #include <endian.h>
 
-#include "core/refusal.hpp"
+#include "core/settings/refusal.hpp"
 #include "provider/roce/connector.hpp"
 #include "provider/roce/qp.hpp"
 
@@ -13,8 +13,12 @@ constexpr std::uint32_t on_demand_atomic_write = 1U << 7;  // IBV_ODP_SUPPORT_AT
 
 class Roce final : public Protocol {
 public:
-    Roce(const Settings& settings, Shard& shard, std::uint64_t guid)
-        : settings_(settings), shard_(shard), guid_(be64toh(guid)), gids_(settings) {}
+    Roce(const Settings& settings, const transport::Traits& traits, Worker& worker, std::uint64_t guid)
+        : settings_(settings),
+          worker_(worker),
+          guid_(be64toh(guid)),
+          has_multicast_(traits.has_multicast),
+          gids_(traits.mtu) {}
 
     void describe(ibv_device_attr_ex& device) const override {
         ibv_device_attr& basic = device.orig_attr;
@@ -28,7 +32,7 @@ public:
         on_demand.ud_odp_caps =
             on_demand.rc_odp_caps & (IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV);
         on_demand.uc_odp_caps = on_demand.rc_odp_caps & (on_demand.ud_odp_caps | IBV_ODP_SUPPORT_WRITE);
-        if (settings_.transport == TransportKind::dpdk) return;
+        if (!has_multicast_) return;
         basic.max_mcast_grp = Groups::max_groups;
         basic.max_mcast_qp_attach = Groups::max_members;
         basic.max_total_mcast_qp_attach = Groups::max_groups * Groups::max_members;
@@ -57,7 +61,7 @@ public:
     }
 
     Result<std::uint8_t> qp_number_prefix() override {
-        return stack().map([](Stack* stack) { return stack->port().member(); });
+        return stack().map([](Stack* stack) { return stack->port().slot(); });
     }
 
     std::unique_ptr<QpDriver> make_driver(QueuePair& qp, ibv_qp_type type, ibv_qp_attr& attributes) override {
@@ -108,14 +112,15 @@ public:
 private:
     Result<Stack*> stack() {
         if (stack_ != nullptr) return stack_;
-        auto opened = std::make_unique<Stack>(settings_, shard_, gids_);
+        auto opened = std::make_unique<Stack>(settings_, worker_, gids_);
         WEFT_TRY(opened->open(guid_));
         return stack_ = stacks_.emplace_back(std::move(opened)).get();
     }
 
     const Settings& settings_;
-    Shard& shard_;
+    Worker& worker_;
     std::uint64_t guid_;
+    bool has_multicast_;
     Gids gids_;
     std::vector<std::unique_ptr<Stack>> stacks_;
     Stack* stack_ = nullptr;
@@ -123,8 +128,9 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Protocol> make_protocol(const Settings& settings, Shard& shard, std::uint64_t guid) {
-    return std::make_unique<Roce>(settings, shard, guid);
+std::unique_ptr<Protocol> make_protocol(const Settings& settings, const transport::Traits& traits,
+                                        Worker& worker, std::uint64_t guid) {
+    return std::make_unique<Roce>(settings, traits, worker, guid);
 }
 
 }  // namespace weft::provider::rocev2

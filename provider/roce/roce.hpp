@@ -2,11 +2,12 @@
 #pragma once
 
 #include "provider/engine/protocol.hpp"
-#include "provider/engine/shard.hpp"
+#include "provider/engine/worker.hpp"
 
 namespace weft::provider::rocev2 {
 
 // `guid` is in network order.
-std::unique_ptr<Protocol> make_protocol(const Settings& settings, Shard& shard, std::uint64_t guid);
+std::unique_ptr<Protocol> make_protocol(const Settings& settings, const transport::Traits& traits,
+                                        Worker& worker, std::uint64_t guid);
 
 }  // namespace weft::provider::rocev2

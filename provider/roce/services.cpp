@@ -1,6 +1,6 @@
 #include "provider/roce/services.hpp"
 
-#include "core/random.hpp"
+#include "core/base/random.hpp"
 #include "roce/cm_message.hpp"
 
 namespace weft::provider::rocev2 {

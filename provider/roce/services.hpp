@@ -12,7 +12,7 @@ namespace weft::provider::rocev2 {
 
 class RoceConnector;
 
-class Services : Pinned {
+class Services : NonMovable {
 public:
     struct Binding {
         RoceConnector* holder = nullptr;

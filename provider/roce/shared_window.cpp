@@ -17,12 +17,12 @@ Share::Share(SharedWindows& windows, const Address& peer, std::uint32_t peer_qp,
       place_(aside_.begin()),
       entry_(windows.try_emplace({peer.mapped().ip, peer_qp >> 16}).first),
       line_(&window().ordinary) {
-    window().is_crowded |= ++window().members > most_without_sharing;
+    window().is_crowded |= ++window().slots > most_without_sharing;
 }
 
 Share::~Share() {
     settle(0, false);
-    if (--window().members == 0) windows_.erase(entry_);
+    if (--window().slots == 0) windows_.erase(entry_);
 }
 
 void Share::leave_line() {

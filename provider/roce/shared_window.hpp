@@ -11,8 +11,8 @@
 #include <list>
 #include <map>
 
-#include "core/address.hpp"
-#include "core/interface.hpp"
+#include "core/base/interface.hpp"
+#include "core/network/address.hpp"
 
 namespace weft::provider::rocev2 {
 
@@ -30,7 +30,7 @@ struct SharedWindow {
         }
     };
 
-    std::size_t members = 0;
+    std::size_t slots = 0;
     bool is_crowded = false;
     Line ordinary{512};
     Line rnr_retries{32};
@@ -40,7 +40,7 @@ struct SharedWindow {
 using SharedWindows = std::map<std::pair<decltype(Address::ip), std::uint32_t>, SharedWindow>;
 
 // One QP's part in a window.
-class Share : Pinned {
+class Share : NonMovable {
 public:
     Share(SharedWindows& windows, const Address& peer, std::uint32_t peer_qp, RoceQp& qp);
     ~Share();

@@ -1,6 +1,6 @@
 #include "provider/roce/stack.hpp"
 
-#include "core/random.hpp"
+#include "core/base/random.hpp"
 #include "provider/roce/connector.hpp"
 #include "provider/roce/qp.hpp"
 
@@ -26,17 +26,17 @@ constexpr Duration pause_per_notification = 25us;  // So that they take a small 
 }  // namespace
 
 Result<> Stack::open(std::uint64_t guid) {
-    auto port = shard_.transport().and_then(
+    auto port = worker_.transport().and_then(
         [&](transport::Transport* transport) { return transport->bind_roce(settings_.roce, *this); });
     if (!port) return failure(port.error());
     batch_ = std::make_unique<PacketBatch>((*port)->source_port(),
                                            static_cast<std::uint16_t>(settings_.roce.udp_port));
-    batch_->allow_trains((*port)->takes_trains());
+    batch_->allow_gso((*port)->supports_gso());
     const auto seed = static_cast<std::uint32_t>(sys::random());
     manager_ = std::make_unique<cm::Manager>(
-        cm::Manager::Config{guid, (*port)->member(), seed, settings_.roce.setup_timeout}, *this);
+        cm::Manager::Config{guid, (*port)->slot(), seed, settings_.roce.setup_timeout}, *this);
     port_ = std::move(*port);
-    log::info("roce: member {} of UDP port {}", port_->member(), settings_.roce.udp_port);
+    log::info("roce: member {} of UDP port {}", port_->slot(), settings_.roce.udp_port);
     return {};
 }
 
@@ -68,9 +68,9 @@ RoceQp* Stack::find(std::uint32_t qp_number) const {
     return entry == qps_.end() ? nullptr : entry->second;
 }
 
-std::optional<std::uint16_t> Stack::source_port_of(std::uint8_t member, Duration age) {
-    Sighting& last = members_.at(member);
-    if (const Instant now = Clock::now(); now - last.at >= age) last = {now, port_->source_port_of(member)};
+std::optional<std::uint16_t> Stack::source_port_of(std::uint8_t slot, Duration age) {
+    Sighting& last = slots_.at(slot);
+    if (const Instant now = Clock::now(); now - last.at >= age) last = {now, port_->source_port_of(slot)};
     return last.source_port;
 }
 
@@ -133,7 +133,7 @@ void Stack::send_acknowledgements() {
 void Stack::send_batch() {
     if (!batch_->empty()) count_lost(port_->send(*batch_));
     batch_->clear();
-    batch_->allow_trains(port_->takes_trains());
+    batch_->allow_gso(port_->supports_gso());
     if (has_room()) return;
     if (exit_deadline_ != never) port_->drain(exit_deadline_);
     if (link_timer_.running()) return;
@@ -142,8 +142,8 @@ void Stack::send_batch() {
     link_timer_.start_at(now + std::clamp((now - blocked_since_) / 4, shortest_link_wait, longest_link_wait));
 }
 
-void Stack::count_lost(std::size_t trains) {
-    for (; trains != 0; --trains) counters_.count(Counter::send_failed);
+void Stack::count_lost(std::size_t gso_batches) {
+    for (; gso_batches != 0; --gso_batches) counters_.count(Counter::send_failed);
 }
 
 // Nothing tells whose packets an overflow took, so every peer hears of it.
@@ -167,8 +167,7 @@ void Stack::on_packet(const Arrival& arrival, ByteView bytes) {
     const std::uint32_t number = received->packet.destination_qp;
     if (arrival.path.destination.is_multicast()) {
         const std::span<RoceQp* const> members = groups_.members(arrival.path.destination);
-        if (number != roce::multicast_qp_number || members.empty())
-            return counters_.count(Counter::no_such_qp);
+        if (number != roce::multicast_qp_number || members.empty()) return counters_.count(Counter::no_such_qp);
         for (RoceQp* qp : members) qp->on_packet(*received, burst_start_);
     } else if (number == roce::cm_qp_number) {
         on_management(*received, arrival, bytes);
@@ -244,8 +243,9 @@ void Stack::drain() {
         } while (awake_[i]->endpoint().has_responses() && Clock::now() < exit_deadline_);
     }
     if (const std::size_t lost = port_->drain(std::exchange(exit_deadline_, never)); lost != 0) {
-        log::error("{} bytes of RoCE packets may be lost: the process is leaving, and has waited {} s for the link",
-                   lost, patience_at_exit / 1s);
+        log::error(
+            "{} bytes of RoCE packets may be lost: the process is leaving, and has waited {} s for the link",
+            lost, patience_at_exit / 1s);
     }
 }
 

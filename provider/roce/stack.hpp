@@ -6,7 +6,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "provider/engine/shard.hpp"
+#include "provider/engine/worker.hpp"
 #include "provider/roce/gids.hpp"
 #include "provider/roce/groups.hpp"
 #include "provider/roce/peer_ports.hpp"
@@ -22,14 +22,14 @@ class RoceQp;
 // Never destroyed once it is open, since the port's number is in every QP number.
 class Stack final : public transport::RoceEvents, public roce::cm::Owner {
 public:
-    Stack(const Settings& settings, Shard& shard, Gids& gids)
-        : settings_(settings), shard_(shard), gids_(gids) {}
+    Stack(const Settings& settings, Worker& worker, Gids& gids)
+        : settings_(settings), worker_(worker), gids_(gids) {}
 
     // Before anything else.
     Result<> open(std::uint64_t guid);
 
     [[nodiscard]] const Settings& settings() const { return settings_; }
-    Shard& shard() { return shard_; }
+    Worker& worker() { return worker_; }
     Gids& gids() { return gids_; }
     transport::RocePort& port() { return *port_; }
     Services& services() { return services_; }
@@ -39,7 +39,7 @@ public:
     roce::Counters& counters() { return counters_; }
     [[nodiscard]] const roce::cm::Manager& manager() const { return *manager_; }
     // As `RocePort`'s, but the answer may be as old as `age`.
-    std::optional<std::uint16_t> source_port_of(std::uint8_t member, Duration age);
+    std::optional<std::uint16_t> source_port_of(std::uint8_t slot, Duration age);
 
     void add(RoceQp& qp);
     void remove(RoceQp& qp);
@@ -96,19 +96,19 @@ private:
     [[nodiscard]] bool has_room() const { return port_->room() == transport::RocePort::Room::any; }
     void send_acknowledgements();
     void send_batch();
-    void count_lost(std::size_t trains);
+    void count_lost(std::size_t gso_batches);
     void schedule_flush();
     void check_congestion();
 
     const Settings& settings_;
-    Shard& shard_;
+    Worker& worker_;
     Gids& gids_;
     transport::Handle<transport::RocePort> port_;
     struct Sighting {
         Instant at;
         std::optional<std::uint16_t> source_port;
     };
-    std::array<Sighting, 256> members_{};
+    std::array<Sighting, 256> slots_{};
     PeerPorts peer_ports_;
     roce::IpIds ip_ids_;
     roce::Counters counters_;
@@ -118,14 +118,14 @@ private:
     SharedWindows shared_windows_;
     std::unique_ptr<roce::cm::Manager> manager_;
     roce::Psn management_psn_{};
-    Timer manager_timer_{shard_, [this] { on_manager_timer(); }};
+    Timer manager_timer_{worker_, [this] { on_manager_timer(); }};
 
     std::unordered_map<std::uint32_t, RoceQp*> qps_;
     Ring<RoceQp*> awake_;  // They take turns.
     Ring<RoceQp*> acknowledging_;
     std::uint64_t batch_number_ = 2;  // A QP that has never sent names batch 0.
-    Timer flush_timer_{shard_, [this] { flush(); }};
-    Timer link_timer_{shard_, [this] { flush(); }};
+    Timer flush_timer_{worker_, [this] { flush(); }};
+    Timer link_timer_{worker_, [this] { flush(); }};
     Instant blocked_since_ = never;
     Instant exit_deadline_ = never;
 
@@ -134,7 +134,7 @@ private:
     std::size_t unchecked_input_ = 0;
     Instant reported_overflow_ = Instant::min();
     Instant next_congestion_check_;
-    Timer congestion_timer_{shard_, [this] { check_congestion(); }};
+    Timer congestion_timer_{worker_, [this] { check_congestion(); }};
 
     Instant burst_start_ = never;
     bool is_paused_ = false;

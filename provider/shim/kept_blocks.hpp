@@ -6,7 +6,7 @@
 // are deregistered. The others are used again as ever.
 #pragma once
 
-#include "core/registered_pages.hpp"
+#include "core/memory/registered_pages.hpp"
 
 namespace weft::shim {
 

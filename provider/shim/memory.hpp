@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include "core/registered_pages.hpp"
+#include "core/memory/registered_pages.hpp"
 
 namespace weft::shim {
 

@@ -15,7 +15,7 @@ namespace {
 
 bool has_inherited_provider = false;
 
-[[gnu::constructor]] void follow_forks() {
+[[gnu::constructor]] void note_forks_for_polling() {
     pthread_atfork(nullptr, nullptr, [] { has_inherited_provider = provider() != nullptr; });
 }
 

@@ -1,7 +1,7 @@
 // Gathers a snapshot from the device's objects.
 #include <algorithm>
 
-#include "core/system.hpp"
+#include "core/base/system.hpp"
 #include "provider/stat/stat.hpp"
 #include "provider/verbs/objects.hpp"
 
@@ -50,7 +50,7 @@ Snapshot collect() {
 
     NamedCounts counts;
     device.protocol().count(counts);
-    device.shard().count(counts);
+    device.worker().count(counts);
     for (const NamedCount& count : counts) snapshot.counts.push_back({Name::of(count.name), count.value});
     return snapshot;
 }

@@ -8,8 +8,8 @@
 
 #include <climits>
 
-#include "core/system.hpp"
-#include "core/thread.hpp"
+#include "core/base/system.hpp"
+#include "core/base/thread.hpp"
 #include "provider/engine/device.hpp"
 #include "provider/stat/stat.hpp"
 
@@ -50,7 +50,7 @@ bool may_grow_to(std::uint64_t size) {
 
 // Returns its size, or 0.
 std::uint32_t write_snapshot() try {
-    auto lock = Device::get().shard().mutex().lock_after_others();
+    auto lock = Device::get().worker().mutex().lock_after_others();
     const Snapshot snapshot = take_snapshot();
     lock.unlock();
     const std::vector<std::byte> bytes = snapshot.emit();
@@ -143,10 +143,10 @@ void note_use() {
     }
 }
 
-bool has_last_words() { return publisher != nullptr && !publisher->final_file.empty(); }
+bool reports_at_exit() { return publisher != nullptr && !publisher->final_file.empty(); }
 
 void finish() {
-    if (!has_last_words() || !publisher->first_use) return;
+    if (!reports_at_exit() || !publisher->first_use) return;
     const auto appended = append(publisher->final_file, to_json({}, take_snapshot()));
     if (!appended)
         log::error("stat.file: cannot write '{}': {}", publisher->final_file,

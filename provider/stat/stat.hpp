@@ -1,13 +1,13 @@
 // The process's side of `weft stat`.
 #pragma once
 
-#include "core/snapshot.hpp"
+#include "core/queues/snapshot.hpp"
 
 namespace weft::provider::stats {
 
 // When the provider is loaded.
 void prepare(const Settings& settings);
-bool has_last_words();
+bool reports_at_exit();
 
 // The rest need the lock.
 

@@ -3,7 +3,6 @@
 
 #include <rdma/ib_user_verbs.h>
 
-#include "provider/stat/stat.hpp"
 #include "provider/verbs/verbs.hpp"
 
 namespace weft::provider {
@@ -67,7 +66,7 @@ void* open_context(ibv_device* device, int command_fd, void* /*private_data*/) {
             std::list<Context*> entry{owner.get()};
             WEFT_TRY(weft.open_channel(channel, shim::Claim::event_channel));
             Context::all().splice(Context::all().end(), entry);
-            stats::note_use();
+            Device::get().note_use();
             return {};
         });
         if (!ready) {

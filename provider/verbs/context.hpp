@@ -3,10 +3,10 @@
 
 #include <list>
 
-#include "core/observer.hpp"
-#include "core/refusal.hpp"
+#include "core/queues/observer.hpp"
+#include "core/settings/refusal.hpp"
 #include "provider/abi/library.hpp"
-#include "provider/engine/edge.hpp"
+#include "provider/engine/entry.hpp"
 
 namespace weft::provider {
 
@@ -33,7 +33,7 @@ private:
 
 // A reference that keeps its object from being destroyed. It may be null.
 template <typename T>
-class Use : Pinned {
+class Use : NonMovable {
 public:
     explicit Use(T* object) { reset(object); }
     ~Use() { reset(nullptr); }
@@ -50,7 +50,7 @@ private:
     T* object_ = nullptr;
 };
 
-class Context : Pinned {
+class Context : NonMovable {
 public:
     static Context& of(ibv_context* context) { return *static_cast<Context*>(abi::owner_of(context)); }
 

@@ -19,11 +19,11 @@ std::uint64_t nanoseconds(auto duration) {
 // Hands up to `limit` completions to `take`. If there are none, this thread makes the progress itself.
 template <typename Take>
 Result<int> poll(Cq& cq, int limit, Take take, bool may_yield = true) {
-    Shard& shard = Device::get().shard();
-    auto lock = shard.mutex().lock_after_others();
+    Worker& worker = Device::get().worker();
+    auto lock = worker.mutex().lock_after_others();
     cq.last_poller = this_thread();
     const auto should_yield =
-        without_exceptions([&](Device&) -> Result<bool> { return cq.queue.empty() && shard.poll(); });
+        without_exceptions([&](Device&) -> Result<bool> { return cq.queue.empty() && worker.poll(); });
     int count = 0;
     for (; count < limit && !cq.queue.empty(); ++count) take(count, cq.queue.pop());
     if (count > 0) cq.queue.remind_of_leftovers();
@@ -147,7 +147,7 @@ int resize_cq(ibv_cq* handle, int entries) {
 int arm_cq(ibv_cq* cq, int solicited_only) {
     return verb([&](Device& device) -> Result<> {
         Cq::of(cq).queue.arm(solicited_only != 0);
-        device.shard().note_arming();
+        device.worker().note_arming();
         return {};
     });
 }
@@ -163,7 +163,7 @@ int modify_cq(ibv_cq* cq, ibv_modify_cq_attr* attributes) {
                           attributes->attr_mask);
         }
         if (attributes->attr_mask == 0) return {};
-        WEFT_TRY(device.shard().transport());  // For the timer.
+        WEFT_TRY(device.worker().transport());  // For the timer.
         Cq::of(cq).queue.moderate(
             {attributes->moderate.cq_count, std::chrono::microseconds{attributes->moderate.cq_period}});
         return {};
@@ -186,8 +186,8 @@ Cq::Cq(Context& owner, std::uint32_t depth, std::shared_ptr<VerbsChannel> comple
       queue(depth, *this),
       completion_events(std::move(completion_channel), static_cast<ibv_cq_ex*>(this)),
       async_events(owner.async_channel(), static_cast<ibv_cq_ex*>(this)),
-      moderation_timer(Device::get().shard(), [this] { queue.on_timer(); }),
-      overrun_timer(Device::get().shard(), [this] { fail_users_of(*this); }),
+      moderation_timer(Device::get().worker(), [this] { queue.on_timer(); }),
+      overrun_timer(Device::get().worker(), [this] { fail_users_of(*this); }),
       has_timestamps(stamps) {
     cqe = static_cast<int>(depth);
 }

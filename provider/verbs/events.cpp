@@ -2,7 +2,7 @@
 
 #include <rdma/ib_user_verbs.h>
 
-#include "provider/engine/reading.hpp"
+#include "provider/engine/event_wait.hpp"
 #include "provider/verbs/verbs.hpp"
 
 namespace weft::provider {

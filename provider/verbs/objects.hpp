@@ -18,7 +18,7 @@ struct Pd final : ibv_pd, Object {
 };
 
 // An entry of the memory table, removed with its owner.
-class RegionEntry : Pinned {
+class RegionEntry : NonMovable {
 public:
     RegionEntry(Pd& pd, Region& region) : owner(&pd), entry(region) {}
     ~RegionEntry() { (void)Device::get().memory().remove(entry); }

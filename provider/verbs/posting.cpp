@@ -1,7 +1,7 @@
 // The verbs that post requests.
 #include "provider/verbs/staging.hpp"
 #include "provider/verbs/verbs.hpp"
-#include "transport/late_send.hpp"
+#include "transport/unlocked_send.hpp"
 
 namespace weft::provider {
 namespace {
@@ -88,7 +88,7 @@ int bind_window(ibv_qp* qp, ibv_mw* window, ibv_mw_bind* bind) {
 
 // The whole list is queued before any of it is sent, so that it leaves in one system call.
 int post_requests(Qp& qp, ibv_send_wr* list, ibv_send_wr** refused, bool all_or_none) {
-    transport::LateSend late;
+    transport::UnlockedSend late;
     const int error = posting_verb([&](Device& device) {
         const Result<> staged = post_each(list, refused, [&](const ibv_send_wr& request) -> Result<> {
             WEFT_TRY(check_not_inherited(qp));
@@ -97,7 +97,7 @@ int post_requests(Qp& qp, ibv_send_wr* list, ibv_send_wr** refused, bool all_or_
         });
         if (!staged && all_or_none) qp.core.sends().roll_back();
         commit_sends(qp.core);
-        device.shard().note_post();
+        device.worker().note_post();
         if (qp.core.state() == IBV_QPS_ERR) {
             qp.core.flush();
         } else if (staged || !qp.driver->is_inherited()) {

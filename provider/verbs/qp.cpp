@@ -1,6 +1,5 @@
 // The verbs that create, change and destroy queue pairs.
 #include "provider/engine/thread_turn.hpp"
-#include "provider/stat/stat.hpp"
 #include "provider/verbs/events.hpp"
 #include "provider/verbs/objects.hpp"
 #include "provider/verbs/verbs.hpp"
@@ -68,7 +67,7 @@ ibv_qp* create_extended_qp(ibv_context* context, ibv_qp_init_attr_ex* init) {
         const auto number = device.take_qp_number();
         if (!number) return failure(number.error());
         init->cap = *capacity;
-        stats::note_use();
+        Device::get().note_use();
         try {
             return &Context::of(context).add<Qp>(*init, *number)->qp_base;
         } catch (const std::bad_alloc&) {

@@ -3,7 +3,7 @@
 
 #include <climits>
 
-#include "core/vendor.hpp"
+#include "core/network/vendor.hpp"
 #include "provider/verbs/objects.hpp"
 #include "provider/verbs/verbs.hpp"
 

@@ -3,7 +3,7 @@
 #include <endian.h>
 #include <infiniband/weftdv.h>
 
-#include "core/atomics.hpp"
+#include "core/memory/atomics.hpp"
 
 namespace weft::provider {
 namespace {

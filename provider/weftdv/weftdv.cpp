@@ -6,7 +6,7 @@
 #include <cerrno>
 #include <cstring>
 
-#include "core/region.hpp"
+#include "core/memory/region.hpp"
 #include "provider/abi/structures.hpp"
 
 namespace {

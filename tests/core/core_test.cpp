@@ -5,9 +5,9 @@
 #include <random>
 #include <set>
 
-#include "core/address_space.hpp"
-#include "core/atomics.hpp"
-#include "core/registered_pages.hpp"
+#include "core/memory/address_space.hpp"
+#include "core/memory/atomics.hpp"
+#include "core/memory/registered_pages.hpp"
 #include "tests/core/node.hpp"
 
 namespace weft::test {

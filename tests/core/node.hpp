@@ -8,7 +8,7 @@
 #include <random>
 #include <vector>
 
-#include "core/queue_pair.hpp"
+#include "core/queues/queue_pair.hpp"
 
 namespace weft::test {
 

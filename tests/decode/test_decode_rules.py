@@ -167,7 +167,8 @@ def test_what_follows_a_terminate_and_a_close_inside_an_fpdu(host):
 
 
 def test_the_manual_lists_every_rule():
-    named = set(re.findall(r'Rule \w+\{\w+, "([\w-]+)"', (SOURCE / "tools/decode/rules.hpp").read_text()))
+    rules = (SOURCE / "tools/cli/decode/rules.hpp").read_text()
+    named = set(re.findall(r'Rule \w+\{\w+, "([\w-]+)"', rules))
     manual = (SOURCE / "docs/decode.md").read_text()
     listed = re.findall(r"^\| `([\w-]+)` \| (?:error|warning|note)", manual, re.M)
     assert len(named) > 20 and named == set(listed)

@@ -1,7 +1,7 @@
 // One side's application, for the targets that join two endpoints: a QP, and a region of each kind.
 #pragma once
 
-#include "core/queue_pair.hpp"
+#include "core/queues/queue_pair.hpp"
 #include "tests/fuzz/arena.hpp"
 
 namespace weft::fuzz {

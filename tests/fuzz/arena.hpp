@@ -9,12 +9,12 @@
 #include <memory>
 #include <utility>
 
-#include "core/interface.hpp"
+#include "core/base/interface.hpp"
 #include "tests/fuzz/target.hpp"
 
 namespace weft::fuzz {
 
-class Arena : Pinned {
+class Arena : NonMovable {
 public:
     static constexpr std::size_t page_size = 4096;
     static constexpr std::size_t slot_size = 2 * page_size;

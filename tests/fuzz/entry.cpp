@@ -1,5 +1,5 @@
 // libFuzzer's entry point. The variable FUZZ_TARGET names the target.
-#include "core/log.hpp"
+#include "core/base/log.hpp"
 #include "tests/fuzz/target.hpp"
 
 extern "C" [[gnu::visibility("default")]] int LLVMFuzzerTestOneInput(const std::uint8_t* data,

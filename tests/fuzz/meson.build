@@ -20,5 +20,6 @@ if get_option('fuzzer')
   executable('fuzzer', fuzz_sources, dependencies: fuzz_dependencies, link_args: '-fsanitize=fuzzer',
     export_dynamic: true)
 else
-  executable('replay', 'replay.c', fuzz_sources, dependencies: fuzz_dependencies, cpp_args: '-O0')
+  executable('replay', 'replay.c', fuzz_sources, dependencies: fuzz_dependencies, cpp_args: '-O0',
+    override_options: joined)
 endif

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "core/bytes.hpp"
+#include "core/base/bytes.hpp"
 
 namespace weft::fuzz {
 

@@ -8,7 +8,7 @@ PATIENT = ["--timeout", "60s", "--wait", "60s"]
 
 
 def start_target(host, port, **how):
-    return host.start(host.build / "tools/probe/target", port, **how).wait_for_listener(port)
+    return host.start(host.build / "tools/cli/probe/target", port, **how).wait_for_listener(port)
 
 
 def start_probe(host, *arguments):

@@ -32,7 +32,7 @@ def test_each_case_names_a_section_and_a_level(host):
 
 
 def test_the_printed_target_is_its_source(host):
-    assert host.command("probe", "--print-target").stdout == (SOURCE / "tools/probe/target.c").read_text()
+    assert host.command("probe", "--print-target").stdout == (SOURCE / "tools/cli/probe/target.c").read_text()
 
 
 @pytest.mark.parametrize("arguments, words", [

@@ -131,7 +131,7 @@ def judge(siw, probe):
 
 @pytest.mark.timeout(1800)
 def test_siw_behind_the_target(siw, port):
-    siw.guest.serve(siw.host.build / "tools/probe/target", port, port=port)
+    siw.guest.serve(siw.host.build / "tools/cli/probe/target", port, port=port)
     failures = judge(siw, run_probe(siw, f"{siw.guest.address}:{port}"))
     as_initiator_only = {"mpa.insufficient-ird", "mpa.no-matching-rtr"}
     assert failures == {*EVIDENCE, *CONFIRMED_OTHERWISE} - SOMETIMES - as_initiator_only

@@ -144,7 +144,7 @@ def check_data(pairing, port):
     edges = {count * payload + beside for payload, count, beside in product(payloads, (1, 2), (-1, 0, 1))}
     sizes = sorted({0, 1} | edges)
     with capture(pairing.lab.host, f"tcp port {port}") as path:
-        pairing.start_server([build / "tools/probe/target", port, pairing.address], port)
+        pairing.start_server([build / "tools/cli/probe/target", port, pairing.address], port)
         client = pairing.run_client([build / "tests/interop/compare", pairing.address, port, *sizes])
     assert client.stdout.count("bytes agree") == len(sizes)
 

@@ -196,10 +196,10 @@ private:
     }
 
     void launch(Node& to) {
-        for (const PacketBatch::Train& train : batch_.trains()) {
-            for (std::size_t i = 0; i < train.length; ++i) {
-                const ByteView bytes = train.packet(i);
-                Flight flight{&to, {train.path}, {bytes.begin(), bytes.end()}};
+        for (const PacketBatch::GsoBatch& gso_batch : batch_.gso_batches()) {
+            for (std::size_t i = 0; i < gso_batch.length; ++i) {
+                const ByteView bytes = gso_batch.packet(i);
+                Flight flight{&to, {gso_batch.path}, {bytes.begin(), bytes.end()}};
                 trace.push_back(read_datagram(flight.arrival, bytes).value().packet);
                 trace.back().payload = {};
                 if (drop(trace.back()) || happens(loss) || flying_.size() >= buffer) continue;

@@ -3,7 +3,7 @@
 
 #include <random>
 
-#include "core/vendor.hpp"
+#include "core/network/vendor.hpp"
 #include "roce/attributes.hpp"
 #include "roce/cm_manager.hpp"
 #include "roce/icrc.hpp"
@@ -52,7 +52,7 @@ TEST(Wire, EveryPacketOfRxeIsReproducedByteForByte) {
             const Path& path = captured.arrival.path;
             PacketBatch batch{path.source.port, path.destination.port};
             write_datagram(batch, path, packet, {packet.payload});
-            const MutableBytes ours = batch.trains().front().bytes;
+            const MutableBytes ours = batch.gso_batches().front().bytes;
             write_icrc(path, captured.arrival.ip_id, ours);
             EXPECT_TRUE(std::ranges::equal(ours, captured.bytes));
         }
@@ -177,7 +177,7 @@ TEST(Icrc, GsoSendsPassInAnyOrderAndLeaveFewIdsForDamage) {
     HiddenIds host;
     std::mt19937 random{1};
     for (int i = 0; i < 5000; ++i) {
-        ASSERT_TRUE(host.arrives(random() % PacketBatch::max_train_length));
+        ASSERT_TRUE(host.arrives(random() % PacketBatch::max_gso_batch_length));
         if (i > 2000) host.damage();
     }
     host.now += 1h;
@@ -257,7 +257,7 @@ TEST(Wire, ATrainHoldsEqualPacketsForOneQp) {
         ids.push_back(batch.add(path, flow, size).ip_id);
     }
     EXPECT_EQ(ids, (std::vector{0, 1, 2, 0, 0, 0}));
-    EXPECT_EQ(batch.trains().front().packet(2).size(), 40U);
+    EXPECT_EQ(batch.gso_batches().front().packet(2).size(), 40U);
 }
 
 TEST(Attributes, TimesAreThoseOfTheManualPage) {

@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "tools/decode/capture_file.hpp"
+#include "tools/cli/decode/capture_file.hpp"
 
 namespace weft::test {
 

@@ -5,10 +5,10 @@
 #include <random>
 #include <set>
 
-#include "core/quantity.hpp"
-#include "core/setting_kinds.hpp"
-#include "tools/command/configuration.hpp"
-#include "tools/command/profile.hpp"
+#include "core/settings/quantity.hpp"
+#include "core/settings/setting_kinds.hpp"
+#include "tools/cli/command/configuration.hpp"
+#include "tools/cli/command/profile.hpp"
 
 namespace weft::command {
 namespace {

@@ -173,7 +173,7 @@ def test_a_profile_cannot_build_on_itself(host):
 
 
 def test_every_profile_file_is_built_in(host):
-    files = sorted((SOURCE / "tools/profiles").glob("*.toml"))
+    files = sorted((SOURCE / "tools/cli/profiles").glob("*.toml"))
     heading = host.command("profiles").stdout.splitlines()[0]
     assert sorted(heading.split()[1:]) == sorted(file.stem for file in files)
     for file in files:

@@ -9,5 +9,6 @@ verbs_test_sources = files(
   'roce_test.cpp',
   'transfer_test.cpp')
 executable('verbs_test', verbs_test_sources,
+  override_options: joined,
   include_directories: root_include,
   dependencies: [gtest, rdmacm, threads, weftdv])

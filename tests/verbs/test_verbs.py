@@ -9,7 +9,7 @@ from support.roce import on_roce
 from support.stage import SOURCE
 
 PROTOCOLS = ["iwarp", "roce"]
-PROFILES = sorted(path.stem for path in (SOURCE / "tools/profiles").glob("*.toml"))
+PROFILES = sorted(path.stem for path in (SOURCE / "tools/cli/profiles").glob("*.toml"))
 SOURCES = "".join(path.read_text() for path in Path(__file__).parent.glob("*_test.cpp"))
 LIMIT_SUITES = ["Counts", "Sizes", "Limits"]
 SUITES = sorted(set(re.findall(r"^TEST_F\((\w+),", SOURCES, re.MULTILINE)) - {*LIMIT_SUITES, "RoceMulticast"})

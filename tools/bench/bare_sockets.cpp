@@ -9,7 +9,7 @@
 
 #include <span>
 
-#include "core/quantity.hpp"
+#include "core/settings/quantity.hpp"
 #include "tools/bench/measuring.hpp"
 
 namespace weft::bench {
@@ -22,7 +22,7 @@ constexpr const char* usage =
 constexpr std::size_t stream_read_size = 256 * 1024;
 // RoCE's largest payload, and as many of them as one GSO send can hold.
 constexpr int datagram_size = 4096;
-constexpr std::size_t train_size = 15 * std::size_t{datagram_size};
+constexpr std::size_t gso_batch_size = 15 * std::size_t{datagram_size};
 
 struct Plan {
     bool is_udp;
@@ -162,13 +162,13 @@ int udp_stream(const Plan& plan) {
     set_option(ends.server, IPPROTO_UDP, UDP_GRO, 1);
     set_option(ends.server, SOL_SOCKET, SO_RCVBUF, 4 << 20);
     std::vector<char> buffer(stream_read_size, 1);
-    const auto send_trains = [&] {
+    const auto send_gso_batches = [&] {
         receive(control.client, buffer, 1, 0);
-        for (std::size_t sent = 0; sent < plan.size * plan.count; sent += train_size)
-            send_all(ends.client, {buffer.data(), train_size}, plan.flags);
+        for (std::size_t sent = 0; sent < plan.size * plan.count; sent += gso_batch_size)
+            send_all(ends.client, {buffer.data(), gso_batch_size}, plan.flags);
         send_all(control.client, {buffer.data(), 1}, 0);
     };
-    return run_both(send_trains, [&] {
+    return run_both(send_gso_batches, [&] {
         double bytes = 0;
         const double time = microseconds_for([&] {
             send_all(control.server, {buffer.data(), 1}, 0);

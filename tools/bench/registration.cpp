@@ -8,7 +8,7 @@
 
 #include <array>
 
-#include "core/quantity.hpp"
+#include "core/settings/quantity.hpp"
 #include "tools/bench/measuring.hpp"
 
 namespace weft::bench {

@@ -5,7 +5,7 @@
 #include <array>
 #include <thread>
 
-#include "core/quantity.hpp"
+#include "core/settings/quantity.hpp"
 #include "tools/bench/peer.hpp"
 
 namespace weft::bench {

@@ -29,7 +29,7 @@ def build(weft: Path) -> None:
     """The shim and the `weft` command are the ordinary build's: they must start without a sanitizer."""
     if not (BUILD / "build.ninja").exists():
         cache = "ccache " if shutil.which("ccache") else ""
-        subprocess.run(["meson", "setup", BUILD, ROOT, "-Dfuzzer=true", "-Ddebug=false", "-Doptimization=1",
+        subprocess.run(["meson", "setup", BUILD, ROOT, "-Dfuzzer=true", "-Doptimization=1",
                         "-Db_sanitize=address,undefined", "-Db_lundef=false", f"-Dcpp_args={COMPILE}",
                         "-Dcpp_link_args=-fprofile-instr-generate"],
                        env={**os.environ, "CC": f"{cache}clang-19", "CXX": f"{cache}clang++-19"},

@@ -54,8 +54,9 @@ TARGETS = [
     Target("tcpip", ("transport/tcpip/*.cpp",)),
     Target("roce", ("roce/[!ac]*.cpp",)),
     Target("roce_cm", ("roce/cm_*.cpp",)),
-    Target("decoder", ("tools/decode/*.cpp",), max_size=4096, seeds="tests/*/captures/*.pcap*"),
-    Target("verbs", ("provider/verbs/*.cpp", "core/*queue*.cpp", "core/memory_table.cpp"), protocol="roce"),
+    Target("decoder", ("tools/cli/decode/*.cpp",), max_size=4096, seeds="tests/*/captures/*.pcap*"),
+    Target("verbs", ("provider/verbs/*.cpp", "core/queues/*queue*.cpp", "core/memory/memory_table.cpp"),
+           protocol="roce"),
     Target("connections_iwarp", ("provider/cm/*.cpp", "provider/iwarp/*.cpp"), 256, protocol="iwarp"),
     Target("connections_roce", ("provider/cm/*.cpp", "provider/roce/*.cpp"), 256, protocol="roce"),
 ]

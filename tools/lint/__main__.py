@@ -1,14 +1,14 @@
 """Runs each checker over the files of its language. Any finding is a failure."""
 
+import json
 import os
 import re
 import subprocess
 import sys
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from lint.batches import Batch, group
+from lint.layers import violations
 
 ROOT = Path(__file__).resolve().parents[2]
 C_SOURCES = {".c", ".cpp"}
@@ -57,19 +57,29 @@ def quick_checks(build: Path, files: list[Path]) -> list[Command]:
     return [[*checker, *map(str, paths)] for checker, paths in checkers if paths]
 
 
-def passes(command: Command, report: bool = True) -> bool:
+def keeps_layering(files: list[Path]) -> bool:
+    found = [line for path in files if path.suffix in C_SOURCES | C_HEADERS
+             for line in violations(path, path.read_text())]
+    print(*(line + "\n" for line in found), sep="", end="", flush=True)
+    return not found
+
+
+def passes(command: Command) -> bool:
     result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    if result.returncode != 0 and report:
+    if result.returncode != 0:
         print(re.sub(r"(?m)^\d+ warnings? generated\.\n", "", result.stdout), end="", flush=True)
     return result.returncode == 0
 
 
-def passes_together(build: Path, batch: Batch) -> bool:
-    if len(batch.files) == 1:
-        return False
-    with tempfile.NamedTemporaryFile("w", suffix=".cpp") as unit:
-        print(*(f'#include "{path.resolve()}"' for path in batch.files), sep="\n", file=unit, flush=True)
-        return passes([*TIDY, unit.name, "--", f"-working-directory={build}", *batch.flags], report=False)
+def units_for(build: Path, files: list[Path]) -> list[Path]:
+    """The build joins sources into units, and clang-tidy saves as much time by that as the compiler does."""
+    unit_of: dict[Path, Path] = {}
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        unit = build / entry["file"]
+        if "-unity" in unit.name:
+            for source in re.findall(r"#include ?<(.*)>", unit.read_text()):
+                unit_of.setdefault(Path(source).resolve(), unit)
+    return list(dict.fromkeys(unit_of.get(path.resolve(), path) for path in files))
 
 
 def main(build: Path, named: list[Path]) -> int:
@@ -83,14 +93,9 @@ def main(build: Path, named: list[Path]) -> int:
     tidied = [path for path in files
               if path.suffix in C_SOURCES or (path.suffix in C_HEADERS and ROOT / path in named)]
     with ThreadPoolExecutor(int(os.environ.get("JOBS", len(os.sched_getaffinity(0))))) as pool:
-        results = list(pool.map(passes, quick_checks(build, files)))
-        # A batch can fail merely because its files clash, so each of them then gets a verdict of its own.
-        batches = group(build, tidied)
-        cleared = list(pool.map(lambda batch: passes_together(build, batch), batches))
-        alone = [path for batch, is_clear in zip(batches, cleared) if not is_clear for path in batch.files]
-        results += pool.map(passes, ([*TIDY, "-p", str(build), str(path)] for path in alone))
-    print(f"lint: {len(files)} files, of which clang-tidy read {len(tidied) - len(alone)} in batches and "
-          f"{len(alone)} alone: {'no findings' if all(results) else 'FAILED'}")
+        results = [keeps_layering(files), *pool.map(passes, quick_checks(build, files))]
+        results += pool.map(passes, ([*TIDY, "-p", str(build), str(unit)] for unit in units_for(build, tidied)))
+    print(f"lint: {len(files)} files: {'no findings' if all(results) else 'FAILED'}")
     return 0 if all(results) else 1
 
 

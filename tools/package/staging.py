@@ -38,7 +38,7 @@ def empty_directory(name: str) -> Path:
 
 def install(destination: Path, options: list[str]) -> None:
     again = ["--reconfigure"] if (BUILD / "build.ninja").exists() else []
-    run("meson", "setup", *again, BUILD, "-Dtests=false", "-Ddebug=false", "--prefix=/usr",
+    run("meson", "setup", *again, BUILD, "-Dtests=false", "--prefix=/usr",
         f"-Dc_args={HARDENING}", f"-Dcpp_args={HARDENING}", f"-Dcpp_link_args={LINK_HARDENING}", *options)
     run("ninja", "-C", BUILD, "-j", os.environ.get("JOBS", len(os.sched_getaffinity(0))))
     run("meson", "install", "-C", BUILD, "--no-rebuild", "--quiet", "--strip", "--destdir", destination)

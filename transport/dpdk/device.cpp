@@ -7,14 +7,14 @@
 #include <array>
 #include <bit>
 
-#include "core/quantity.hpp"
-#include "core/spelling.hpp"
+#include "core/settings/quantity.hpp"
+#include "core/settings/spelling.hpp"
 
 namespace weft::transport::dpdk {
 namespace {
 
 constexpr std::size_t min_buffer_size = 2048;
-constexpr std::size_t frame_overhead = 128;  // Ethernet's header, and AF_PACKET's before it.
+constexpr std::size_t buffer_overhead = 128;  // Ethernet's header, and AF_PACKET's before it.
 constexpr std::size_t page_size = 4096;
 
 Result<Device::Kind, std::string> virtual_kind(std::string_view name) {
@@ -44,9 +44,9 @@ Result<void, std::string> fit_buffers(Device& device, std::string_view key, std:
         return {};
     }
     const std::uint64_t size = parse_number(*given).value_or(0);
-    if (size < mtu + frame_overhead || size > device.buffer_size) {
+    if (size < mtu + buffer_overhead || size > device.buffer_size) {
         return failure(fmt::format("dpdk.device has {}={}, but dpdk.mtu {} needs {} to {}: leave {} out", key,
-                                   *given, mtu, mtu + frame_overhead, device.buffer_size, key));
+                                   *given, mtu, mtu + buffer_overhead, device.buffer_size, key));
     }
     return {};
 }
@@ -62,7 +62,7 @@ Result<Device, std::string> Device::parse(const DpdkSettings& settings) {
     }
     Device device{.name = std::string{words[0]},
                   .arguments = {words.begin() + 1, words.end()},
-                  .buffer_size = std::max(min_buffer_size, std::bit_ceil(settings.mtu + frame_overhead))};
+                  .buffer_size = std::max(min_buffer_size, std::bit_ceil(settings.mtu + buffer_overhead))};
 
     if (rte_pci_addr address{}; rte_pci_addr_parse(device.name.c_str(), &address) == 0) {
         device.kind = Kind::pci;

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/settings.hpp"
+#include "core/settings/settings.hpp"
 
 namespace weft::transport::dpdk {
 

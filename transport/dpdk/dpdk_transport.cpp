@@ -31,7 +31,7 @@ auto refuse_ipv6(const Address& address) {
 }  // namespace
 
 DpdkTransport::DpdkTransport(std::unique_ptr<Nic> nic, const tcpip::Config& config, Duration spin)
-    : nic_(std::move(nic)), stack_(config, *nic_), sleeper_(spin) {
+    : nic_(std::move(nic)), stack_(config, *nic_), backoff_(spin) {
     act([](tcpip::Stack& stack, Instant) { stack.arp().announce(); });
 }
 
@@ -114,7 +114,7 @@ bool DpdkTransport::poll() try {
     if (due) flush();
     report_lost_bytes();
     if (!active) return false;
-    sleeper_.note_traffic(now);
+    backoff_.note_traffic(now);
     report_offloading_neighbour();
     return true;
 } catch (const std::bad_alloc&) {
@@ -138,13 +138,13 @@ void DpdkTransport::wait(Instant deadline) {
         const Instant now = Clock::now();
         const Instant limit = std::min(deadline, deadline_.load(std::memory_order_relaxed));
         if (now >= limit || nic_->has_input()) return;
-        if (sleeper_.nap(now, limit) || backlog_.load(std::memory_order_relaxed)) return;
+        if (backoff_.nap(now, limit) || backlog_.load(std::memory_order_relaxed)) return;
     }
-    sleeper_.sleep_until(deadline);  // `poll` runs the timers too.
+    backoff_.sleep_until(deadline);  // `poll` runs the timers too.
 }
 
 void DpdkTransport::set_polled(bool polled) {
-    if (polled_.exchange(polled) && !polled) sleeper_.wake();
+    if (polled_.exchange(polled) && !polled) backoff_.wake();
 }
 
 void DpdkTransport::count(NamedCounts& counts) const {

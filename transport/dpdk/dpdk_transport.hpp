@@ -4,8 +4,8 @@
 #include <functional>
 #include <set>
 
+#include "transport/dpdk/idle_backoff.hpp"
 #include "transport/dpdk/nic.hpp"
-#include "transport/dpdk/sleeper.hpp"
 
 namespace weft::transport::dpdk {
 
@@ -29,7 +29,7 @@ public:
 
     void dispatch() override;
     void wait(Instant deadline) override;
-    void wake() override { sleeper_.wake(); }
+    void wake() override { backoff_.wake(); }
     bool poll() override;
     void set_polled(bool polled) override;
     void count(NamedCounts& counts) const override;
@@ -47,7 +47,7 @@ public:
         action(stack_, now);
         if (delivering_) return;
         flush();
-        sleeper_.note_traffic(now);
+        backoff_.note_traffic(now);
     }
     [[nodiscard]] bool has_stopped() const { return stopped_; }
     [[nodiscard]] Address own_address() const { return address_of({stack_.config().address, 0}); }
@@ -72,7 +72,7 @@ private:
 
     std::unique_ptr<Nic> nic_;
     tcpip::Stack stack_;
-    Sleeper sleeper_;
+    IdleBackoff backoff_;
     std::set<std::uint16_t> tcp_ports_;
     std::function<void()> on_burst_end_;
     std::uint32_t ports_drawn_ = 0;

@@ -13,7 +13,7 @@
 #include <cstring>
 #include <span>
 
-#include "core/system.hpp"
+#include "core/base/system.hpp"
 
 namespace weft::transport::dpdk {
 namespace {

@@ -10,8 +10,8 @@
 #include <csignal>
 #include <future>
 
-#include "core/spelling.hpp"
-#include "core/thread.hpp"
+#include "core/base/thread.hpp"
+#include "core/settings/spelling.hpp"
 #include "transport/dpdk/messages.hpp"
 
 namespace weft::transport::dpdk::eal {

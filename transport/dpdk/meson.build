@@ -1,6 +1,6 @@
 # DPDK is linked statically and hidden. Its shared build loads every installed driver, and those for mlx cards
 # call into libibverbs. Static linking also lets the linker redirect the few calls that would disturb the
-# application: see messages.cpp, driver_descriptors.cpp, driver_quirks.cpp and gates.cpp.
+# application: see messages.cpp, driver_descriptors.cpp, driver_quirks.cpp and queue_lock.cpp.
 dpdk_drivers = ['af_packet', 'af_xdp', 'memif', 'tap', 'virtio'] + get_option('dpdk_drivers')
 # These register themselves, so nothing refers to them.
 dpdk_whole = ['eal', 'ethdev', 'bus_pci', 'bus_vdev', 'mempool_ring']
@@ -33,15 +33,16 @@ dpdk_module = shared_library('weft-dpdk',
   'driver_descriptors.cpp',
   'driver_quirks.cpp',
   'eal.cpp',
-  'gates.cpp',
+  'idle_backoff.cpp',
   'messages.cpp',
   'module.cpp',
   'nic.cpp',
   'nic_setup.cpp',
   'preflight.cpp',
+  'queue_lock.cpp',
   'roce_port.cpp',
-  'sleeper.cpp',
   'tcp_port.cpp',
+  override_options: joined,
   cpp_args: '-DWEFT_DPDK_DRIVERS="@0@"'.format(', '.join(dpdk_drivers)),
   dependencies: [tcpip, threads, libdpdk.partial_dependency(compile_args: true, includes: true).as_system(),
     dependency('libbpf'), dependency('libbsd'), dependency('libxdp'), dependency('numa')],

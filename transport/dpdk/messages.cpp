@@ -11,8 +11,8 @@
 #include <mutex>
 #include <utility>
 
-#include "core/log.hpp"
-#include "core/spelling.hpp"
+#include "core/base/log.hpp"
+#include "core/settings/spelling.hpp"
 
 namespace weft::transport::dpdk::messages {
 namespace {

@@ -1,7 +1,7 @@
 // Goes from the settings to a running transport.
 #include "transport/dpdk/module.hpp"
 
-#include "core/random.hpp"
+#include "core/base/random.hpp"
 #include "transport/dpdk/dpdk_transport.hpp"
 #include "transport/dpdk/eal.hpp"
 #include "transport/dpdk/preflight.hpp"

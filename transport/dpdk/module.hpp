@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "core/settings.hpp"
-#include "core/system.hpp"
+#include "core/base/system.hpp"
+#include "core/settings/settings.hpp"
 #include "transport/transport.hpp"
 
 namespace weft::transport::dpdk {

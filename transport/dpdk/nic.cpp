@@ -13,11 +13,11 @@ namespace {
 
 constexpr Duration longest_refusal = std::chrono::seconds{1};
 
-// A pool's fast cache belongs to an lcore. Whichever thread holds the shard's lock plays that part.
+// A pool's fast cache belongs to an lcore. Whichever thread holds the worker's lock plays that part.
 void use_pool_cache(bool use) { RTE_PER_LCORE(_lcore_id) = use ? 0 : LCORE_ID_ANY; }
 
 // Some drivers call libc, which must neither cancel the application's thread nor change its errno.
-class DriverCall : Pinned {
+class DriverCall : NonMovable {
 public:
     explicit DriverCall(const Device& device)
         : calls_libc_(device.kind != Device::Kind::pci && device.kind != Device::Kind::memif) {
@@ -112,8 +112,8 @@ bool Nic::request_offloads(rte_mbuf* head, const tcpip::Packet& packet) const {
 
 void Nic::flush() {
     if (outgoing_.count == 0) return;
-    const std::unique_lock gate{gates_->transmit, std::try_to_lock};
-    if (!gate) return;
+    const std::unique_lock lock{queue_locks_->transmit, std::try_to_lock};
+    if (!lock) return;
     const DriverCall call{device_};
     use_pool_cache(true);
     std::size_t sent = rte_eth_tx_burst(*port_, 0, outgoing_.slots.data(), outgoing_.count);
@@ -138,8 +138,8 @@ void Nic::fetch() {
 }
 
 bool Nic::receive(tcpip::Stack& stack, Instant now) {
-    std::unique_lock gate{gates_->receive, std::try_to_lock};
-    if (!gate) return false;
+    std::unique_lock lock{queue_locks_->receive, std::try_to_lock};
+    if (!lock) return false;
     use_pool_cache(true);
     fetch();
     if (incoming_.count == 0) return false;
@@ -147,7 +147,7 @@ bool Nic::receive(tcpip::Stack& stack, Instant now) {
         ~Burst() { rte_pktmbuf_free_bulk(slots.data(), count); }
     } burst{incoming_};
     incoming_.count = 0;
-    gate.unlock();
+    lock.unlock();
 
     for (const rte_mbuf* mbuf : std::span{burst.slots}.first(burst.count)) {
         // A frame that spills into a second mbuf is oversized, which the stack sees from its first.
@@ -158,8 +158,8 @@ bool Nic::receive(tcpip::Stack& stack, Instant now) {
 }
 
 bool Nic::has_input() {
-    const std::unique_lock gate{gates_->receive, std::try_to_lock};
-    if (!gate || !running_) return false;
+    const std::unique_lock lock{queue_locks_->receive, std::try_to_lock};
+    if (!lock || !running_) return false;
     use_pool_cache(false);
     fetch();
     return incoming_.count != 0 ||

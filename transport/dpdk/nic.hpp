@@ -1,9 +1,9 @@
 // One DPDK port with one queue each way, as the TCP/IP stack's link.
 #pragma once
 
-#include "core/system.hpp"
+#include "core/base/system.hpp"
 #include "transport/dpdk/device.hpp"
-#include "transport/dpdk/gates.hpp"
+#include "transport/dpdk/queue_lock.hpp"
 #include "transport/tcpip/stack.hpp"
 
 struct rte_mbuf;
@@ -11,7 +11,7 @@ struct rte_mempool;
 
 namespace weft::transport::dpdk {
 
-// Every call but `has_input` is made under the shard's lock.
+// Every call but `has_input` is made under the worker's lock.
 class Nic final : public tcpip::Link {
 public:
     static Result<std::unique_ptr<Nic>, std::string> open(const Device& device, const DpdkSettings& settings,
@@ -63,7 +63,7 @@ private:
     Device device_;
     sys::Descriptor claim_;
     std::optional<std::uint16_t> port_;
-    Gates* gates_ = nullptr;
+    QueueLocks* queue_locks_ = nullptr;
     rte_mempool* pool_ = nullptr;
     tcpip::Mac mac_{};
     tcpip::Offloads offloads_;
@@ -75,7 +75,7 @@ private:
     Instant refused_since_ = never;
     std::uint64_t missed_ = 0;
     std::atomic<std::uint32_t> disconnections_seen_{0};
-    // The receive gate guards these two.
+    // The receive lock guards these two.
     Mbufs<burst_size> incoming_;
     bool running_ = false;
 };

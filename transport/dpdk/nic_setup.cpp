@@ -68,7 +68,7 @@ Result<void, std::string> Nic::attach() {
                         device_.name, messages::take_errors(), WEFT_DPDK_DRIVERS));
     }
     port_ = port;
-    gates_ = &gates_of(port);
+    queue_locks_ = &queue_locks_of(port);
     return {};
 }
 
@@ -162,7 +162,7 @@ bool Nic::link_is_up() const {
 void Nic::close() {
     if (!port_) return;
     {
-        const std::scoped_lock gate{gates_->receive};
+        const std::scoped_lock lock{queue_locks_->receive};
         running_ = false;
     }
     eal::run_between_events([port = *port_, pool = pool_] {

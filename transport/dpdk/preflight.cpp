@@ -11,7 +11,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "core/address.hpp"
+#include "core/network/address.hpp"
 
 namespace weft::transport::dpdk {
 namespace {

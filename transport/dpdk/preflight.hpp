@@ -1,7 +1,7 @@
 // Finds the usual faults of a set-up before DPDK does, because DPDK would not say what to do about them.
 #pragma once
 
-#include "core/system.hpp"
+#include "core/base/system.hpp"
 #include "transport/dpdk/device.hpp"
 
 namespace weft::transport::dpdk {

@@ -35,9 +35,9 @@ public:
         });
     }
 
-    [[nodiscard]] std::uint8_t member() const override { return 1; }
+    [[nodiscard]] std::uint8_t slot() const override { return 1; }
     [[nodiscard]] std::uint16_t source_port() const override { return source_port_; }
-    [[nodiscard]] bool takes_trains() const override { return true; }
+    [[nodiscard]] bool supports_gso() const override { return true; }
     Result<std::uint32_t> mtu_to(const Address& /*remote*/) override {
         return static_cast<std::uint32_t>(mtu_);
     }
@@ -45,13 +45,13 @@ public:
     // The ring keeps order, so an urgent batch would gain little by passing the queue.
     std::size_t send(const PacketBatch& batch) override {
         std::size_t lost = 0;
-        const Trains rest = queue_.empty() ? write(batch.trains(), lost) : batch.trains();
+        const GsoBatches rest = queue_.empty() ? write(batch.gso_batches(), lost) : batch.gso_batches();
         return lost + queue_.add(rest);
     }
 
     std::size_t resume() override {
         std::size_t lost = 0;
-        queue_.keep(write(queue_.trains(), lost));
+        queue_.keep(write(queue_.gso_batches(), lost));
         return lost;
     }
 
@@ -123,47 +123,47 @@ public:
     }
 
 private:
-    using Trains = PacketQueue::Trains;
+    using GsoBatches = PacketQueue::GsoBatches;
 
     // Returns the trains that the link has no room for. Some packets of the first may have left.
-    Trains write(Trains trains, std::size_t& lost) {
+    GsoBatches write(GsoBatches gso_batches, std::size_t& lost) {
         transport_.act([&](tcpip::Stack& stack, Instant now) {
-            for (; !trains.empty(); trains = trains.subspan(1)) {
-                const Result<> sent = send_train(stack, trains.front(), now);
-                if (!sent && will_have_room(sent.error(), trains.front())) return;
+            for (; !gso_batches.empty(); gso_batches = gso_batches.subspan(1)) {
+                const Result<> sent = send_gso_batch(stack, gso_batches.front(), now);
+                if (!sent && will_have_room(sent.error(), gso_batches.front())) return;
                 next_packet_ = 0;
                 if (sent) continue;
                 ++lost;
-                on_send_error(sent.error(), trains.front());
+                on_send_error(sent.error(), gso_batches.front());
             }
         });
-        return transport_.has_stopped() ? Trains{} : trains;
+        return transport_.has_stopped() ? GsoBatches{} : gso_batches;
     }
 
-    Result<> send_train(tcpip::Stack& stack, const PacketBatch::Train& train, Instant now) {
-        const Path& path = train.path;
+    Result<> send_gso_batch(tcpip::Stack& stack, const PacketBatch::GsoBatch& gso_batch, Instant now) {
+        const Path& path = gso_batch.path;
         tcpip::UdpRoute route{.source_port = source_port_,
                               .to = {ip_of(path.destination), path.destination.port},
                               .type_of_service = path.traffic_class,
                               .time_to_live = path.hop_limit};
-        for (; next_packet_ < train.length; ++next_packet_) {
+        for (; next_packet_ < gso_batch.length; ++next_packet_) {
             if (stack.awaits_neighbour(route.to.ip, now))
                 return failure(std::errc::resource_unavailable_try_again);
             route.ip_id = next_packet_;
-            WEFT_TRY(stack.udp().send(route, {train.packet(next_packet_)}, now));
+            WEFT_TRY(stack.udp().send(route, {gso_batch.packet(next_packet_)}, now));
         }
         return {};
     }
 
-    [[nodiscard]] bool will_have_room(std::errc error, const PacketBatch::Train& train) const {
+    [[nodiscard]] bool will_have_room(std::errc error, const PacketBatch::GsoBatch& gso_batch) const {
         return error == std::errc::resource_unavailable_try_again &&
-               (train.path.destination.same_host(local_) || transport_.nic().link_is_up());
+               (gso_batch.path.destination.same_host(local_) || transport_.nic().link_is_up());
     }
 
-    void on_send_error(std::errc error, const PacketBatch::Train& train) {
+    void on_send_error(std::errc error, const PacketBatch::GsoBatch& gso_batch) {
         if (error == std::errc::resource_unavailable_try_again || std::exchange(has_warned_, true)) return;
         log::warn("cannot send a RoCE packet of {} bytes to {}: {}; check dpdk.mtu and dpdk.gateway",
-                  train.packet_size, train.path.destination.to_string(), log::describe(error));
+                  gso_batch.packet_size, gso_batch.path.destination.to_string(), log::describe(error));
     }
 
     void on_datagram(const tcpip::Datagram& datagram) override {

@@ -4,25 +4,25 @@
 
 #include <span>
 
-#include "core/bells.hpp"
-#include "core/log.hpp"
+#include "core/base/deferred_wakeups.hpp"
+#include "core/base/log.hpp"
 
 namespace weft::transport::sockets {
 namespace {
 
-constexpr std::uint64_t bell_token = 0;
+constexpr std::uint64_t wakeup_token = 0;
 
 }  // namespace
 
 Result<std::unique_ptr<EpollWatcher>> EpollWatcher::open() {
     auto epoll = sys::open_with(SYS_epoll_create1, EPOLL_CLOEXEC);
     if (!epoll) return failure(epoll.error());
-    auto bell = sys::open_with(SYS_eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (!bell) return failure(bell.error());
+    auto wakeup = sys::open_with(SYS_eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (!wakeup) return failure(wakeup.error());
     // Edge-triggered, so that each write is reported once and the counter never needs reading.
-    epoll_event event{.events = EPOLLIN | EPOLLET, .data = {.u64 = bell_token}};
-    WEFT_TRY(sys::call(SYS_epoll_ctl, epoll->get(), EPOLL_CTL_ADD, bell->get(), &event));
-    return std::make_unique<EpollWatcher>(std::move(*epoll), std::move(*bell));
+    epoll_event event{.events = EPOLLIN | EPOLLET, .data = {.u64 = wakeup_token}};
+    WEFT_TRY(sys::call(SYS_epoll_ctl, epoll->get(), EPOLL_CTL_ADD, wakeup->get(), &event));
+    return std::make_unique<EpollWatcher>(std::move(*epoll), std::move(*wakeup));
 }
 
 void EpollWatcher::arm(Watch& watch, Events events) {
@@ -41,13 +41,13 @@ void EpollWatcher::forget(Watch& watch) {
 }
 
 void EpollWatcher::wake() {
-    if (!std::exchange(bell_rung_, true)) Bells::ring(bell_.get());
+    if (!std::exchange(wakeup_sent_, true)) DeferredWakeups::wake(wakeup_.get());
 }
 
 void EpollWatcher::collect(std::vector<Report>& reports) {
     for (const epoll_event& event : std::span{events_}.first(std::exchange(event_count_, 0))) {
-        if (event.data.u64 == bell_token) {
-            bell_rung_ = false;
+        if (event.data.u64 == wakeup_token) {
+            wakeup_sent_ = false;
         } else {
             reports.push_back({event.data.u64, ready_from(event.events), readable | writable});
         }
@@ -73,7 +73,7 @@ void EpollWatcher::wait(Instant deadline) {
 
 void EpollWatcher::abandon() {
     epoll_.close();
-    bell_.close();
+    wakeup_.close();
 }
 
 }  // namespace weft::transport::sockets

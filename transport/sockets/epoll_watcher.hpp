@@ -5,7 +5,7 @@
 
 #include <array>
 
-#include "core/system.hpp"
+#include "core/base/system.hpp"
 #include "transport/sockets/watcher.hpp"
 
 namespace weft::transport::sockets {
@@ -13,8 +13,8 @@ namespace weft::transport::sockets {
 class EpollWatcher final : public Watcher {
 public:
     static Result<std::unique_ptr<EpollWatcher>> open();
-    EpollWatcher(sys::Descriptor epoll, sys::Descriptor bell)
-        : epoll_(std::move(epoll)), bell_(std::move(bell)) {}
+    EpollWatcher(sys::Descriptor epoll, sys::Descriptor wakeup)
+        : epoll_(std::move(epoll)), wakeup_(std::move(wakeup)) {}
 
     void arm(Watch& watch, Events events) override;
     void forget(Watch& watch) override;
@@ -29,8 +29,8 @@ public:
 
 private:
     sys::Descriptor epoll_;
-    sys::Descriptor bell_;
-    bool bell_rung_ = false;
+    sys::Descriptor wakeup_;
+    bool wakeup_sent_ = false;
     bool has_precise_wait_ = true;
     std::array<epoll_event, 64> events_{};
     std::size_t event_count_ = 0;

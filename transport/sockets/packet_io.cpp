@@ -12,7 +12,7 @@ namespace {
 constexpr unsigned heavy_read = 4096;
 // The kernel doubles it. A longer queue would delay every QP, and the interface would begin to drop from it.
 constexpr int usual_send_buffer_size = 128 << 10;
-constexpr int tries_per_train = 8;
+constexpr int tries_per_gso_batch = 8;
 
 bool has_queued_packets(int fd) {
     int bytes = 0;
@@ -60,10 +60,10 @@ void add_control(msghdr& message, int level, int type, const T& value) {
     message.msg_controllen += CMSG_SPACE(sizeof value);
 }
 
-void describe(const PacketBatch::Train& train, MessageParts& parts, msghdr& message) {
-    const Path& path = train.path;
+void describe(const PacketBatch::GsoBatch& gso_batch, MessageParts& parts, msghdr& message) {
+    const Path& path = gso_batch.path;
     parts.peer = path.destination.to_sockaddr();
-    parts.body = {train.bytes.data(), train.bytes.size()};
+    parts.body = {gso_batch.bytes.data(), gso_batch.bytes.size()};
     message = {.msg_name = &parts.peer,
                .msg_namelen = path.destination.sockaddr_size(),
                .msg_iov = &parts.body,
@@ -82,7 +82,7 @@ void describe(const PacketBatch::Train& train, MessageParts& parts, msghdr& mess
         add_control(message, IPPROTO_IPV6, IPV6_TCLASS, int{path.traffic_class});
         add_control(message, IPPROTO_IPV6, IPV6_HOPLIMIT, int{path.hop_limit});
     }
-    if (train.length > 1) add_control(message, IPPROTO_UDP, UDP_SEGMENT, train.packet_size);
+    if (gso_batch.length > 1) add_control(message, IPPROTO_UDP, UDP_SEGMENT, gso_batch.packet_size);
 }
 
 std::size_t receive(int fd, std::span<mmsghdr> messages) {
@@ -159,19 +159,19 @@ void PacketWriter::use_reserve(int fd, bool use) {
     (void)set_option(fd, SOL_SOCKET, SO_SNDBUF, use ? packet_buffer_size : usual_send_buffer_size);
 }
 
-Result<std::size_t> PacketWriter::write(int fd, std::span<const PacketBatch::Train> trains) {
-    trains = trains.first(std::min(trains.size(), messages_.size()));
-    for (std::size_t i = 0; i < trains.size(); ++i)
-        describe(trains[i], parts_.at(i), messages_.at(i).msg_hdr);
+Result<std::size_t> PacketWriter::write(int fd, std::span<const PacketBatch::GsoBatch> gso_batches) {
+    gso_batches = gso_batches.first(std::min(gso_batches.size(), messages_.size()));
+    for (std::size_t i = 0; i < gso_batches.size(); ++i)
+        describe(gso_batches[i], parts_.at(i), messages_.at(i).msg_hdr);
     for (int tries = 1;; ++tries) {
-        const auto sent = sys::call(SYS_sendmmsg, fd, messages_.data(), trains.size(), 0);
+        const auto sent = sys::call(SYS_sendmmsg, fd, messages_.data(), gso_batches.size(), 0);
         if (sent) return static_cast<std::size_t>(*sent);
         // An interface that refuses a packet while it holds none of ours may refuse it for good.
         if (would_block(sent.error()) ||
             (sent.error() == std::errc::no_buffer_space && has_queued_packets(fd)))
             return failure(std::errc::resource_unavailable_try_again);
         // The error may be the ICMP answer to an earlier packet, which was for another peer.
-        if (tries == tries_per_train) return failure(sent.error());
+        if (tries == tries_per_gso_batch) return failure(sent.error());
     }
 }
 

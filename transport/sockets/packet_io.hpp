@@ -3,8 +3,8 @@
 
 #include <sys/socket.h>
 
-#include "core/packet_batch.hpp"
-#include "core/result.hpp"
+#include "core/base/result.hpp"
+#include "core/network/packet_batch.hpp"
 
 namespace weft::transport::sockets {
 
@@ -55,11 +55,11 @@ public:
 
     // Sends from the start of `trains`, and returns how many left, or why the first did not. EAGAIN means
     // that the link will have room for it later.
-    Result<std::size_t> write(int fd, std::span<const PacketBatch::Train> trains);
+    Result<std::size_t> write(int fd, std::span<const PacketBatch::GsoBatch> gso_batches);
 
 private:
-    std::array<MessageParts, PacketBatch::max_trains> parts_;
-    std::array<mmsghdr, PacketBatch::max_trains> messages_{};
+    std::array<MessageParts, PacketBatch::max_gso_batches> parts_;
+    std::array<mmsghdr, PacketBatch::max_gso_batches> messages_{};
 };
 
 }  // namespace weft::transport::sockets

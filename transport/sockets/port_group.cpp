@@ -5,9 +5,9 @@
 #include <sys/mman.h>
 #include <sys/un.h>
 
-#include "core/random.hpp"
-#include "core/refusal.hpp"
-#include "core/time.hpp"
+#include "core/base/random.hpp"
+#include "core/base/time.hpp"
+#include "core/settings/refusal.hpp"
 #include "transport/sockets/packet_io.hpp"
 #include "transport/sockets/socket_calls.hpp"
 
@@ -17,7 +17,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::size_t most_descriptors = 253;  // In one message: Linux's SCM_MAX_FD.
-constexpr unsigned most_members = 250;
+constexpr unsigned most_slots = 250;
 
 // Where a RoCEv2 packet names its receiver. Those to QP 1 carry a management datagram from byte 20 on.
 constexpr std::uint32_t qp_word = 4;
@@ -46,23 +46,23 @@ constexpr auto steering = std::to_array<sock_filter>({
     BPF_STMT(BPF_RET | BPF_K, 0),
 });
 
-// Door 0 is no member's. Whoever holds it may found the group.
-struct DoorName {
+// Rendezvous 0 is no member's. Whoever holds it may found the group.
+struct RendezvousName {
     sockaddr_un address{.sun_family = AF_UNIX};
     socklen_t size = 0;
 
-    DoorName(std::uint16_t port, unsigned member) {
+    RendezvousName(std::uint16_t port, unsigned slot) {
         const auto written = fmt::format_to_n(&address.sun_path[1], sizeof address.sun_path - 1,
-                                              "weft-roce-{}-{}-{}", geteuid(), port, member);
+                                              "weft-roce-{}-{}-{}", geteuid(), port, slot);
         size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + written.size);
     }
 };
 
 // `call` is SYS_bind or SYS_connect.
-Result<sys::Descriptor> open_door(long call, std::uint16_t port, unsigned member) {
+Result<sys::Descriptor> open_rendezvous(long call, std::uint16_t port, unsigned slot) {
     auto socket = sys::open_with(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (!socket) return socket;
-    const DoorName name{port, member};
+    const RendezvousName name{port, slot};
     WEFT_TRY(sys::call(call, socket->get(), &name.address, name.size));
     return socket;
 }
@@ -74,7 +74,7 @@ bool is_our_user(int fd) {
     return sys::call(SYS_getsockopt, fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) && peer.uid == geteuid();
 }
 
-// The secret, with the ledger and the sockets attached.
+// The secret, with the lock_file and the sockets attached.
 struct Handover {
     std::uint64_t secret = 0;
     iovec body{&secret, sizeof secret};
@@ -92,7 +92,7 @@ Result<PortGroup> receive_group(int fd) {
     for (std::size_t i = 0; i < count; ++i) {
         int number = 0;
         std::memcpy(&number, CMSG_DATA(header) + i * sizeof number, sizeof number);
-        (i == 0 ? group.ledger : group.sockets.emplace_back()) = sys::sheltered(number);
+        (i == 0 ? group.lock_file : group.sockets.emplace_back()) = sys::sheltered(number);
     }
     if ((handover.message.msg_flags & MSG_CTRUNC) != 0) return failure(std::errc::too_many_files_open);
     if (group.sockets.empty()) return failure(std::errc::connection_reset);
@@ -100,28 +100,30 @@ Result<PortGroup> receive_group(int fd) {
 }
 
 // Gives ENOENT if there is no member. One may be stopped in a debugger, so each gets only a head start.
-Result<PortGroup> ask_members(std::uint16_t port, Instant deadline) {
+Result<PortGroup> ask_slots(std::uint16_t port, Instant deadline) {
     std::vector<sys::Descriptor> asked;
-    for (unsigned member = 1; member <= most_members || !asked.empty();) {
-        if (member <= most_members) {
-            auto door = open_door(SYS_connect, port, member++);
-            if (!door && door.error() == std::errc::too_many_files_open) return failure(door.error());
-            if (!door || !is_our_user(door->get())) continue;
-            asked.push_back(std::move(*door));
+    for (unsigned slot = 1; slot <= most_slots || !asked.empty();) {
+        if (slot <= most_slots) {
+            auto rendezvous = open_rendezvous(SYS_connect, port, slot++);
+            if (!rendezvous && rendezvous.error() == std::errc::too_many_files_open)
+                return failure(rendezvous.error());
+            if (!rendezvous || !is_our_user(rendezvous->get())) continue;
+            asked.push_back(std::move(*rendezvous));
         } else if (Clock::now() > deadline) {
             return failure(std::errc::timed_out);
         }
         std::vector<pollfd> watched;
         watched.reserve(asked.size());
-        for (const sys::Descriptor& door : asked) watched.push_back({.fd = door.get(), .events = POLLIN});
+        for (const sys::Descriptor& rendezvous : asked)
+            watched.push_back({.fd = rendezvous.get(), .events = POLLIN});
         timespec head_start = sys::to_timespec(50ms);
         (void)sys::call(SYS_ppoll, watched.data(), watched.size(), &head_start, nullptr, 0);
-        for (sys::Descriptor& door : asked) {
-            auto group = receive_group(door.get());
+        for (sys::Descriptor& rendezvous : asked) {
+            auto group = receive_group(rendezvous.get());
             if (group || group.error() == std::errc::too_many_files_open) return group;
-            if (!would_block(group.error())) door.close();
+            if (!would_block(group.error())) rendezvous.close();
         }
-        std::erase_if(asked, [](const sys::Descriptor& door) { return !door; });
+        std::erase_if(asked, [](const sys::Descriptor& rendezvous) { return !rendezvous; });
     }
     return failure(std::errc::no_such_file_or_directory);
 }
@@ -141,21 +143,21 @@ Result<PortGroup> found_group(const RoceSettings& settings) {
     const sock_fprog program{instructions.size(), instructions.data()};
     WEFT_TRY(sys::call(SYS_setsockopt, group.sockets[0].get(), SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &program,
                        sizeof program));
-    auto ledger = sys::open_with(SYS_memfd_create, "weft-roce", MFD_CLOEXEC);
-    if (!ledger) return failure(ledger.error());
-    group.ledger = std::move(*ledger);
+    auto lock_file = sys::open_with(SYS_memfd_create, "weft-roce", MFD_CLOEXEC);
+    if (!lock_file) return failure(lock_file.error());
+    group.lock_file = std::move(*lock_file);
     WEFT_TRY(sys::fill_random(std::as_writable_bytes(std::span{&group.secret, 1})));
     return group;
 }
 
 Result<PortGroup> take_number(PortGroup group, std::uint16_t port) {
-    for (unsigned member = 1; member < group.sockets.size(); ++member) {
-        auto door = open_door(SYS_bind, port, member);
-        if (!door && door.error() == std::errc::address_in_use) continue;
-        if (!door) return failure(door.error());
-        WEFT_TRY(sys::call(SYS_listen, door->get(), SOMAXCONN));
-        group.member = static_cast<std::uint8_t>(member);
-        group.door = std::move(*door);
+    for (unsigned slot = 1; slot < group.sockets.size(); ++slot) {
+        auto rendezvous = open_rendezvous(SYS_bind, port, slot);
+        if (!rendezvous && rendezvous.error() == std::errc::address_in_use) continue;
+        if (!rendezvous) return failure(rendezvous.error());
+        WEFT_TRY(sys::call(SYS_listen, rendezvous->get(), SOMAXCONN));
+        group.slot = static_cast<std::uint8_t>(slot);
+        group.rendezvous = std::move(*rendezvous);
         return group;
     }
     log::error(
@@ -168,10 +170,10 @@ Result<PortGroup> take_number(PortGroup group, std::uint16_t port) {
 // Gives EAGAIN while another process is founding the group.
 Result<PortGroup> try_to_enter(const RoceSettings& settings, Instant deadline) {
     const auto port = static_cast<std::uint16_t>(settings.udp_port);
-    auto group = ask_members(port, deadline);
+    auto group = ask_slots(port, deadline);
     Result<sys::Descriptor> right_to_found;
     if (!group && group.error() == std::errc::no_such_file_or_directory) {
-        right_to_found = open_door(SYS_bind, port, 0);
+        right_to_found = open_rendezvous(SYS_bind, port, 0);
         if (!right_to_found) return failure(std::errc::resource_unavailable_try_again);
         group = found_group(settings);
     }
@@ -217,13 +219,13 @@ Result<PortGroup> PortGroup::enter(const RoceSettings& settings) {
     }
 }
 
-Result<> PortGroup::admit(int door_fd) const {
+Result<> PortGroup::admit(int rendezvous_fd) const {
     const auto newcomer =
-        sys::open_with(SYS_accept4, door_fd, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        sys::open_with(SYS_accept4, rendezvous_fd, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (!newcomer) return failure(newcomer.error());
     if (!is_our_user(newcomer->get())) return {};
 
-    std::vector<int> numbers{ledger.get()};
+    std::vector<int> numbers{lock_file.get()};
     for (const sys::Descriptor& socket : sockets) numbers.push_back(socket.get());
     const std::size_t size = numbers.size() * sizeof(int);
     Handover handover{.secret = secret};
@@ -235,7 +237,7 @@ Result<> PortGroup::admit(int door_fd) const {
     return {};
 }
 
-std::uint8_t member_for(ByteView packet) {
+std::uint8_t slot_for(ByteView packet) {
     if (packet.size() < qp_word + 4) return 0;
     const std::uint32_t qp_number = load_be<std::uint32_t>(packet, qp_word) & 0xff'ffff;
     if (qp_number != 1) return static_cast<std::uint8_t>(qp_number >> 16);

@@ -8,28 +8,28 @@
 
 #include <vector>
 
-#include "core/bytes.hpp"
-#include "core/settings.hpp"
-#include "core/system.hpp"
+#include "core/base/bytes.hpp"
+#include "core/base/system.hpp"
+#include "core/settings/settings.hpp"
 
 namespace weft::transport::sockets {
 
 struct PortGroup {
     // The first is read by every member, and gets the connection requests. Then one for each member.
     std::vector<sys::Descriptor> sockets;
-    sys::Descriptor ledger;    // Its locks are the members' claims, and its content is their table.
-    std::uint64_t secret = 0;  // Known only to members.
+    sys::Descriptor lock_file;  // Its locks are the members' claims, and its content is their table.
+    std::uint64_t secret = 0;   // Known only to members.
 
-    std::uint8_t member = 0;
-    sys::Descriptor door;  // Where newcomers ask.
+    std::uint8_t slot = 0;
+    sys::Descriptor rendezvous;  // Where newcomers ask.
 
     // Joins the group, or founds it. Says in the log why not.
     static Result<PortGroup> enter(const RoceSettings& settings);
-    // Serves one newcomer who waits at the door. Gives EAGAIN if there is none.
-    [[nodiscard]] Result<> admit(int door_fd) const;
+    // Serves one newcomer who waits at the rendezvous. Gives EAGAIN if there is none.
+    [[nodiscard]] Result<> admit(int rendezvous_fd) const;
 };
 
 // The socket of the group that a UDP payload belongs to, as the BPF program decides it.
-std::uint8_t member_for(ByteView packet);
+std::uint8_t slot_for(ByteView packet);
 
 }  // namespace weft::transport::sockets

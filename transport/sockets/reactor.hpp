@@ -8,8 +8,8 @@
 #include <map>
 #include <unordered_map>
 
-#include "core/frame_batch.hpp"
-#include "core/system.hpp"
+#include "core/base/system.hpp"
+#include "core/network/frame_batch.hpp"
 #include "transport/sockets/watcher.hpp"
 
 namespace weft::transport::sockets {
@@ -58,7 +58,7 @@ private:
 // Room for what the kernel would not take of one batch.
 using Backlog = std::array<std::byte, FrameBatch::max_size>;
 
-class Reactor : Pinned {
+class Reactor : NonMovable {
 public:
     explicit Reactor(std::unique_ptr<Watcher> watcher) : watcher_(std::move(watcher)) {}
 

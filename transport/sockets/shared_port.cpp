@@ -3,11 +3,11 @@
 #include <fcntl.h>
 #include <netinet/udp.h>
 
-#include "core/refusal.hpp"
+#include "core/settings/refusal.hpp"
 #include "transport/packet_queue.hpp"
-#include "transport/sockets/member_table.hpp"
 #include "transport/sockets/packet_io.hpp"
 #include "transport/sockets/port_group.hpp"
+#include "transport/sockets/slot_table.hpp"
 #include "transport/sockets/socket_calls.hpp"
 
 namespace weft::transport::sockets {
@@ -18,11 +18,11 @@ constexpr int max_rounds = 4;  // Of reading one socket, before the others get t
 constexpr Duration longest_stall = std::chrono::milliseconds{100};
 constexpr Duration drain_pause = std::chrono::microseconds{200};
 
-RocePort::Name name_of_member(std::uint8_t member) { return RocePort::Name{1U << 30 | member}; }
+RocePort::Name name_of_slot(std::uint8_t slot) { return RocePort::Name{1U << 30 | slot}; }
 
-// A claim is a lock on the ledger: it begins where its name says, and its length is the holder's own UDP
+// A claim is a lock on the lock_file: it begins where its name says, and its length is the holder's own UDP
 // port. So asking for a lock finds the holder, and the kernel cleans up after a process that dies.
-flock range_of(RocePort::Name name, short type, std::uint16_t length) {
+struct flock range_of(RocePort::Name name, short type, std::uint16_t length) {
     return {.l_type = type, .l_whence = SEEK_SET, .l_start = static_cast<off_t>(name) << 17, .l_len = length};
 }
 
@@ -47,32 +47,32 @@ public:
           group_(std::move(group)),
           port_(static_cast<std::uint16_t>(settings.udp_port)),
           source_port_(source_port),
-          takes_trains_(settings.gso && get_option(fd(), IPPROTO_UDP, UDP_SEGMENT)),
+          supports_gso_(settings.gso && get_option(fd(), IPPROTO_UDP, UDP_SEGMENT)),
           events_(events) {}
 
     Result<> start() {
         // What was sent to an earlier holder of our number is of no use to us.
-        const int ours = group_.sockets.at(member()).get();
+        const int ours = group_.sockets.at(slot()).get();
         for (int round = 0; round < 4096 && !reader_.read(ours, port_).empty(); ++round) {
         }
-        for (const std::size_t index : {std::size_t{0}, std::size_t{member()}}) {
+        for (const std::size_t index : {std::size_t{0}, std::size_t{slot()}}) {
             auto copy = sys::open_with(SYS_fcntl, group_.sockets.at(index).get(), F_DUPFD_CLOEXEC, 0);
             if (!copy) return failure(copy.error());
             parts_.emplace_back(
                 &reactor().add<Part>(std::move(*copy), *this, index == 0 ? Role::requests : Role::own));
         }
-        parts_.emplace_back(&reactor().add<Part>(std::move(group_.door), *this, Role::door));
-        claim(name_of_member(member()));
+        parts_.emplace_back(&reactor().add<Part>(std::move(group_.rendezvous), *this, Role::rendezvous));
+        claim(name_of_slot(slot()));
         return {};
     }
 
-    [[nodiscard]] std::uint8_t member() const override { return group_.member; }
+    [[nodiscard]] std::uint8_t slot() const override { return group_.slot; }
     [[nodiscard]] std::uint16_t source_port() const override { return source_port_; }
-    [[nodiscard]] bool takes_trains() const override { return takes_trains_; }
+    [[nodiscard]] bool supports_gso() const override { return supports_gso_; }
 
     [[nodiscard]] std::optional<std::uint16_t> source_port_of(std::uint8_t other) const override {
-        if (other == member()) return source_port_;
-        const auto holder = lock(F_GETLK, range_of(name_of_member(other), F_WRLCK, 1));
+        if (other == slot()) return source_port_;
+        const auto holder = lock(F_GETLK, range_of(name_of_slot(other), F_WRLCK, 1));
         if (!holder) return std::nullopt;
         return holder->l_type == F_UNLCK ? 0 : static_cast<std::uint16_t>(holder->l_len);
     }
@@ -89,18 +89,19 @@ public:
     std::size_t send(const PacketBatch& batch) override {
         std::size_t lost = 0;
         const bool may_leave = queue_.empty() || batch.is_urgent();
-        const Trains rest = may_leave ? write(batch.trains(), batch.is_urgent(), lost) : batch.trains();
+        const GsoBatches rest =
+            may_leave ? write(batch.gso_batches(), batch.is_urgent(), lost) : batch.gso_batches();
         return lost + queue_.add(rest);
     }
 
     std::size_t resume() override {
         std::size_t lost = 0;
-        queue_.keep(write(queue_.trains(), false, lost));
+        queue_.keep(write(queue_.gso_batches(), false, lost));
         return lost;
     }
 
     void probe(const Path& path) override {
-        const PacketBatch::Train empty{.path = path, .length = 1};
+        const PacketBatch::GsoBatch empty{.path = path, .length = 1};
         if (fd() >= 0) (void)writer_.write(fd(), {&empty, 1});
     }
 
@@ -112,7 +113,7 @@ public:
         return queue_.bytes();
     }
 
-    Intake own_intake() override { return table_.intake_of(member()); }
+    Intake own_intake() override { return table_.intake_of(slot()); }
 
     Intake intake_of(std::uint32_t peer_qp) override {
         const auto peer = static_cast<std::uint8_t>(peer_qp >> 16);
@@ -189,8 +190,8 @@ public:
     }
 
 private:
-    using Trains = PacketQueue::Trains;
-    enum class Role : std::uint8_t { own, requests, multicast, door };
+    using GsoBatches = PacketQueue::GsoBatches;
+    enum class Role : std::uint8_t { own, requests, multicast, rendezvous };
 
     // Each of the other sockets that the port watches.
     class Part final : public Resource, public Socket {
@@ -210,7 +211,7 @@ private:
         }
 
         bool service(Events /*ready*/) override {
-            if (role_ == Role::door) return admit();
+            if (role_ == Role::rendezvous) return admit();
             std::size_t reads = PacketReader::max_reads;
             int round = 0;
             for (; round < max_rounds && reads == PacketReader::max_reads && fd() >= 0; ++round) {
@@ -225,28 +226,28 @@ private:
         Role role_;
     };
 
-    Result<flock> lock(int command, flock range) const {
-        WEFT_TRY(sys::call(SYS_fcntl, group_.ledger.get(), command, &range));
+    Result<struct flock> lock(int command, struct flock range) const {
+        WEFT_TRY(sys::call(SYS_fcntl, group_.lock_file.get(), command, &range));
         return range;
     }
 
     // These two return the trains that the link has no room for.
-    Trains write_some(Trains trains, std::size_t& lost) {
-        while (!trains.empty() && fd() >= 0) {
-            const auto sent = writer_.write(fd(), trains);
-            if (!sent && would_block(sent.error())) return trains;
+    GsoBatches write_some(GsoBatches gso_batches, std::size_t& lost) {
+        while (!gso_batches.empty() && fd() >= 0) {
+            const auto sent = writer_.write(fd(), gso_batches);
+            if (!sent && would_block(sent.error())) return gso_batches;
             if (!sent) {
                 ++lost;
-                on_send_error(sent.error(), trains.front());
+                on_send_error(sent.error(), gso_batches.front());
             }
-            trains = trains.subspan(sent.value_or(1));
+            gso_batches = gso_batches.subspan(sent.value_or(1));
         }
         return {};
     }
 
-    Trains write(Trains trains, bool urgent, std::size_t& lost) {
-        Trains rest = write_some(trains, lost);
-        if (rest.size() != trains.size()) refused_since_ = never;
+    GsoBatches write(GsoBatches gso_batches, bool urgent, std::size_t& lost) {
+        GsoBatches rest = write_some(gso_batches, lost);
+        if (rest.size() != gso_batches.size()) refused_since_ = never;
         if (rest.empty()) return rest;
         const Instant now = Clock::now();
         refused_since_ = std::min(refused_since_, now);
@@ -259,8 +260,8 @@ private:
 
     // GRO may also join packets that are for different members.
     void deliver(const Arrival& arrival, ByteView packet, Role role) {
-        const std::uint8_t addressee = role == Role::multicast ? 0 : member_for(packet);
-        if (addressee == 0 || addressee == member() || !pass_on(name_of_member(addressee), arrival, packet))
+        const std::uint8_t addressee = role == Role::multicast ? 0 : slot_for(packet);
+        if (addressee == 0 || addressee == slot() || !pass_on(name_of_slot(addressee), arrival, packet))
             events_.on_packet(arrival, packet);
     }
 
@@ -314,28 +315,29 @@ private:
         group_ = {};
     }
 
-    void on_send_error(std::errc error, const PacketBatch::Train& train) {
+    void on_send_error(std::errc error, const PacketBatch::GsoBatch& gso_batch) {
         if (error == std::errc::no_buffer_space) return;
         // Before Linux 6.11, GSO needs an interface that computes checksums.
-        if (error == std::errc::io_error && train.length > 1) {
-            takes_trains_ = false;
+        if (error == std::errc::io_error && gso_batch.length > 1) {
+            supports_gso_ = false;
             return log::info("the interface to {} cannot segment UDP, so roce.gso is now off",
-                             train.path.destination.to_string());
+                             gso_batch.path.destination.to_string());
         }
         if (std::exchange(last_error_, error) == error) return;
         const bool too_long = error == std::errc::message_size ||
-                              mtu_to(train.path.destination).value_or(~0U) < train.packet_size + 48U;
-        log::warn("cannot send a RoCE packet of {} bytes from {} to {}: {}; {}", train.packet_size,
-                  train.path.source.to_string(), train.path.destination.to_string(), log::describe(error),
+                              mtu_to(gso_batch.path.destination).value_or(~0U) < gso_batch.packet_size + 48U;
+        log::warn("cannot send a RoCE packet of {} bytes from {} to {}: {}; {}", gso_batch.packet_size,
+                  gso_batch.path.source.to_string(), gso_batch.path.destination.to_string(),
+                  log::describe(error),
                   too_long ? "lower the QP's path_mtu, or raise the interface's MTU"
                            : "choose a GID index whose address reaches the peer");
     }
 
     PortGroup group_;
-    MemberTable table_{group_};
+    SlotTable table_{group_};
     std::uint16_t port_;
     std::uint16_t source_port_;
-    bool takes_trains_;
+    bool supports_gso_;
     RoceEvents& events_;
     std::vector<Handle<Resource>> parts_;
     PacketReader reader_;

@@ -1,7 +1,7 @@
 // RoCE's port over the kernel's UDP sockets, shared with the user's other processes.
 #pragma once
 
-#include "core/settings.hpp"
+#include "core/settings/settings.hpp"
 #include "transport/roce_port.hpp"
 #include "transport/sockets/reactor.hpp"
 

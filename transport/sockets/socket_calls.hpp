@@ -3,8 +3,8 @@
 
 #include <sys/socket.h>
 
-#include "core/address.hpp"
-#include "core/system.hpp"
+#include "core/base/system.hpp"
+#include "core/network/address.hpp"
 
 namespace weft::transport::sockets {
 

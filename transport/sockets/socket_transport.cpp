@@ -1,6 +1,6 @@
 #include "transport/sockets/socket_transport.hpp"
 
-#include "core/refusal.hpp"
+#include "core/settings/refusal.hpp"
 #include "transport/sockets/epoll_watcher.hpp"
 #include "transport/sockets/shared_port.hpp"
 #include "transport/sockets/socket_calls.hpp"

@@ -1,7 +1,7 @@
 // The transport over the kernel's sockets.
 #pragma once
 
-#include "core/settings.hpp"
+#include "core/settings/settings.hpp"
 #include "transport/transport.hpp"
 
 namespace weft::transport::sockets {

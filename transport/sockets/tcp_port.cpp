@@ -2,7 +2,7 @@
 
 #include <netinet/tcp.h>
 
-#include "core/log.hpp"
+#include "core/base/log.hpp"
 #include "transport/sockets/socket_calls.hpp"
 #include "transport/sockets/tcp_stream.hpp"
 

@@ -1,7 +1,7 @@
 // A bound TCP socket, which becomes a listener or an outgoing stream.
 #pragma once
 
-#include "core/ring.hpp"
+#include "core/base/ring.hpp"
 #include "transport/sockets/reactor.hpp"
 #include "transport/transport.hpp"
 

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "core/log.hpp"
+#include "core/base/log.hpp"
 #include "transport/sockets/socket_calls.hpp"
 
 namespace weft::transport::sockets {
@@ -16,7 +16,7 @@ constexpr std::chrono::seconds linger_interval{10};
 // The MSS grows with the peer's window, and shrinks with the path's MTU.
 constexpr std::size_t bytes_between_mss_reads = std::size_t{1} << 20;
 // It has to be copied first, because application memory is touched only under the lock.
-constexpr std::size_t largest_late_send = std::size_t{16} * 1024;
+constexpr std::size_t largest_unlocked_send = std::size_t{16} * 1024;
 
 // Yielding is quicker, but does not help a thread of lower priority.
 void let_other_thread_run(int turns_so_far) {
@@ -46,8 +46,8 @@ void TcpStream::send(const FrameBatch& frames) {
     reactor().touch(*this);
     sent_since_mss_read_ += frames.size();
     if (sent_since_mss_read_ >= bytes_between_mss_reads) read_mss();
-    if (!segment_per_frame_ && frames.size() <= largest_late_send) {
-        if (LateSend* offer = LateSend::take_offer()) return send_late(frames, *offer);
+    if (!segment_per_frame_ && frames.size() <= largest_unlocked_send) {
+        if (UnlockedSend* offer = UnlockedSend::take_offer()) return send_unlocked(frames, *offer);
     }
     const std::size_t written = segment_per_frame_ ? 0 : write(frames.pieces(), 0);
     if (written < frames.size() && error_ == std::errc{}) {
@@ -57,25 +57,25 @@ void TcpStream::send(const FrameBatch& frames) {
     }
 }
 
-void TcpStream::send_late(const FrameBatch& frames, LateSend& offer) {
+void TcpStream::send_unlocked(const FrameBatch& frames, UnlockedSend& offer) {
     keep_rest(frames, 0);
     if (error_ != std::errc{}) return;
-    late_send_ = Late::under_way;
+    unlocked_send_ = Late::under_way;
     offer.without_lock = [this] {
-        late_result_ = sys::call(SYS_sendto, fd(), backlog_->data(), record_ends_.back(),
-                                 MSG_NOSIGNAL | MSG_DONTWAIT, nullptr, 0);
-        late_send_.store(Late::done, std::memory_order_release);  // From here on, the stream may be gone.
+        unlocked_result_ = sys::call(SYS_sendto, fd(), backlog_->data(), record_ends_.back(),
+                                     MSG_NOSIGNAL | MSG_DONTWAIT, nullptr, 0);
+        unlocked_send_.store(Late::done, std::memory_order_release);  // From here on, the stream may be gone.
     };
     offer.with_lock_again = [&reactor = reactor(), token = token()] { reactor.revisit(token); };
 }
 
 // Returns whether there was one. The peer's answer must not be read before this.
-bool TcpStream::conclude_late_send() {
-    if (late_send_ == Late::none) return false;
-    LateSend::hurry();
+bool TcpStream::conclude_unlocked_send() {
+    if (unlocked_send_ == Late::none) return false;
+    UnlockedSend::hurry();
     for (int turns = 0; is_in_use(); ++turns) let_other_thread_run(turns);
-    late_send_.store(Late::none, std::memory_order_relaxed);
-    backlog_sent_ = count_written(late_result_);
+    unlocked_send_.store(Late::none, std::memory_order_relaxed);
+    backlog_sent_ = count_written(unlocked_result_);
     if (backlog_sent_ == record_ends_.back()) record_ends_.clear();
     return true;
 }
@@ -165,13 +165,13 @@ std::uint64_t TcpStream::undelivered() const {
 Events TcpStream::interest() const {
     if (state_ == State::connecting) return writable;
     if (state_ == State::closed) return 0;
-    const bool needs_room = backlog_ && error_ == std::errc{} && late_send_ == Late::none;
+    const bool needs_room = backlog_ && error_ == std::errc{} && unlocked_send_ == Late::none;
     return (peer_closed_ ? 0 : readable) | (needs_room ? writable : 0);
 }
 
 bool TcpStream::service(Events ready) {
     if (state_ == State::connecting) return ready != 0 && finish_connecting();
-    bool progressed = conclude_late_send() && send_more();
+    bool progressed = conclude_unlocked_send() && send_more();
     if ((ready & interest() & readable) != 0 && fd() >= 0) progressed |= receive();
     if ((ready & writable) != 0) progressed |= send_more();
     return progressed;
@@ -235,7 +235,7 @@ void TcpStream::end(std::errc reason) {
 
 // Unlike close, this takes effect even while the ring or a forked child holds the socket.
 void TcpStream::reset() {
-    conclude_late_send();
+    conclude_unlocked_send();
     const sockaddr nowhere{.sa_family = AF_UNSPEC};
     (void)sys::call(SYS_connect, fd(), &nowhere, sizeof nowhere);
     state_ = State::closed;
@@ -253,7 +253,7 @@ void TcpStream::abort() {
 
 void TcpStream::release() {
     events_ = nullptr;
-    if (conclude_late_send()) send_more();
+    if (conclude_unlocked_send()) send_more();
     if (state_ == State::connecting) reset();
     if (state_ == State::closed || fd() < 0) return reactor().retire(*this);
     state_ = State::lingering;

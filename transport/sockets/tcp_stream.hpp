@@ -3,9 +3,9 @@
 
 #include <netinet/tcp.h>
 
-#include "transport/late_send.hpp"
 #include "transport/sockets/reactor.hpp"
 #include "transport/transport.hpp"
+#include "transport/unlocked_send.hpp"
 
 namespace weft::transport::sockets {
 
@@ -33,17 +33,17 @@ private:
 
     [[nodiscard]] Events interest() const override;
     bool service(Events ready) override;
-    [[nodiscard]] bool is_in_use() const override { return late_send_ == Late::under_way; }
+    [[nodiscard]] bool is_in_use() const override { return unlocked_send_ == Late::under_way; }
     [[nodiscard]] std::uint64_t undelivered() const override;
     void on_deadline() override;
-    void on_abandoned() override { late_send_ = Late::none; }
+    void on_abandoned() override { unlocked_send_ = Late::none; }
 
     bool finish_connecting();
     bool receive();
     bool send_more();
     bool flush_backlog();
-    void send_late(const FrameBatch& frames, LateSend& offer);
-    bool conclude_late_send();
+    void send_unlocked(const FrameBatch& frames, UnlockedSend& offer);
+    bool conclude_unlocked_send();
     std::size_t write(std::span<const ByteView> pieces, int flags);
     std::size_t count_written(const Result<long>& written);
     void keep_rest(const FrameBatch& frames, std::size_t written);
@@ -68,8 +68,8 @@ private:
 
     std::unique_ptr<Backlog> backlog_;
     std::size_t backlog_sent_ = 0;
-    std::atomic<Late> late_send_ = Late::none;
-    Result<long> late_result_;
+    std::atomic<Late> unlocked_send_ = Late::none;
+    Result<long> unlocked_result_;
     std::vector<std::uint32_t> record_ends_;  // Within the backlog, the last first.
 };
 

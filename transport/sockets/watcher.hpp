@@ -7,9 +7,9 @@
 #include <memory>
 #include <vector>
 
-#include "core/interface.hpp"
-#include "core/system.hpp"
-#include "core/time.hpp"
+#include "core/base/interface.hpp"
+#include "core/base/system.hpp"
+#include "core/base/time.hpp"
 
 namespace weft::transport::sockets {
 

@@ -23,7 +23,7 @@ struct ConnectionId {
     auto operator<=>(const ConnectionId&) const = default;
 };
 
-class Connection : public std::enable_shared_from_this<Connection>, Pinned {
+class Connection : public std::enable_shared_from_this<Connection>, NonMovable {
 public:
     // RFC 9293 §3.3.2. LISTEN belongs to `Tcp`.
     enum class State : std::uint8_t {

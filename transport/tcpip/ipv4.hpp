@@ -1,7 +1,7 @@
 // IPv4 for a host with one address (RFC 791, RFC 1122 §3). It neither makes nor joins fragments.
 #pragma once
 
-#include "core/ring.hpp"
+#include "core/base/ring.hpp"
 #include "transport/tcpip/arp.hpp"
 #include "transport/tcpip/link.hpp"
 

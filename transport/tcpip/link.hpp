@@ -6,9 +6,9 @@
 #include <compare>
 #include <optional>
 
-#include "core/bytes.hpp"
-#include "core/interface.hpp"
-#include "core/time.hpp"
+#include "core/base/bytes.hpp"
+#include "core/base/interface.hpp"
+#include "core/base/time.hpp"
 
 namespace weft::tcpip {
 

@@ -15,6 +15,7 @@ tcpip_lib = static_library('tcpip',
   'tcp.cpp',
   'tcp_header.cpp',
   'udp.cpp',
+  override_options: joined,
   dependencies: [core, sodium])
 
 tcpip = declare_dependency(link_with: tcpip_lib, dependencies: [core, sodium])

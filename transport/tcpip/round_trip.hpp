@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "core/time.hpp"
+#include "core/base/time.hpp"
 
 namespace weft::tcpip {
 

@@ -3,7 +3,7 @@
 
 #include <bit>
 
-#include "core/ring.hpp"
+#include "core/base/ring.hpp"
 #include "transport/tcpip/link.hpp"
 #include "transport/tcpip/sequence.hpp"
 

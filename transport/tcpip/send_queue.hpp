@@ -1,8 +1,8 @@
 // A connection's unacknowledged and unsent bytes, and where to cut them so that segments start on frames.
 #pragma once
 
-#include "core/frame_batch.hpp"
-#include "core/ring.hpp"
+#include "core/base/ring.hpp"
+#include "core/network/frame_batch.hpp"
 #include "transport/tcpip/byte_ring.hpp"
 #include "transport/tcpip/sequence.hpp"
 

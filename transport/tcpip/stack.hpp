@@ -6,7 +6,7 @@
 
 namespace weft::tcpip {
 
-class Stack : Pinned {
+class Stack : NonMovable {
 public:
     Stack(const Config& config, Link& link) : config_(config), link_(link) {}
 

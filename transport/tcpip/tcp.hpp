@@ -11,7 +11,7 @@ public:
     virtual void on_accepted(std::shared_ptr<Connection> connection) = 0;
 };
 
-class Tcp : Pinned {
+class Tcp : NonMovable {
 public:
     static constexpr std::size_t max_half_open = 1024;
 

@@ -1,7 +1,7 @@
 // UDP (RFC 768). Both directions show the IPv4 header, for protocols whose own checks cover it.
 #pragma once
 
-#include "core/result.hpp"
+#include "core/base/result.hpp"
 #include "transport/tcpip/icmp.hpp"
 
 namespace weft::tcpip {

@@ -56,7 +56,7 @@ struct End {
     }
 };
 
-class CmUser : Pinned {
+class CmUser : NonMovable {
 public:
     CmUser(ibv_pd* pd, Input& input) : pd_(pd), input_(input) {
         for (rdma_event_channel*& channel : channels_) {

@@ -1,7 +1,7 @@
 // `weft decode`: any file, into each output.
 #include "tests/fuzz/target.hpp"
-#include "tools/decode/capture_file.hpp"
-#include "tools/decode/outputs.hpp"
+#include "tools/cli/decode/capture_file.hpp"
+#include "tools/cli/decode/outputs.hpp"
 
 namespace weft::fuzz {
 namespace {

@@ -85,10 +85,11 @@ private:
 
     void transmit(RoceSide& peer) {
         if (endpoint_.has_output()) endpoint_.fill(batch, now_);
-        for (const PacketBatch::Train& train : batch.trains()) {
-            for (std::size_t i = 0; i < train.length; ++i) {
-                const ByteView packet = train.packet(i);
-                require(roce::read_datagram({train.path}, packet).has_value(), "all that we send is valid");
+        for (const PacketBatch::GsoBatch& gso_batch : batch.gso_batches()) {
+            for (std::size_t i = 0; i < gso_batch.length; ++i) {
+                const ByteView packet = gso_batch.packet(i);
+                require(roce::read_datagram({gso_batch.path}, packet).has_value(),
+                        "all that we send is valid");
                 if (peer.inbox_.size() < 256) peer.inbox_.emplace_back(packet.begin(), packet.end());
             }
         }

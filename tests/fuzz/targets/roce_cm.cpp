@@ -12,7 +12,7 @@ namespace {
 namespace cm = roce::cm;
 
 // It is freed on release, so ASan sees any later event.
-struct CmUser final : cm::Observer {
+struct CmObserver final : cm::Observer {
     void on_answer(const cm::Message& /*message*/) override {
         require(!quiet, "nothing follows the last event");
     }
@@ -79,7 +79,7 @@ private:
                             .service_id = cm::service_id(0x106, 7174),
                             .qp_number = 17};
         cm::IpHeader{path_.source, path_.destination}.emit(message.private_storage);
-        CmUser& user = users_.emplace_back();
+        CmObserver& user = users_.emplace_back();
         user.id = manager_.connect(path_, message, user, now_);
     }
 
@@ -109,7 +109,7 @@ private:
         if (const auto message = cm::Message::parse(mad)) manager_.on_message(arrival, *message, now_);
     }
 
-    std::list<CmUser> users_;
+    std::list<CmObserver> users_;
     cm::Manager manager_;
     Path path_;
     Input& input_;

@@ -38,7 +38,7 @@ void set_raw(Enum& field, unsigned value) {
     std::memcpy(&field, &value, sizeof value);
 }
 
-class VerbsUser : Pinned {
+class VerbsUser : NonMovable {
 public:
     VerbsUser(OpenDevice& device, Input& input) : device_(device), input_(input) {
         for (ibv_pd*& pd : pds_) pd = ibv_alloc_pd(device.context);

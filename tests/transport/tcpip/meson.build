@@ -1,3 +1,3 @@
 test('tcpip',
-  executable('tcpip_test', 'script_test.cpp', 'simulation_test.cpp', dependencies: [tcpip, gtest]),
+  executable('tcpip_test', 'script_test.cpp', 'simulation_test.cpp', override_options: joined, dependencies: [tcpip, gtest]),
   protocol: 'gtest', suite: 'unit', timeout: 300)

@@ -1,0 +1,17 @@
+// Numbers from the kernel, so that a peer that has seen some cannot work out others.
+#pragma once
+
+#include <cstdint>
+
+#include "core/base/bytes.hpp"
+#include "core/base/result.hpp"
+
+namespace weft::sys {
+
+// For at most 256 bytes, which the kernel gives whole. Reads /dev/urandom where a sandbox forbids getrandom.
+Result<> fill_random(MutableBytes bytes);
+
+// Where fill_random fails, this warns and gives the time.
+std::uint64_t random();
+
+}  // namespace weft::sys

@@ -1,0 +1,37 @@
+// Starts one of weft's own threads inside an application.
+#pragma once
+
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include <atomic>
+#include <csignal>
+
+#include "core/base/result.hpp"
+
+namespace weft {
+
+// If `main` calls pthread_exit, glibc ends the process when its count of threads reaches 0. It has no public
+// way to leave a thread out of that count, but exports the count for debuggers.
+inline void let_process_end_without_one_thread() {
+    if (auto* count = static_cast<unsigned*>(dlvsym(RTLD_DEFAULT, "__nptl_nthreads", "GLIBC_PRIVATE")))
+        --std::atomic_ref{*count};
+}
+
+// It must never end, and does not keep the process alive. It blocks every signal: those are for the
+// application's threads.
+inline Result<> start_quiet_thread(void* (*body)(void*), void* argument) {
+    sigset_t all{};
+    sigset_t before{};
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_t thread{};
+    const int error = pthread_create(&thread, nullptr, body, argument);
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    if (error != 0) return failure(static_cast<std::errc>(error));
+    pthread_detach(thread);
+    let_process_end_without_one_thread();
+    return {};
+}
+
+}  // namespace weft

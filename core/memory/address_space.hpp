@@ -1,0 +1,58 @@
+// What the kernel says about this process's memory.
+#pragma once
+
+#include "core/base/bytes.hpp"
+#include "core/base/interface.hpp"
+#include "core/base/system.hpp"
+#include "core/memory/region.hpp"
+#include "core/settings/settings.hpp"
+
+namespace weft {
+
+class AddressSpace : NonMovable {
+public:
+    explicit AddressSpace(MappingCheck method) : can_query_(method == MappingCheck::automatic) { reopen(); }
+
+    // Whether every byte is mapped with these rights, and lies within its file if it has one.
+    // The error is `bad_address`, or what kept us from looking.
+    Result<> check(MutableBytes range, bool for_writing);
+    // The same for the first `length` bytes of a page list.
+    Result<> check(const PageList& list, std::uint64_t length, bool for_writing);
+
+    // The descriptor that we hold describes the parent.
+    void after_fork() {
+        maps_.close();
+        reopen();
+    }
+
+    // Makes the pages present, as an access would, but fails where an access would raise a signal.
+    static bool fault_in(MutableBytes range, bool for_writing);
+
+private:
+    struct Mapping {
+        std::uint64_t start = 0;
+        std::uint64_t end = 0;
+        bool readable = false;
+        bool writable = false;
+        bool has_file = false;
+    };
+
+    void reopen();
+    template <typename AllRuns>
+    Result<> check_runs(AllRuns all_runs, std::uint64_t length, bool for_writing, bool prefers_touching);
+    Result<> check_part(std::uint64_t address, std::uint64_t length, bool for_writing);
+    Result<> leave_mapping();
+    Result<Mapping> mapping_at(std::uint64_t address);
+    Result<Mapping> query(std::uint64_t address);
+    Result<Mapping> search_text(std::uint64_t address);
+    Result<> read_text();
+
+    sys::Descriptor maps_;  // Opened early and kept, because the program may call chroot.
+    bool can_query_;
+    // What one check has learnt so far.
+    Mapping last_;
+    std::uint64_t highest_in_last_ = 0;
+    std::string text_;
+};
+
+}  // namespace weft

@@ -1,0 +1,37 @@
+// A region's hold on its pages: while it lasts, whatever the program does to them is recorded.
+#pragma once
+
+#include <vector>
+
+#include "core/base/bytes.hpp"
+
+namespace weft {
+
+// All of it needs the engine's lock.
+class PageWatch {
+public:
+    PageWatch() = default;
+    PageWatch(PageWatch&& other) noexcept { swap(other); }
+    PageWatch& operator=(PageWatch&& other) noexcept {
+        swap(other);
+        return *this;
+    }
+    ~PageWatch() { clear(); }
+
+    // Returns false if there is no memory for the record.
+    [[nodiscard]] bool add(MutableBytes range);
+    void clear();
+    void swap(PageWatch& other) noexcept;
+
+    // Whether these bytes still lie in the pages that were added, and those allow the access. If so, a thread
+    // that would take the pages away waits until `end_accesses`.
+    [[nodiscard]] bool begin_access(MutableBytes span, bool for_writing) const;
+    static void end_accesses();
+
+private:
+    MutableBytes first_;  // Apart, so that an ordinary region allocates nothing.
+    std::vector<MutableBytes> others_;
+    std::uint64_t since_ = 0;
+};
+
+}  // namespace weft

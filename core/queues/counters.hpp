@@ -1,0 +1,61 @@
+// What every QP counts for `weft stat`. They are plain numbers, which the worker's lock covers.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+namespace weft {
+
+// The program's own requests that have succeeded, then what peers have done to its memory.
+enum class Traffic : std::uint8_t { send, write, read, atomic, receive, peer_write, peer_read, peer_atomic };
+
+inline constexpr auto traffic_names = std::to_array<std::string_view>(
+    {"send", "write", "read", "atomic", "receive", "peer_write", "peer_read", "peer_atomic"});
+static_assert(traffic_names.size() == static_cast<std::size_t>(Traffic::peer_atomic) + 1);
+
+struct Tally {
+    std::uint64_t messages = 0;
+    std::uint64_t bytes = 0;
+};
+
+struct QpCounters {
+    std::array<Tally, traffic_names.size()> traffic{};
+    std::uint64_t errors = 0;  // Requests that failed, other than by being flushed.
+    std::uint64_t flushed = 0;
+    std::uint64_t fatal_events = 0;     // Asynchronous events that put the QP in the error state.
+    std::uint64_t no_receive = 0;       // Times that a message found none.
+    std::uint64_t retransmissions = 0;  // RoCE packets, or TCP segments.
+
+    const Tally& operator[](Traffic kind) const { return traffic[static_cast<std::size_t>(kind)]; }
+
+    // A message that comes in pieces counts with its last.
+    void count(Traffic kind, std::uint64_t bytes, bool is_last = true) {
+        Tally& tally = traffic[static_cast<std::size_t>(kind)];
+        tally.messages += is_last ? 1 : 0;
+        tally.bytes += bytes;
+    }
+
+    QpCounters& operator+=(const QpCounters& other) {
+        for (std::size_t i = 0; i < traffic.size(); ++i) {
+            traffic[i].messages += other.traffic[i].messages;
+            traffic[i].bytes += other.traffic[i].bytes;
+        }
+        errors += other.errors;
+        flushed += other.flushed;
+        fatal_events += other.fatal_events;
+        no_receive += other.no_receive;
+        retransmissions += other.retransmissions;
+        return *this;
+    }
+};
+
+// What only one protocol or transport counts.
+struct NamedCount {
+    std::string_view name;
+    std::uint64_t value = 0;
+};
+using NamedCounts = std::vector<NamedCount>;
+
+}  // namespace weft

@@ -1,0 +1,122 @@
+// What `weft stat` shows of a process at one moment, and how it gets from the process to the command.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/network/address.hpp"
+#include "core/queues/counters.hpp"
+#include "core/settings/settings.hpp"
+
+namespace weft::stats {
+
+// Cut to fit, and padded with zeros.
+struct Name {
+    std::array<char, 64> letters{};
+
+    static Name of(std::string_view text);
+    // In printable ASCII, with \xNN for any other byte.
+    [[nodiscard]] std::string text() const;
+};
+
+struct Depth {
+    std::uint32_t used = 0;
+    std::uint32_t capacity = 0;
+};
+
+struct QpRow {
+    std::uint64_t identity = 0;  // Unlike the number, never reused.
+    std::uint32_t number = 0;
+    std::uint32_t type = 0;
+    std::uint32_t state = 0;
+    std::uint32_t peer_qp = 0;  // RoCE only.
+    Address peer;
+    std::uint32_t has_srq = 0;
+    Depth send_queue;
+    Depth receive_queue;
+    Depth send_cq;
+    Depth receive_cq;
+    QpCounters counters;
+
+    [[nodiscard]] std::string_view type_name() const;
+    [[nodiscard]] std::string_view state_name() const;
+    // Empty if it has none.
+    [[nodiscard]] std::string peer_name() const;
+};
+
+struct DeviceCount {
+    Name name;
+    std::uint64_t value = 0;
+};
+
+// In the order of `ObjectKind`.
+inline constexpr auto object_names =
+    std::to_array<std::string_view>({"qp", "mw", "mr", "srq", "cq", "ah", "pd"});
+
+struct Overview {
+    std::uint32_t pid = 0;
+    ProtocolKind protocol{};
+    TransportKind transport{};
+    Name program;
+    std::uint64_t nanoseconds = 0;  // Since the process first used the device.
+    std::array<std::uint32_t, object_names.size()> objects{};
+    std::uint64_t registered_bytes = 0;
+    QpCounters totals;  // With the QPs that have been destroyed.
+
+    [[nodiscard]] std::string_view protocol_name() const {
+        return protocol == ProtocolKind::roce ? "roce" : "iwarp";
+    }
+    [[nodiscard]] std::string_view transport_name() const {
+        return transport == TransportKind::dpdk ? "dpdk" : "sockets";
+    }
+};
+
+struct Snapshot {
+    Overview process;
+    std::vector<DeviceCount> counts;
+    std::vector<QpRow> qps;  // In the order of their identities.
+
+    // In this machine's own layout, which `Mailbox::version` names.
+    [[nodiscard]] std::vector<std::byte> emit() const;
+    static std::optional<Snapshot> parse(ByteView bytes);
+    // Zeros if the QP is not in this snapshot.
+    [[nodiscard]] QpCounters counters_of(std::uint64_t identity) const;
+};
+
+// Payload, by the way that it travels: a Read's comes in, and a peer's Read's goes out.
+Tally outbound(const QpCounters& counters);
+Tally inbound(const QpCounters& counters);
+
+// Per second.
+struct Rates {
+    double bytes_out = 0;
+    double bytes_in = 0;
+    double messages_out = 0;
+    double messages_in = 0;
+
+    static Rates between(const QpCounters& before, const QpCounters& after, double seconds);
+};
+
+double seconds_between(const Snapshot& before, const Snapshot& after);
+
+// One line. The rates are those since `before`, which for the whole run is an empty snapshot.
+std::string to_json(const Snapshot& before, const Snapshot& now);
+
+// The start of a memfd that a process keeps open. The command opens it through /proc/PID/fd, so the kernel
+// decides who may, and it goes when the process does. Both words are futexes.
+struct Mailbox {
+    static constexpr const char* file_name = "weft-stat";
+    static constexpr std::uint32_t current_version = 1;
+    static constexpr std::size_t snapshot_offset = 64;
+
+    std::uint32_t version;
+    std::atomic<std::uint32_t> asked;     // The command adds one, while it holds the file's lock.
+    std::atomic<std::uint32_t> answered;  // Catches up once the snapshot has been written.
+    std::uint32_t snapshot_size;          // 0 if it could not be.
+};
+
+}  // namespace weft::stats

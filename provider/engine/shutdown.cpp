@@ -1,0 +1,122 @@
+#include "provider/engine/shutdown.hpp"
+
+#include <pthread.h>
+#include <semaphore.h>
+
+#include <csignal>
+#include <cstdlib>
+
+#include "core/base/thread.hpp"
+#include "provider/engine/entry.hpp"
+
+namespace weft::provider {
+namespace {
+
+sem_t signalled;
+std::atomic<int> caught;
+pid_t catcher;
+
+// A process that is leaving gives its peers up when they take less than this much in this time.
+constexpr std::uint64_t least_progress = 16 << 10;
+constexpr std::chrono::seconds patience_for_peers{10};
+constexpr std::chrono::microseconds time_between_checks{500};
+
+// Nothing changes while a signal handler has interrupted the lock's holder, so that thread may read too.
+std::uint64_t pause_and_count_undelivered(Device& device) {
+    WorkerMutex& mutex = device.worker().mutex();
+    const std::unique_lock lock{mutex, patience_for_lock};
+    const transport::Transport* transport =
+        lock || mutex.is_held_by_this_thread() ? device.worker().opened_transport() : nullptr;
+    if (transport == nullptr) return 0;
+    device.protocol().set_paused(true);
+    return transport->undelivered();
+}
+
+// The interrupted thread may hold any lock, so another does the work. The handler has already been reset.
+void on_signal(int number) {
+    struct sigaction current{};
+    sigaction(number, nullptr, &current);
+    if (current.sa_handler != SIG_DFL) return;  // A later handler of the application's has called this one.
+    if (getpid() != catcher) return (void)raise(number);
+    caught = number;
+    sem_post(&signalled);
+}
+
+void* await_signal(void* /*unused*/) {
+    pthread_setname_np(pthread_self(), "weft-signals");
+    while (sem_wait(&signalled) != 0) continue;
+    end_connections();
+    kill(getpid(), caught);
+    for (;;) pause();
+}
+
+void catch_signals() {
+    catcher = getpid();
+    sem_init(&signalled, 0, 0);
+    if (const auto started = start_quiet_thread(await_signal, nullptr); !started)
+        return log::warn("dpdk.catch_signals needs a thread: {}", log::describe(started.error()));
+
+    for (const int number : {SIGHUP, SIGINT, SIGTERM}) {
+        struct sigaction action{};
+        if (sigaction(number, nullptr, &action) != 0 || action.sa_handler != SIG_DFL) continue;
+        action.sa_handler = on_signal;
+        action.sa_flags = static_cast<int>(SA_RESTART | SA_RESETHAND);
+        sigaction(number, &action, nullptr);
+    }
+}
+
+}  // namespace
+
+// The background thread does the work. It also goes on reading, because input that finds a closed socket
+// makes the kernel reset the connection, and drop what it has yet to send.
+bool deliver_completed_requests() {
+    Device& device = Device::get();
+    std::uint64_t left = pause_and_count_undelivered(device);
+    if (const std::unique_lock lock{device.worker().mutex(), patience_for_lock}) device.protocol().drain();
+    while (left != 0) {
+        const std::uint64_t goal = left - std::min(left, least_progress);
+        for (const Instant end = Clock::now() + patience_for_peers; left > goal && Clock::now() < end;) {
+            sys::sleep_for(time_between_checks);
+            left = pause_and_count_undelivered(device);
+        }
+        if (left <= goal) continue;
+        log::error(
+            "{} bytes that were reported complete may be lost: the process is leaving, and has waited {} s "
+            "for its peers to take them",
+            left, patience_for_peers.count());
+        return false;
+    }
+    return true;
+}
+
+void resume_requests() {
+    const std::unique_lock lock{Device::get().worker().mutex(), patience_for_lock};
+    if (!lock) return;
+    (void)without_exceptions([](Device& device) -> Result<> {
+        device.protocol().set_paused(false);
+        return {};
+    });
+}
+
+void end_connections() {
+    const bool delivered = deliver_completed_requests();
+    const std::unique_lock lock{Device::get().worker().mutex(), patience_for_lock};
+    if (!lock || Device::get().worker().opened_transport() == nullptr) return;
+    (void)without_exceptions([&](Device& device) -> Result<> {
+        device.worker().run_due_work();
+        device.protocol().finish();
+        device.worker().opened_transport()->finish(delivered ? patience_for_peers : Duration{});
+        return {};
+    });
+}
+
+void arrange_shutdown(bool on_signals) {
+    // Handlers that were registered earlier run later, and may still post.
+    (void)std::at_quick_exit([] {
+        deliver_completed_requests();
+        resume_requests();
+    });
+    if (on_signals) catch_signals();
+}
+
+}  // namespace weft::provider

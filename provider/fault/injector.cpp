@@ -1,0 +1,91 @@
+#include "provider/fault/injector.hpp"
+
+#include "provider/verbs/objects.hpp"
+
+namespace weft::provider::fault {
+namespace {
+
+// SplitMix64's step.
+std::uint64_t mix(std::uint64_t value) {
+    value += 0x9e37'79b9'7f4a'7c15;
+    value = (value ^ value >> 30) * 0xbf58'476d'1ce4'e5b9;
+    value = (value ^ value >> 27) * 0x94d0'49bb'1331'11eb;
+    return value ^ value >> 31;
+}
+
+}  // namespace
+
+// It keeps no state, so turning one fault on does not move another.
+std::uint64_t Injector::roll(std::string_view purpose, std::uint64_t number) const {
+    std::uint64_t value = mix(settings_.fault.seed);
+    for (const char letter : purpose) value = mix(value ^ static_cast<unsigned char>(letter));
+    return mix(value ^ number);
+}
+
+bool Injector::strikes(const Occasions& occasions, std::string_view kind, std::string_view victim,
+                       std::uint64_t number) {
+    if (!occasions.any()) return false;
+    const bool chosen = occasions.first != 0 ? number >= occasions.first && number <= occasions.last
+                                             : static_cast<double>(roll(kind, number) >> 11) * 0x1p-53 * 100 <
+                                                   occasions.percent;
+    if (!chosen) return false;
+    log::warn("fault.{} strikes {} {}", kind, victim, number);
+    if (tracer_ != nullptr) tracer_->recorder().event(0, "fault kind={} number={}", kind, number);
+    return true;
+}
+
+Fate Injector::next_message() {
+    const FaultSettings& faults = settings_.fault;
+    const std::uint64_t number = ++messages_;
+    return {.drop = strikes(faults.drop, "drop", "message", number),
+            .delay = strikes(faults.delay, "delay", "message", number),
+            .corrupt = strikes(faults.corrupt, "corrupt", "message", number),
+            .cut = strikes(faults.cut, "cut", "message", number),
+            .dice = roll("bit", number)};
+}
+
+bool Injector::is_cut(std::uint32_t qp_number) const {
+    const auto found = flows_.find(qp_number);
+    return found != flows_.end() && found->second.is_cut;
+}
+
+void Injector::on_destroying(ObjectKind kind, Interface& object, bool /*abandoned*/) {
+    if (const auto number = tracing::qp_number_of(kind, object)) {
+        flows_.erase(*number);
+        doomed_.erase(*number);
+    }
+}
+
+void Injector::on_state_changed(QueuePair& qp, ibv_qp_state /*before*/) {
+    if (qp.state() == IBV_QPS_RESET) flows_.erase(qp.number());
+    if (qp.state() == IBV_QPS_RESET || qp.state() == IBV_QPS_ERR) doomed_.erase(qp.number());
+}
+
+Result<> Injector::on_registering() {
+    if (!strikes(settings_.fault.registration, "registration", "registration", ++registrations_)) return {};
+    return failure(std::errc::not_enough_memory);
+}
+
+void Injector::on_completing(QueuePair& qp, const SendRequest* request, ibv_wc_status& status) {
+    if (status != IBV_WC_SUCCESS) return;
+    if (doomed_.contains(qp.number())) {
+        status = IBV_WC_WR_FLUSH_ERR;
+    } else if ((request == nullptr || request->signaled) &&
+               strikes(settings_.fault.completion, "completion", "completion", ++completions_)) {
+        status = static_cast<ibv_wc_status>(settings_.fault.status);
+        // The protocol is in the middle of its work on this QP.
+        doomed_.insert(qp.number());
+        failing_.start_soon();
+    }
+}
+
+void Injector::fail_qps() {
+    while (!doomed_.empty()) {
+        const tracing::QpDirectory::Entry* qp = qps_.find(doomed_.extract(doomed_.begin()).value());
+        if (qp == nullptr) continue;
+        qp->core->set_state(IBV_QPS_ERR);
+        qp->object->driver->on_modified();
+    }
+}
+
+}  // namespace weft::provider::fault

@@ -1,0 +1,69 @@
+// Finds the frames in one direction of an MPA stream. Unlike the deframer, it checks and removes nothing.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "core/network/frame_batch.hpp"
+#include "ddp_rdmap/segment.hpp"
+
+namespace weft::provider::tracing {
+
+struct MpaFrame {
+    enum class Kind : std::uint8_t { setup, fpdu, foreign };
+
+    Kind kind = Kind::foreign;
+    ByteView bytes;
+    bool has_markers = false;
+    std::uint64_t position = 0;  // Of an FPDU, from the first.
+
+    // Of a set-up frame.
+    [[nodiscard]] bool asks_for_markers() const;
+
+    // The rest is about an FPDU. `index` counts from its length field, and leaves markers out.
+    [[nodiscard]] std::size_t offset_of(std::size_t index) const;
+    [[nodiscard]] std::size_t ulpdu_size() const;
+    // Copies as much of the ULPDU as fits, and returns that.
+    ByteView read_ulpdu(MutableBytes out) const;
+    [[nodiscard]] std::optional<rdmap::Header> header() const;
+};
+
+class MpaFrames {
+public:
+    void set_markers(bool markers) { markers_ = markers; }
+    [[nodiscard]] bool awaits_setup() const { return next_ == MpaFrame::Kind::setup; }
+
+    // A frame is good until the next call.
+    // For a stream that is cut anywhere. Takes bytes off `input`, and none beyond the next frame.
+    std::optional<MpaFrame> next(ByteView& input);
+    // What has come of a frame that will never be whole.
+    ByteView take_rest();
+    // For frames whose ends are known.
+    template <typename Visit>
+    void for_each_in(const FrameBatch& batch, Visit visit) {
+        auto piece = batch.pieces().begin();
+        ByteView rest;
+        std::size_t start = 0;
+        for (const std::size_t end : batch.frame_ends()) {
+            const std::size_t size = end - std::exchange(start, end);
+            for (gathered_ = 0; gathered_ < size;) {
+                if (rest.empty()) rest = *piece++;
+                gather(rest, size);
+            }
+            visit(finish(take_rest()));
+        }
+    }
+
+private:
+    [[nodiscard]] std::size_t size_needed(ByteView start);
+    void gather(ByteView& input, std::size_t size);
+    MpaFrame finish(ByteView bytes);
+
+    MpaFrame::Kind next_ = MpaFrame::Kind::setup;
+    bool markers_ = false;
+    std::uint64_t position_ = 0;
+    std::vector<std::byte> storage_;  // At most one frame.
+    std::size_t gathered_ = 0;
+};
+
+}  // namespace weft::provider::tracing

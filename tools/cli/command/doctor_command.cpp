@@ -1,0 +1,196 @@
+// `weft doctor`: checks what weft needs of this host, and says how to mend what fails.
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstring>
+
+#include "core/base/system.hpp"
+#include "core/settings/spelling.hpp"
+#include "provider/abi/release.hpp"
+#include "tools/cli/command/launch.hpp"
+#include "tools/cli/command/loopback_check.hpp"
+#include "transport/sockets/uring_watcher.hpp"
+
+namespace weft::command {
+namespace {
+
+constexpr unsigned child_time_limit_seconds = 30;
+
+// A note is something that weft works around. After a failure, later checks would only fail in its wake.
+enum class Verdict : std::uint8_t { ok, note, failed };
+
+struct Finding {
+    Verdict verdict;
+    std::string text;
+    std::string remedy;
+};
+
+Finding check_rdma_core(const Configuration& /*configuration*/) {
+    const auto file = library_file(cm_library).and_then([](auto&&) { return library_file(verbs_library); });
+    if (!file) {
+        return {Verdict::failed, file.error(),
+                "Install rdma-core's libraries: `apt install libibverbs1 librdmacm1` or "
+                "`dnf install libibverbs librdmacm`."};
+    }
+    const auto release = abi::release_from_path(*file);
+    const std::string found =
+        fmt::format("release {}, in {}", release ? std::to_string(*release) : "unknown", *file);
+    if (release && abi::layout_of(*release)) return {Verdict::ok, found};
+    return {Verdict::failed, found,
+            fmt::format(
+                "weft knows releases {} to {}, by the library's file name. Point LD_LIBRARY_PATH at one of "
+                "them, or update weft.",
+                abi::oldest_release, abi::newest_release)};
+}
+
+Finding check_io_uring(const Configuration& configuration) {
+    const Poller poller = configuration.settings.poller;
+    if (poller == Poller::epoll) return {Verdict::ok, "not used, since poller is epoll"};
+    const auto watcher = transport::sockets::open_uring_watcher();
+    if (watcher) return {Verdict::ok, "available"};
+    const std::string cause = fmt::format("not available ({})", log::describe(watcher.error()));
+    const std::string needs =
+        "io_uring needs Linux 6.1, the sysctl kernel.io_uring_disabled at 0, and a seccomp profile that "
+        "allows it.";
+    if (poller == Poller::automatic) return {Verdict::note, cause + ", so weft uses epoll", needs};
+    return {Verdict::failed, cause, needs + " Or set poller to auto."};
+}
+
+std::string read_to_end(const sys::Descriptor& pipe) {
+    std::string text;
+    std::array<char, 4096> chunk{};
+    for (ssize_t count = 0; (count = read(pipe.get(), chunk.data(), chunk.size())) > 0;) {
+        text.append(chunk.data(), static_cast<std::size_t>(count));
+    }
+    return text;
+}
+
+// Runs `weft doctor --in-child STEP` as `weft run` would. The error is all that the child had to say.
+Result<void, std::string> run_in_child(const std::string& step, const Configuration& configuration) {
+    const auto variables = launch_variables(configuration, current_environment());
+    if (!variables) return failure(variables.error());
+    // A parent may have left these ignored, which would cost us the child's status and its time limit.
+    for (const int number : {SIGCHLD, SIGALRM}) (void)std::signal(number, SIG_DFL);
+    std::array<int, 2> ends{};
+    const pid_t child = pipe2(ends.data(), O_CLOEXEC) == 0 ? fork() : -1;
+    if (child < 0) return failure("cannot start a process: " + log::describe(std::errc{errno}));
+    if (child == 0) {
+        dup2(ends[1], STDERR_FILENO);
+        alarm(child_time_limit_seconds);
+        const std::errc error = execute({"/proc/self/exe", "doctor", "--in-child", step}, *variables);
+        _exit(stop(exit_failed, "cannot run weft again: " + log::describe(error)));
+    }
+    close(ends[1]);
+    std::string output = read_to_end(sys::Descriptor{ends[0]});
+    int status = -1;
+    waitpid(child, &status, 0);
+    if (status == 0) return {};
+    if (WIFSIGNALED(status))
+        output += WTERMSIG(status) == SIGALRM ? "timed out" : strsignal(WTERMSIG(status));
+    return failure(output);
+}
+
+Finding check_loading(const Configuration& configuration) {
+    const auto opened = run_in_child("open", configuration);
+    if (opened) return {Verdict::ok, "libibverbs loads the provider and opens weft0"};
+    return {Verdict::failed, opened.error(),
+            "weft's libraries must be complete, readable, and on a file system that is not mounted noexec."};
+}
+
+// Opening the port runs the transport's own checks, whose messages say what to do.
+Finding check_dpdk_port(const Configuration& configuration) {
+    const DpdkSettings& dpdk = configuration.settings.dpdk;
+    const auto bound = run_in_child("bind", configuration);
+    if (bound) return {Verdict::ok, fmt::format("{} comes up as {}", dpdk.device, dpdk.address)};
+    return {Verdict::failed, bound.error()};
+}
+
+Finding check_dpdk_transfer(const Configuration& configuration) {
+    const auto moved = run_in_child("transfer", configuration);
+    if (moved)
+        return {Verdict::ok, "a Write, a Read and a Send arrived intact at our own address, off the wire"};
+    return {Verdict::failed, moved.error(), "`--set log=debug` shows more."};
+}
+
+Finding check_transfer(const Configuration& configuration) {
+    const auto moved = run_in_child("transfer", configuration);
+    if (moved) return {Verdict::ok, "a Write, a Read and a Send arrived intact over 127.0.0.1"};
+    return {Verdict::failed, moved.error(),
+            "Loopback must be up (`ip link set lo up`) and not filtered. `--set log=debug` shows more."};
+}
+
+struct Check {
+    std::string_view name;
+    Finding (*run)(const Configuration&);
+    std::optional<TransportKind> only_for;
+};
+
+constexpr auto checks = std::to_array<Check>({
+    {"rdma-core", check_rdma_core},
+    {"io_uring", check_io_uring, TransportKind::sockets},
+    {"loading", check_loading},
+    {"transfer", check_transfer, TransportKind::sockets},
+    {"DPDK port", check_dpdk_port, TransportKind::dpdk},
+    {"transfer", check_dpdk_transfer, TransportKind::dpdk},
+});
+
+Result<void, std::string> run_child_step(std::string_view step) {
+    if (step == "open") return open_device();
+    const auto settings = settings_from_environment();
+    if (!settings) return failure(settings.error());
+    Address own = Address::parse("127.0.0.1").value();
+    if (const auto subnet = Subnet::parse(settings->dpdk.address);
+        subnet && settings->transport == TransportKind::dpdk) {
+        own = subnet->address;
+    }
+    return step == "bind" ? bind_address(own) : transfer_over_loopback(own);
+}
+
+void print(std::string_view name, const Finding& finding) {
+    constexpr std::array labels{"ok", "note", "FAILED"};
+    std::string heading = fmt::format("{:<8}{}", labels.at(static_cast<std::size_t>(finding.verdict)), name);
+    const std::string lines = finding.text + "\n" + finding.remedy;
+    for (const std::string_view line : split(lines, "\n")) {
+        fmt::print("{:<20}{}\n", std::exchange(heading, ""), log::printable(line));
+    }
+    std::fflush(stdout);
+}
+
+class DoctorCommand : public Subcommand {
+public:
+    Usage usage() override {
+        Usage usage{.options = settings_.options()};
+        usage.options.push_back({"--in-child", &child_step_});
+        return usage;
+    }
+
+    int run() override {
+        if (!child_step_.empty()) {
+            const auto done = run_child_step(child_step_);
+            return done ? 0 : stop(exit_failed, done.error());
+        }
+        const auto configuration = settings_.resolve(current_environment());
+        if (!configuration) return stop(exit_bad_usage, configuration.error());
+        for (const Check& check : checks) {
+            if (check.only_for && check.only_for != configuration->settings.transport) continue;
+            const Finding finding = check.run(*configuration);
+            print(check.name, finding);
+            if (finding.verdict == Verdict::failed) return exit_failed;
+        }
+        return 0;
+    }
+
+private:
+    SettingOptions settings_;
+    std::string child_step_;
+};
+
+const Registration<DoctorCommand> doctor_command{
+    "doctor", "Check that weft works here, and say how to mend what fails."};
+
+}  // namespace
+}  // namespace weft::command

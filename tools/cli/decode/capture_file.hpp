@@ -1,0 +1,25 @@
+// Reads a pcap or pcapng file, which may be gzipped, without ever seeking.
+#pragma once
+
+#include <functional>
+
+#include "core/base/result.hpp"
+#include "tools/cli/decode/headers.hpp"
+#include "tools/cli/decode/model.hpp"
+
+namespace weft::decode {
+
+// Puts the file's next bytes into the buffer, and returns their count: 0 at the end.
+using ReadSome = std::function<Result<std::size_t>(MutableBytes)>;
+
+ReadSome read_from(int descriptor);
+ReadSome read_from(ByteView file);
+
+// Fails if it is no capture that can be read. If only its end cannot be, returns why.
+Result<std::optional<std::string>, std::string> read_capture(const ReadSome& read,
+                                                             const std::function<void(const Packet&)>& take);
+
+// Runs a `Decoder` over it, and so is in decoder.cpp. On failure the sink has been given nothing.
+Result<void, std::string> decode_file(const ReadSome& read, Sink& sink);
+
+}  // namespace weft::decode

@@ -1,0 +1,31 @@
+// The text, JSON and HTML outputs.
+#pragma once
+
+#include <cstdio>
+#include <functional>
+#include <memory>
+
+#include "tools/cli/decode/model.hpp"
+
+namespace weft::decode {
+
+struct Style {
+    bool verbose = false;  // With every field.
+    bool brief = false;    // Text only: without frame numbers and times.
+    bool events = true;
+};
+
+// Both throw if they cannot write. A finding about the file itself goes to standard error.
+std::unique_ptr<Sink> make_text_output(std::FILE* out, Style style);
+std::unique_ptr<Sink> make_json_output(std::FILE* out, Style style);
+// It too throws. It calls `open` when it has something to write, so a file that is no capture spoils no page.
+std::unique_ptr<Sink> make_html_output(std::function<std::FILE*()> open, Style style,
+                                       std::string_view capture_name);
+
+// "0.000312"
+std::string seconds(std::chrono::nanoseconds time);
+// "error: the client ... (RFC 5044 §4.4)"
+std::string sentence(const Finding& finding);
+void write_out(std::FILE* out, std::string_view text);
+
+}  // namespace weft::decode

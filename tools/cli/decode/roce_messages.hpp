@@ -1,0 +1,18 @@
+// Puts RoCEv2's packets into words and fields, with the faults that show in one packet alone.
+#pragma once
+
+#include "roce/cm_message.hpp"
+#include "roce/packet.hpp"
+#include "tools/cli/decode/report.hpp"
+
+namespace weft::decode {
+
+// All need the draft's ends, bytes and size.
+void describe_packet(Draft& draft, const roce::Packet& packet,
+                     const std::optional<roce::cm::Message>& message);
+// For a datagram that is wrong, or whose headers were not captured.
+void describe_unreadable(Draft& draft, std::optional<roce::Counter> fault, bool may_be_batch);
+// `offset` is where the message lies in the packet.
+void describe_cm(Draft& draft, const roce::cm::Message& message, std::size_t offset);
+
+}  // namespace weft::decode
