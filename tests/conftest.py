@@ -1,4 +1,4 @@
-"""The fixtures of every test that runs a program. docs/development.md shows their use."""
+"""The fixtures of every test that runs a program. docs/development.md introduces them."""
 
 import tempfile
 from pathlib import Path

@@ -1,4 +1,4 @@
-// What a trace holds beyond ordinary packets (docs/trace.md). All of it is in the frames' own bytes, so any
+// What a trace holds beyond ordinary packets (docs/decode.md). All of it is in the frames' own bytes, so any
 // reader of captures sees it.
 //
 // A trace is pcapng with one Ethernet interface. Ethernet addresses are made up, and carry a `Mark`.

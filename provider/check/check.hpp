@@ -1,4 +1,4 @@
-// `weft run --check`: a sanitizer for verbs. docs/check.md gives its rules.
+// `weft run --check`: a sanitizer for verbs. docs/debugging.md gives its rules.
 #pragma once
 
 #include "core/settings/settings.hpp"

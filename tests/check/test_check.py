@@ -58,7 +58,7 @@ def test_every_case_and_every_finding_is_listed(host):
     refusal = host.command("run", "--set=check.ignore=leek", "true", status=2).stderr
     names = re.search(r"any of (.*), with commas", refusal)[1].replace(" and ", ", ").split(", ")
     assert {name for case in CASES for name in case[1]} == set(names)
-    manual = (Path(__file__).parents[2] / "docs/check.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/debugging.md").read_text()
     assert all(f"| `{name}` |" in manual for name in names)
 
 

@@ -1,1 +1,1 @@
-"""Tests against Linux's own siw and rxe, in QEMU guests. docs/lab.md describes the lab."""
+"""Tests against Linux's own siw and rxe, in QEMU guests. docs/development.md describes the lab."""

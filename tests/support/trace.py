@@ -1,4 +1,4 @@
-"""Reads a trace three ways: as docs/trace.md describes it, with tshark, and with `weft decode`."""
+"""Reads a trace three ways: as docs/decode.md describes it, with tshark, and with `weft decode`."""
 
 import json
 import struct

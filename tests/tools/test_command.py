@@ -182,7 +182,7 @@ def test_every_profile_file_is_built_in(host):
 
 @pytest.mark.parametrize("page, arguments", [
     ("settings.md", ["settings", "--markdown"]),
-    ("profiles.md", ["profiles"]),
+    ("settings.md", ["profiles"]),
 ])
 def test_the_manual_has_the_commands_table(host, page, arguments):
     table = host.command(*arguments).stdout.split("\n\n")[0].strip()

@@ -1,4 +1,4 @@
-"""Each row of the tables in docs/faults.md. Both ends of the connection are in one process."""
+"""Each fault in docs/debugging.md. Both ends of the connection are in one process."""
 
 import re
 

@@ -11,7 +11,7 @@ from soak.places import ADD_LINK, NAMES, Place
 
 
 def parse() -> argparse.Namespace:
-    parser = argparse.ArgumentParser("tools/dev soak", description="docs/trust.md describes the jobs.")
+    parser = argparse.ArgumentParser("tools/dev soak", description="docs/development.md describes the jobs.")
     parser.add_argument("build", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--job", action="append", choices=list(JOBS), help="only this job; may be repeated")
     parser.add_argument("--on", action="append", choices=NAMES, help="only there; may be repeated")
