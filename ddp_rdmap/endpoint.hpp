@@ -25,13 +25,12 @@ public:
     // Linux siw overlooks what arrives right after it has sent its reply, until something more arrives.
     void nudge();
 
-    // Begins a graceful teardown. `has_closed` once every earlier request has completed, and no response is
-    // due.
+    // Begins a graceful teardown, which ends once earlier requests have completed and no response is due.
     void close() { sender_.close(); }
     [[nodiscard]] bool has_closed() const { return sender_.has_closed(); }
 
-    // Set once the stream has failed. By then the QP is in the error state, and all that is left to do is to
-    // send what `fill` gives, which is our Terminate, and close.
+    // The ending is set once the stream has failed. By then the QP is in the error state, and all that is
+    // left to do is to send what `fill` gives, which is our Terminate, and close.
     [[nodiscard]] const std::optional<Ending>& ending() const { return ending_; }
     // Whether a close by the peer would now cut a message short or leave a request unfinished.
     [[nodiscard]] bool in_mid_transfer() const;
@@ -51,7 +50,7 @@ private:
     std::optional<Ending> ending_;
 };
 
-// One line for the log: who found what.
+// Returns one line for the log, which says which side found what fault.
 std::string describe(const Ending& ending);
 
 }  // namespace weft::rdmap

@@ -51,12 +51,12 @@ constexpr unsigned layer_of(Fault fault) { return static_cast<unsigned>(fault) >
 constexpr unsigned type_of(Fault fault) { return static_cast<unsigned>(fault) >> 8 & 0xf; }
 constexpr unsigned code_of(Fault fault) { return static_cast<unsigned>(fault) & 0xff; }
 
-// With layer and type in each other's place, as Linux siw sends them.
+// Swaps the layer and the type, as Linux siw does in its Terminates.
 constexpr Fault mirrored(Fault fault) {
     return static_cast<Fault>(type_of(fault) << 12 | layer_of(fault) << 8 | code_of(fault));
 }
 
-// Whether it says that memory was not granted, as opposed to a broken rule of the protocol.
+// An access fault says that memory was not granted, as opposed to a broken rule of the protocol.
 constexpr bool is_access_fault(Fault fault) {
     return layer_of(fault) <= 1 && type_of(fault) == 1 && fault != Fault::tagged_invalid_version;
 }

@@ -114,7 +114,7 @@ Terminate Terminate::parse(ByteView body) {
     return terminate;
 }
 
-// siw lays out its bit fields from the low end: layer and type change places, and so do M, D and R.
+// siw lays out its bit fields from the low end: layer and type are swapped, and so are M, D and R.
 Terminate Terminate::parse_any_dialect(ByteView body) {
     constexpr unsigned mirrored_m_and_d = 0x0300;
     constexpr unsigned mirrored_r = 0x0400;
@@ -124,7 +124,7 @@ Terminate Terminate::parse_any_dialect(ByteView body) {
 
     std::vector<std::byte> mended{body.begin(), body.end()};
     store_be(mended, 0, static_cast<std::uint16_t>(mirrored(Fault{load_be<std::uint16_t>(body, 0)})));
-    // Its length leaves out the header, so that is not taken.
+    // siw's segment length leaves out the header, so it is ignored.
     store_be(
         mended, 2,
         static_cast<std::uint16_t>(ddp_header_flag | ((flags & mirrored_r) != 0 ? rdmap_header_flag : 0)));

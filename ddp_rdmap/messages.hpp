@@ -10,7 +10,7 @@
 
 namespace weft::rdmap {
 
-// What our own empty messages name. It means nothing, but Chelsio has refused STag 0 there.
+// Our own empty messages name this STag. It means nothing, but Chelsio has refused STag 0 there.
 inline constexpr STag placeholder_stag{1};
 
 struct ReadRequest {
@@ -64,16 +64,16 @@ struct Terminate {
     static constexpr std::size_t max_size = 4 + 2 + Header::untagged_size + ReadRequest::size;
 
     Fault fault = Fault::local_catastrophic;
-    std::optional<std::uint16_t> segment_length;  // The M flag.
-    std::optional<Header> header;                 // The D flag.
-    std::optional<ReadRequest> read_request;      // The R flag.
+    std::optional<std::uint16_t> segment_length;  // It is present if the M flag is set.
+    std::optional<Header> header;                 // It is present if the D flag is set.
+    std::optional<ReadRequest> read_request;      // It is present if the R flag is set.
 
     // Keeps what it can of a Terminate that is cut short: there is nobody left to complain to.
     static Terminate parse(ByteView body);
-    // Also reads Linux siw's, where its mirrored flags give it away.
+    // This also reads Linux siw's Terminates, which it recognises by their mirrored flags.
     static Terminate parse_any_dialect(ByteView body);
     [[nodiscard]] std::vector<std::byte> emit() const;
-    // The fault, and the message that caused it.
+    // Describes the fault, and the message that caused it.
     [[nodiscard]] std::string describe() const;
     bool operator==(const Terminate&) const = default;
 };

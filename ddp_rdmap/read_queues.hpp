@@ -1,4 +1,4 @@
-// What the sender and the receiver of one endpoint share: the Reads and atomics that are under way.
+// The ORQ and the IRQ: the outbound and inbound Reads and atomics that the sender and the receiver share.
 #pragma once
 
 #include <variant>
@@ -18,8 +18,8 @@ struct Ending {
     };
 
     Cause cause = Cause::peer_message;
-    Terminate terminate;      // The one that we send, or that we received.
-    std::string_view detail;  // What the Terminate's code cannot say.
+    Terminate terminate;      // This is the Terminate that we send, or that we received.
+    std::string_view detail;  // The detail adds what the Terminate's code cannot say.
 };
 
 template <typename T = void>
@@ -27,14 +27,14 @@ using Step = Result<T, Ending>;
 
 // A Read or atomic of ours that awaits its response.
 struct Outbound {
-    std::optional<SendQueue::Position> position;  // Nothing for the ready-to-receive Read.
+    std::optional<SendQueue::Position> position;  // The ready-to-receive Read has no position.
     Msn msn{};
     bool is_atomic = false;
     ReadRequest read;
     std::uint32_t received = 0;
 };
 
-// One of the peer's that awaits our response.
+// A Read or atomic of the peer's that awaits our response.
 struct Inbound {
     Msn msn{};
     // A Read is updated as its response goes out. An atomic turns into its response when it is executed.
@@ -66,7 +66,7 @@ public:
         qp.complete_send(status);
     }
 
-    // The oldest unanswered request that the application posted.
+    // Returns the oldest unanswered request that the application posted.
     [[nodiscard]] const Outbound* oldest_posted() const {
         for (std::size_t i = 0; i < orq.size(); ++i) {
             if (orq[i].position) return &orq[i];

@@ -172,7 +172,7 @@ Step<> Receiver::assemble(const Segment& segment) {
     }
 }
 
-// RFC 7306 §6.3: it uses up a receive, but places nothing in it.
+// RFC 7306 §6.3: Immediate Data uses up a receive, but places nothing in it.
 Step<> Receiver::on_immediate(const Segment& segment, ByteView body) {
     if (!extensions_.immediate_data) return blame(segment, Fault::unexpected_opcode, "immediate_data is off");
     const auto immediate = ImmediateData::parse(body);

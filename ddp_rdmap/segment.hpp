@@ -81,7 +81,7 @@ struct Header {
         return {.opcode = opcode, .queue = queue_of(opcode), .msn = msn};
     }
 
-    // Fails only if the bytes are too few.
+    // Parsing fails only if the bytes are too few.
     static Result<Header, Fault> parse(ByteView ulpdu);
     // Checks what needs no state: the versions, the queue number, and that the opcode suits the rest.
     [[nodiscard]] Result<void, Fault> check() const;

@@ -228,7 +228,7 @@ void Sender::lend(ByteView bytes) {
     batch_points_to_memory_ = true;
 }
 
-// For the untagged messages that fit the smallest MULPDU.
+// This is only for the untagged messages that fit the smallest MULPDU.
 void Sender::write_message(Opcode opcode, ByteView body) {
     Msn& msn = msn_of(queue_of(opcode));
     begin_segment(Header::for_untagged(opcode, std::exchange(msn, next(msn))), body.size());

@@ -22,7 +22,7 @@ public:
     void close() { close_at_ = qp_.sends().posted(); }
     [[nodiscard]] bool has_closed() const { return close_at_ == qp_.sends().retired() && !has_work(); }
 
-    // Every request before this one is in a batch.
+    // Every request before the cursor is in a batch.
     [[nodiscard]] SendQueue::Position cursor() const { return cursor_; }
     [[nodiscard]] bool has_work() const;
 
@@ -53,13 +53,13 @@ private:
 
     SendQueue::Position cursor_;
     std::optional<SendQueue::Position> close_at_;
-    std::uint32_t offset_ = 0;    // Within the request at the cursor.
-    bool immediate_due_ = false;  // Its Write has gone, and its Immediate Data has not.
+    std::uint32_t offset_ = 0;    // The offset is within the request at the cursor.
+    bool immediate_due_ = false;  // A Write has gone, and its Immediate Data has not.
     bool cursor_is_faulty_ = false;
     Turn turn_ = Turn::response;
     bool inside_message_ = false;
 
-    // For the length of `fill`.
+    // These are valid only during `fill`.
     FrameBatch* batch_ = nullptr;
     std::size_t mulpdu_ = mpa::min_mulpdu;
     bool batch_points_to_memory_ = false;

@@ -12,7 +12,7 @@ public:
     using Field = std::array<std::byte, 4>;
 
     Crc32c& add(ByteView bytes);
-    // Unlike every other field, it goes on the wire with its low byte first.
+    // Unlike every other field, the CRC goes on the wire with its low byte first.
     [[nodiscard]] Field field() const;
 
 private:

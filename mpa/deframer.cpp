@@ -40,7 +40,7 @@ std::size_t Deframer::leading_marker_size() const {
     return framing_.markers && distance_to_marker(position_) == 0 ? marker_size : 0;
 }
 
-// The size of the FPDU that begins with `start`, or while that cannot be told, enough to tell it.
+// Returns the size of the FPDU that begins with `start`, or until that is known, the bytes needed to tell.
 std::size_t Deframer::size_needed(ByteView start) const {
     const std::size_t length_at = leading_marker_size();
     if (start.size() < length_at + length_size) return length_at + length_size;

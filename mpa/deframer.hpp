@@ -1,4 +1,4 @@
-// The receiving half of MPA: a byte stream that is cut anywhere in, checked ULPDUs out.
+// The receiving half of MPA, which takes a byte stream that is cut anywhere and gives checked ULPDUs.
 #pragma once
 
 #include <optional>
@@ -14,7 +14,7 @@ enum class FramingError : std::uint8_t { bad_crc, bad_marker };
 
 class Deframer {
 public:
-    // `position` is where in the stream it begins.
+    // `position` is the offset in the stream at which the deframer begins.
     explicit Deframer(Framing framing, std::uint64_t position = 0) : framing_(framing), position_(position) {}
 
     // Takes bytes off `input` up to the end of the next FPDU, and returns its ULPDU, which is good until the
@@ -27,7 +27,7 @@ public:
     // Connections share the storage for FPDUs that arrive in pieces, so that an idle one holds none.
     using Spares = std::vector<std::vector<std::byte>>;
     void borrow_storage(Spares& spares);
-    // Ends the life of the last ULPDU.
+    // This invalidates the last ULPDU that `next` returned.
     void return_storage(Spares& spares);
 
 private:
@@ -37,8 +37,8 @@ private:
     Result<ByteView, FramingError> without_markers(ByteView fpdu);
 
     Framing framing_;
-    std::uint64_t position_ = 0;      // In the stream, of the FPDU that is being read.
-    std::vector<std::byte> storage_;  // At most one FPDU.
+    std::uint64_t position_ = 0;      // The FPDU that is being read begins here in the stream.
+    std::vector<std::byte> storage_;  // It holds at most one FPDU.
     std::size_t gathered_ = 0;
 };
 

@@ -44,7 +44,7 @@ constexpr std::size_t marked_offset(std::size_t index, std::uint64_t position) {
     return index + marker_size * (1 + (index - before_marker) / (marker_interval - marker_size));
 }
 
-// With its markers. One that falls between two FPDUs belongs to the second (§4.3).
+// Returns an FPDU's size with its markers. A marker between two FPDUs belongs to the second (§4.3).
 constexpr std::size_t marked_size(std::size_t ulpdu_size, std::uint64_t position) {
     return marked_offset(unmarked_size(ulpdu_size) - 1, position) + 1;
 }

@@ -42,7 +42,7 @@ void Framer::borrow(ByteView bytes) {
 void Framer::finish() {
     constexpr std::array<std::byte, 3> zeros{};
     copy(std::span{zeros}.first(pad_size(ulpdu_size_)));
-    insert_marker_if_due();  // §4.4: one that follows the pad is covered by the CRC.
+    insert_marker_if_due();  // §4.4: the CRC covers a marker that follows the pad.
 
     // §4.4: the field is sent even when CRCs are off.
     Crc32c::Field field{};

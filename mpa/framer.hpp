@@ -1,4 +1,4 @@
-// The sending half of MPA: ULPDUs in, FPDUs out.
+// The sending half of MPA, which turns ULPDUs into FPDUs.
 #pragma once
 
 #include "core/network/frame_batch.hpp"
@@ -15,7 +15,7 @@ public:
 
     void begin(FrameBatch& batch, std::size_t ulpdu_size);
     void copy(ByteView bytes);
-    // For an application's memory, which stays mapped until the batch has been sent but may change meanwhile.
+    // This takes application memory, which stays mapped until the batch is sent but may change meanwhile.
     void borrow(ByteView bytes);
     void finish();
 

@@ -1,4 +1,4 @@
-// What each side puts in its set-up frame, and what the two frames settle (RFC 5044 §7.1, RFC 6581 §9).
+// MPA negotiation: what each side offers, and what the two frames settle (RFC 5044 §7.1, RFC 6581 §9).
 #pragma once
 
 #include "mpa/fpdu.hpp"
@@ -40,7 +40,7 @@ struct Offer {
 
 SetupFrame make_request(const Offer& offer);
 
-// Whether we can speak the revision of a peer's request or reply.
+// Checks whether we can speak the revision of a peer's request or reply.
 Result<void, SetupError> check_revision(const MpaSettings& settings, const SetupFrame& frame);
 
 // The depths that would match a peer's frame, in our own view and within our limits.
@@ -55,7 +55,7 @@ struct Answer {
 Answer accept_request(const Offer& offer, const SetupFrame& request);
 SetupFrame reject_request(const Offer& offer, const SetupFrame& request);
 
-// For the initiator, given a reply that is not a rejection.
+// The initiator calls this with a reply that is not a rejection.
 Agreement conclude(const Offer& offer, const SetupFrame& reply);
 
 }  // namespace weft::mpa

@@ -20,8 +20,8 @@ struct MapperMessage {
     Type type = Type::request;
     std::uint64_t handle = 0;  // The initiator chooses it, and every answer repeats it.
     Address initiator;
-    Address listener;          // In an accept and an ack, the mapped one.
-    Address mapped_initiator;  // In a request only.
+    Address listener;          // An accept and an ack give the mapped address here.
+    Address mapped_initiator;  // Only a request has this.
 
     static std::optional<MapperMessage> parse(ByteView datagram);
     [[nodiscard]] std::vector<std::byte> emit() const;
@@ -35,7 +35,7 @@ MapperMessage answer_to(const MapperMessage& request, bool listening);
 class MapperQuery {
 public:
     static constexpr int attempts = 3;
-    static constexpr Duration patience = std::chrono::milliseconds{150};  // For each attempt.
+    static constexpr Duration patience = std::chrono::milliseconds{150};  // Each attempt waits this long.
 
     MapperQuery(const Address& initiator, const Address& listener, std::uint64_t handle);
 

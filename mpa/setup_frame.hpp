@@ -40,12 +40,12 @@ struct SetupFrame {
     static constexpr std::size_t max_private_data = 512;
 
     Kind kind = Kind::request;
-    bool markers = false;  // The sender wants to receive them.
+    bool markers = false;  // The frame's sender wants to receive markers.
     bool crc = false;
     bool rejected = false;
     std::uint8_t revision = 1;
     std::optional<Enhanced> enhanced;
-    std::vector<std::byte> private_data;  // The application's part.
+    std::vector<std::byte> private_data;  // This holds only the application's part.
 
     [[nodiscard]] std::vector<std::byte> emit() const;
     bool operator==(const SetupFrame&) const = default;

@@ -1,4 +1,4 @@
-// This is the only file that knows every part. Packets pass through them in this order:
+// Assembles a device from its parts, which only this file knows. Packets pass through them in this order:
 //
 //     protocol -> faults -> trace -> transport
 //
@@ -48,7 +48,7 @@ void add_trace_and_faults(const Settings& settings, Worker& worker) {
     Observer::add(*qps);
     if (traces) Observer::add(*(tracer = new tracing::Tracer{settings, *qps}));
     if (injects) Observer::add(*(injector = new fault::Injector{settings, worker, *qps, tracer}));
-    // Then the same requests complete before a fault, however they happened to be batched.
+    // With single frames, the same requests complete before a fault, however they were batched.
     if (needs_wrapper(settings.fault)) worker.batch().take_frames_singly();
     pthread_atfork(nullptr, nullptr, [] {
         if (tracer != nullptr) tracer->after_fork_in_child();

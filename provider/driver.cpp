@@ -1,4 +1,4 @@
-// Where the provider begins: when libibverbs loads it, it meets the shim and registers itself as a driver.
+// The provider's entry point: when libibverbs loads it, it attaches to the shim and registers as a driver.
 #include <dlfcn.h>
 #include <endian.h>
 #include <fmt/core.h>

@@ -1,4 +1,4 @@
-// What weft does and reports at exit, once every destructor and exit handler has had its turn to clean up.
+// Ends connections and writes the final reports, after every other destructor and exit handler has run.
 #include <unistd.h>
 
 #include <cstdio>

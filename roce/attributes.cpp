@@ -9,7 +9,7 @@
 namespace weft::roce {
 namespace {
 
-// By bit of `ibv_qp_attr_mask`.
+// The names are indexed by the bits of `ibv_qp_attr_mask`.
 constexpr auto attribute_names = std::to_array({"STATE",
                                                 "CUR_STATE",
                                                 "EN_SQD_ASYNC_NOTIFY",

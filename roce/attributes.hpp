@@ -8,9 +8,9 @@
 
 namespace weft::roce {
 
-inline constexpr std::uint8_t retry_forever = 7;  // As `rnr_retry`.
+inline constexpr std::uint8_t retry_forever = 7;  // An `rnr_retry` of 7 means no limit.
 
-// The rules that RoCE adds to those of every protocol. Says in the log what is wrong.
+// Checks the rules that RoCE adds to those of every protocol, and logs what is wrong.
 Result<> check_modify(Service service, ibv_qp_state from, ibv_qp_state to, const ibv_qp_attr& change,
                       int mask);
 

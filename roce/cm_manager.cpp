@@ -10,7 +10,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// What we tell the peer to expect of us, as Linux does: answers within 4 s, or 69 s after a `wait`.
+// As Linux does, we tell the peer to expect answers within 4 s, or 69 s after a `wait`.
 constexpr std::uint32_t response_timeout = 20;
 constexpr std::uint32_t service_timeout = 24;
 constexpr std::uint32_t max_retries = 15;
@@ -234,7 +234,7 @@ Manager::QpKey Manager::key_of(const Path& path, std::uint64_t guid, std::uint32
     return {path.destination.mapped().ip, is_weft(guid) ? path.destination.port : 0, guid, qp_number};
 }
 
-// From a request or a reply. The QP number 0 names no QP.
+// `message` is a request or a reply. The QP number 0 names no QP.
 void Manager::record_peer(Exchange& exchange, const Message& message) {
     exchange.remote_id = message.local_id;
     exchange.remote_qp = message.qp_number;
@@ -288,7 +288,7 @@ void Manager::advance(Exchange& exchange, const Message& message, Instant now) {
             exchange.observer->on_answer(message);
             return close(exchange, now);
         case Type::wait:
-            // Once only, or a peer could keep us waiting for ever.
+            // The deadline is extended only once, or a peer could keep us waiting for ever.
             if ((state == State::request_sent || state == State::reply_sent) &&
                 !std::exchange(exchange.was_delayed, true)) {
                 exchange.give_up += time_of(std::min(message.service_timeout, longest_service_timeout));

@@ -30,30 +30,30 @@ enum class Id : std::uint32_t {};
 // None of these may call back into the manager.
 class Observer : public Interface {
 public:
-    // A reply, which awaits `confirm` or `reject`; a lookup's reply; or a reject.
+    // The message is a reply, which awaits `confirm` or `reject`; a lookup's reply; or a reject.
     virtual void on_answer(const Message& message) = 0;
-    virtual void on_established() = 0;  // For the passive side.
+    virtual void on_established() = 0;  // Only the passive side gets this.
     virtual void on_no_answer() = 0;
     virtual void on_disconnected() = 0;
-    // After `on_disconnected`: no packet of the connection can still be under way.
+    // This follows `on_disconnected`, once no packet of the connection can still be under way.
     virtual void on_quiet() = 0;
 };
 
 class Owner : public Interface {
 public:
     struct Admission {
-        Observer* observer = nullptr;  // Of the new exchange, which awaits `accept` or `reject`.
-        // With no observer: why it is rejected. With neither, the request is ignored, and so comes again.
+        Observer* observer = nullptr;  // It observes the new exchange, which awaits `accept` or `reject`.
+        // Without an observer, this says why the request is rejected. With neither, it is ignored.
         std::optional<Reason> refusal;
     };
 
-    // A request or a lookup. `path` leads back to its sender.
+    // The message is a request or a lookup. `path` leads back to its sender.
     virtual Admission on_request(Id id, const Message& message, const Path& path) = 0;
     virtual void transmit(const Path& path, const Mad& mad) = 0;
 };
 
 struct Peer {
-    Path path;  // Towards it. The destination's port is the one that it sends from.
+    Path path;  // The path leads to the peer. Its destination port is the one that the peer sends from.
     std::uint32_t id = 0;
     std::uint32_t qp_number = 0;
     std::uint64_t guid = 0;
@@ -65,7 +65,7 @@ public:
         std::uint64_t guid = 0;
         std::uint8_t id_prefix = 0;  // The top byte of every ID, by which the host finds this process.
         std::uint32_t seed = 0;
-        Duration patience{};  // With a peer that does not answer a request or a reply.
+        Duration patience{};  // A request or a reply waits this long for its answer.
     };
 
     Manager(const Config& config, Owner& owner) : config_(config), owner_(owner), counter_(config.seed) {}
@@ -163,9 +163,9 @@ private:
     std::uint32_t counter_;
     std::map<Id, Exchange> exchanges_;
     std::map<PeerKey, Id> by_peer_;
-    std::map<QpKey, Id> by_peer_qp_;  // Until the connection ends.
+    std::map<QpKey, Id> by_peer_qp_;  // An entry lasts until its connection ends.
     std::set<std::pair<Instant, Id>> timers_;
-    std::deque<Id> released_;  // The latest, oldest first. Some may be gone already.
+    std::deque<Id> released_;  // These are the latest released, oldest first. Some may be gone.
 };
 
 }  // namespace weft::roce::cm

@@ -10,7 +10,7 @@ constexpr std::uint32_t mad_signature = 0x0107'0203;
 constexpr std::size_t transaction_offset = 8;
 constexpr std::size_t type_offset = 16;
 constexpr std::size_t mad_header_size = 24;
-constexpr std::size_t local_gid_offset = 56;  // In a request's body.
+constexpr std::size_t local_gid_offset = 56;  // These offsets are within a request's body.
 constexpr std::size_t remote_gid_offset = 72;
 
 // `width` bits of a message's body, starting `bit` bits below the top of byte number `byte`.
@@ -81,7 +81,7 @@ constexpr auto lookup_fields = std::to_array<Field>({local_id, {&M::pkey, 4, 16}
 constexpr auto lookup_reply_fields = std::to_array<Field>(
     {{&M::remote_id, 0, 32}, {&M::reason, 4, 8}, {&M::qp_number, 8, 24}, {&M::qkey, 20, 32}});
 
-// By type, from `Type::request` on. A reject for a timeout gives the sender's GUID as its added information.
+// The formats are indexed by type, from `Type::request` on. A reject for a timeout carries the sender's GUID.
 constexpr auto formats = std::to_array<Format>({
     {.fields = request_fields, .private_offset = 140, .service_offset = 8, .guid_offset = 16},
     {.fields = wait_fields, .private_offset = 10},

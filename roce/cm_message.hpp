@@ -41,7 +41,7 @@ enum class LookupStatus : std::uint8_t { success = 0, unsupported = 1, rejected 
 // Which message a `wait` or a `reject` is about.
 enum class Subject : std::uint8_t { request = 0, reply = 1, other = 2 };
 
-// One type for all of them, since they share most fields. "Local" is the sender's side.
+// One structure serves all CM messages, since they share most fields. "Local" is the sender's side.
 struct Message {
     Type type = Type::request;
     std::uint64_t transaction = 0;
@@ -59,7 +59,7 @@ struct Message {
     std::uint32_t transport_type = 0;  // 0 is RC and 1 is UC.
     std::uint32_t flow_control = 0;
     std::uint32_t retry_count = 0;
-    std::uint32_t rnr_retry_count = 0;  // For the receiver's QP to use.
+    std::uint32_t rnr_retry_count = 0;  // The receiver's QP is to use this count.
     std::uint32_t srq = 0;
     std::uint32_t path_mtu = 0;
     std::uint32_t remote_response_timeout = 0;
@@ -79,7 +79,7 @@ struct Message {
     Address remote_gid;
 
     std::array<std::byte, 224> private_storage{};
-    // Its size is fixed by the type: the wire does not say how much of it was meant.
+    // The size of private data is fixed by the type: the wire does not say how much of it was meant.
     [[nodiscard]] ByteView private_data() const {
         return std::span{private_storage}.first(private_size(type));
     }
@@ -99,7 +99,7 @@ struct Message {
 struct IpHeader {
     static constexpr std::size_t size = 36;
 
-    Address source;  // With its port.
+    Address source;  // Only the source has a port.
     Address destination;
 
     static std::optional<IpHeader> parse(ByteView private_data);

@@ -1,4 +1,4 @@
-// What the sending and the receiving half of a QP share.
+// The state that the sending and the receiving half of a RoCE QP share.
 #pragma once
 
 #include "roce/attributes.hpp"
@@ -6,7 +6,7 @@
 
 namespace weft::roce {
 
-// What a request that ends with this status did wrong, or met with.
+// Explains, for the log, why a request ended with this status.
 std::string_view explain(ibv_wc_status status);
 
 struct Context {
@@ -15,12 +15,12 @@ struct Context {
     Counters& counters;
     Service service;
     ibv_qp_attr& attributes;
-    Path path;                   // To the peer of a connected QP.
+    Path path;                   // The path leads to the peer of a connected QP.
     std::string_view breakdown;  // Why the QP has just stopped, for the log.
 
     [[nodiscard]] std::uint32_t mtu() const { return bytes_of(attributes.path_mtu); }
 
-    // A packet for the peer, with just its BTH filled in.
+    // Returns a packet for the peer, with just its BTH filled in.
     [[nodiscard]] Packet packet(Opcode opcode, Psn psn) const {
         return {.service = service, .opcode = opcode, .destination_qp = attributes.dest_qp_num, .psn = psn};
     }

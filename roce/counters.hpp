@@ -1,4 +1,4 @@
-// What a RoCE device counts: every reason to drop a packet, and every kind of recovery.
+// The counters of a RoCE device: one for every reason to drop a packet, and for every kind of recovery.
 #pragma once
 
 #include <array>

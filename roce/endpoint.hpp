@@ -16,21 +16,21 @@ public:
     // Between these two, the owner stores the attributes and changes the QP's state.
     [[nodiscard]] Result<> check_modify(const ibv_qp_attr& change, int mask, ibv_qp_state next) const;
     void on_modified();
-    // What the address vector means.
+    // Sets the IP path that the QP's address vector stands for.
     void set_path(const Path& path);
     // Fills in the attributes that change by themselves.
     void describe(ibv_qp_attr& attributes) const;
     [[nodiscard]] Service service() const { return context_.service; }
-    // Null unless this is an RC QP that has reached RTS.
+    // The result is null unless this is an RC QP that has reached RTS.
     Requester* requester() { return requester_ ? &*requester_ : nullptr; }
 
     void on_packet(const Received& received, Instant now);
     [[nodiscard]] bool has_output() const;
     void fill(PacketBatch& batch, Instant now);
-    // An ACK or a congestion notification, which may leave before all else. `fill` writes them too.
+    // These handle an ACK or a CNP, which may leave before all else. `fill` writes them too.
     [[nodiscard]] bool has_acknowledgements() const;
     void fill_acknowledgements(PacketBatch& batch);
-    // Responses to Reads and atomics. A later ACK has to wait for them.
+    // These handle the responses to Reads and atomics. A later ACK has to wait for them.
     [[nodiscard]] bool has_responses() const;
     void fill_responses(PacketBatch& batch);
     // Tells the peer that its packets may have been dropped here, or that their answers are held up.
@@ -47,7 +47,7 @@ public:
     void write_probe(PacketBatch& batch) const;
     [[nodiscard]] std::uint64_t packets_heard() const { return packets_heard_; }
 
-    // Says once why the QP has entered ERR or SQE by itself. Otherwise empty.
+    // Returns, once, why the QP has entered ERR or SQE by itself. Otherwise the result is empty.
     std::string_view take_breakdown() { return std::exchange(context_.breakdown, {}); }
     [[nodiscard]] const Path& path() const { return context_.path; }
     [[nodiscard]] const Address& peer() const { return context_.path.destination; }

@@ -11,7 +11,7 @@ namespace weft::roce {
 namespace {
 
 constexpr std::uint32_t gso_ids = PacketBatch::max_gso_batch_length;
-// Around a counter's last value, for packets that were lost or overtaken.
+// IDs this near a counter's last value are accepted, since packets may be lost or overtaken.
 constexpr std::uint32_t ids_ahead = 48;
 constexpr std::uint32_t ids_behind = 8;
 constexpr std::uint32_t ids_after_jump = 32;
@@ -61,7 +61,7 @@ bool IpIds::admit(const Address& sender, std::optional<std::uint16_t> implied, B
     return true;
 }
 
-// How many IDs are believed beyond the predicted ones.
+// Returns how many IDs are believed beyond the predicted ones.
 std::uint32_t IpIds::reach(const Host& host, const Flow& flow, Instant now) {
     if (!flow.counts && flow.zeros == zeros_of_no_counter) return 0;
     const bool is_new = flow.sender == 0;

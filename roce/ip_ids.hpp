@@ -27,16 +27,15 @@ private:
     static constexpr std::uint32_t full_credit = 4 * all_ids;
 
     struct Flow {
-        std::uint64_t sender = 0;  // Its address and port.
+        std::uint64_t sender = 0;  // This packs the sender's address and port.
         std::uint16_t last = 0;
         std::uint8_t zeros = 0;
-        bool counts = false;  // It has used an ID beyond those of a GSO send.
+        bool counts = false;  // The flow has used an ID beyond those of a GSO send.
     };
 
     struct Host {
         Instant heard_at;
-        std::uint32_t credit =
-            full_credit;  // In IDs. Each damaged packet costs those that it could have hit.
+        std::uint32_t credit = full_credit;  // Each damaged packet costs the IDs that it could have hit.
         std::uint16_t last = 0;
         bool has_damaged = false;
         // The latest packet that was refused only for its ID.

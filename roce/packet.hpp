@@ -17,7 +17,7 @@ inline constexpr std::uint32_t multicast_qp_number = mask_24;
 // The top three bits of an opcode.
 enum class Service : std::uint8_t { rc = 0, uc = 1, ud = 3, congestion = 4 };
 
-// The other five. A message is one Only packet, or a First, any number of Middles and a Last.
+// The low five bits of an opcode. A message is one Only packet, or a First, any Middles and a Last.
 enum class Opcode : std::uint8_t {
     send_first = 0,
     send_middle = 1,
@@ -42,8 +42,8 @@ enum class Opcode : std::uint8_t {
     fetch_add = 20,
     send_last_invalidate = 22,
     send_only_invalidate = 23,
-    atomic_write = 29,  // Answered like an empty Read.
-    notification = 1,   // Of `Service::congestion`: a CNP.
+    atomic_write = 29,  // It is answered like an empty Read.
+    notification = 1,   // With `Service::congestion`, this code is a CNP.
 };
 
 enum class Kind : std::uint8_t {
@@ -59,7 +59,7 @@ enum class Kind : std::uint8_t {
     atomic_acknowledge,
 };
 
-// What an opcode implies: the packet's place in its message, and its headers in the order of the wire.
+// What an opcode implies: the packet's position in its message, and its headers in the order of the wire.
 struct Layout {
     Kind kind = Kind::unknown;
     bool first = false;
@@ -72,7 +72,7 @@ struct Layout {
     bool immediate = false;
     bool invalidate = false;
 
-    // A request that gets an answer of its own, and not just an acknowledgement.
+    // A query is a request that gets a response of its own, and not just an acknowledgement.
     [[nodiscard]] bool is_query() const { return kind >= Kind::read_request && kind <= Kind::atomic_write; }
     [[nodiscard]] bool is_response() const { return kind >= Kind::read_response; }
     [[nodiscard]] std::size_t header_size() const;
@@ -80,7 +80,7 @@ struct Layout {
 
 enum class Nak : std::uint8_t { sequence = 0, invalid_request = 1, access = 2, operation = 3 };
 
-// The verdict in an AETH: a type, and five bits whose meaning depends on it.
+// The syndrome of an AETH has a type, and five bits whose meaning depends on that.
 struct Syndrome {
     enum class Type : std::uint8_t { ack = 0, rnr_nak = 1, nak = 3 };
     static constexpr std::uint8_t no_credit_count = 31;
@@ -104,7 +104,7 @@ struct Packet {
     std::uint32_t destination_qp = 0;
     Psn psn{};
 
-    // Which of these count is up to the layout.
+    // The layout decides which of these fields are used.
     std::uint32_t qkey = 0;
     std::uint32_t source_qp = 0;
     Iova iova{};
@@ -117,7 +117,7 @@ struct Packet {
     std::uint64_t original = 0;
     std::uint32_t immediate_or_key = 0;
 
-    ByteView payload;  // Without its padding. Set by `parse`, and not used by `emit`.
+    ByteView payload;  // `parse` sets it, without the padding. `emit` does not use it.
 
     [[nodiscard]] const Layout& layout() const;
 

@@ -36,7 +36,7 @@ private:
     Result<void, Fault> deliver(const Packet& packet, ibv_wc_opcode opcode);
 
     Context& context_;
-    Kind kind_ = Kind::unknown;  // Of the message under way.
+    Kind kind_ = Kind::unknown;  // This is the kind of the message under way.
     std::uint32_t offset_ = 0;
     Key key_{};  // Only a Write's first packet says where it goes.
     Iova iova_{};

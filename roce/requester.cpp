@@ -110,7 +110,7 @@ Result<void, ibv_wc_status> Requester::write_data(PacketBatch& batch, const Send
     return {};
 }
 
-// A Read or an atomic.
+// Sends the request packet of a Read or an atomic.
 Result<void, ibv_wc_status> Requester::write_query(PacketBatch& batch, const SendRequest& request,
                                                    std::uint32_t index) {
     if (context_.attributes.max_rd_atomic == 0) return failure(IBV_WC_LOC_QP_OP_ERR);
@@ -185,7 +185,7 @@ void Requester::on_rnr_nak(std::uint8_t timer_code, Instant now) {
     go_back();
 }
 
-// A Read response or an atomic's result, for the oldest packet that is not acknowledged.
+// Takes a Read response or an atomic's result, for the oldest packet that is not acknowledged.
 void Requester::on_result(const Packet& packet) {
     const SendRequest& request = queue_[queue_.retired()];
     const auto index = static_cast<std::uint32_t>(acknowledged_ - oldest_start_);
@@ -229,7 +229,7 @@ void Requester::complete_oldest() {
 }
 
 void Requester::on_progress(Count packets, Instant now) {
-    // News of what was sent before we went back can overtake the cursor.
+    // An ACK for packets that were sent before we went back can overtake the cursor.
     if (next_ < acknowledged_ || cursor_ < queue_.retired()) go_back();
     window_.on_acknowledged(static_cast<std::uint32_t>(packets));
     if (timed_count_ != 0 && acknowledged_ >= timed_count_) {

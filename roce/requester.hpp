@@ -1,5 +1,5 @@
-// The sending half of an RC QP: requests out, acknowledgements and responses in, and after a loss all of it
-// again from the oldest packet that is not acknowledged.
+// The sending half of an RC QP. It sends requests, takes their acknowledgements and responses, and after a
+// loss retransmits from the oldest packet that is not acknowledged (go-back-N).
 #pragma once
 
 #include "roce/context.hpp"
@@ -20,14 +20,14 @@ public:
     void on_notification(Instant now);
 
     [[nodiscard]] Instant deadline() const { return std::min(timer_.deadline(), paused_until_); }
-    // Since when it has been waiting for an answer, if its timeout is due to be checked.
+    // Returns when the wait for an answer began, if its timeout is due to be checked.
     [[nodiscard]] std::optional<Instant> unanswered_since(Instant now) const {
         return now >= timer_.deadline() ? std::optional{timer_.started_at()} : std::nullopt;
     }
     void on_timer(Instant now, const LocalCauses& causes);
 
-    // For an owner that shares a window among QPs. Until it first calls `allow`, there is no such limit.
-    // What is sent again after a loss needs no allowance.
+    // An owner that shares a window among QPs grants packets with this. Until the first call, there is no
+    // such limit. Retransmissions after a loss need no allowance.
     void allow(std::uint32_t packets) { allowed_ = (is_rnr_retry_ ? next_ : sent_) + packets; }
     [[nodiscard]] bool awaits_allowance() const {
         return next_ >= allowed_ && cursor_ != queue_.posted() && paused_until_ == never;
@@ -35,7 +35,7 @@ public:
     [[nodiscard]] bool is_rnr_retry() const { return is_rnr_retry_; }
     // Whether the peer has acknowledged anything since the send queue was last empty.
     [[nodiscard]] bool is_being_answered() const { return is_being_answered_; }
-    // None if the peer has turned them down, or should have answered by now.
+    // Packets do not count if the peer has turned them down, or should have answered by now.
     [[nodiscard]] std::uint64_t packets_under_way() const {
         return timer_.expects_answer() ? (is_rnr_retry_ ? next_ : sent_) - acknowledged_ : 0;
     }
@@ -84,11 +84,11 @@ private:
     SendQueue::Position cursor_;
     SendQueue::Position begun_;      // Requests before this have been sent or carried out, at least in part.
     std::uint32_t queries_ = 0;      // Read and atomic requests before `next_` that are not fully answered.
-    bool cursor_is_faulty_ = false;  // It fails once those before it have finished.
+    bool cursor_is_faulty_ = false;  // The request at the cursor fails once earlier ones finish.
 
     Window window_;
     RetryTimer timer_;
-    bool recovering_ = false;  // We have gone back, and have had no good news since.
+    bool recovering_ = false;  // We have gone back, and nothing has been acknowledged since.
     bool probing_ = false;     // The peer was silent or not ready, so one packet goes ahead alone.
     bool is_rnr_retry_ = false;
     bool is_being_answered_ = false;

@@ -56,7 +56,7 @@ Result<void, Fault> Responder::execute(const Packet& packet) {
 }
 
 Result<void, Fault> Responder::accept_query(const Packet& packet) {
-    // A requester that keeps to our depth has had the oldest answer by the time that it needs its place.
+    // A requester that keeps to our depth has had the oldest answer by the time that it needs its slot.
     const bool has_room = !answers_.full() || (!answers_.empty() && answers_.front().sent_once);
     if (!has_room || placer_.inside_message()) return failure(Fault::bad_request);
     const Kind kind = packet.layout().kind;
@@ -97,7 +97,7 @@ Result<void, Fault> Responder::accept_query(const Packet& packet) {
     return {};
 }
 
-// An atomic, or an atomic Write.
+// Carries out an atomic, or an atomic Write.
 Result<std::uint64_t, Fault> Responder::execute_on_word(const Packet& packet) {
     const bool is_write = packet.opcode == Opcode::atomic_write;
     if (is_write && packet.length != AtomicOperation::size) return failure(Fault::bad_length);
@@ -105,7 +105,7 @@ Result<std::uint64_t, Fault> Responder::execute_on_word(const Packet& packet) {
     auto operation = packet.opcode == Opcode::fetch_add
                          ? AtomicOperation::fetch_add(packet.swap_or_add)
                          : AtomicOperation::compare_swap(packet.compare, packet.swap_or_add);
-    if (is_write) {  // A swap that compares no bit.
+    if (is_write) {  // An atomic Write is a swap that compares no bit.
         operation.compare_mask = 0;
         std::memcpy(&operation.operand, packet.payload.data(), AtomicOperation::size);
     }
@@ -153,7 +153,7 @@ void Responder::turn_down(Fault fault, Psn psn) {
     verdict_ = Syndrome::of(fault == Fault::bad_key            ? Nak::access
                             : fault == Fault::receive_unusable ? Nak::operation
                                                                : Nak::invalid_request);
-    // The application hears of it by a completion, or else by an event.
+    // The application hears of the fault by a completion, or else by an event.
     if (fault == Fault::receive_too_small || fault == Fault::receive_unusable) {
         context_.qp.set_state(IBV_QPS_ERR);
     } else {

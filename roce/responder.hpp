@@ -11,16 +11,16 @@ public:
     explicit Responder(Context& context);
 
     void on_request(const Packet& packet);
-    // Still true in the error state, until the NAK that explains it has left.
+    // This stays true in the error state, until the NAK that explains it has left.
     [[nodiscard]] bool has_output() const { return due_ < answers_.size() || verdict_.has_value(); }
     [[nodiscard]] bool owes_only_an_ack() const {
         return due_ == answers_.size() && verdict_ && verdict_->type == Syndrome::Type::ack;
     }
     void fill(PacketBatch& batch);
-    // For a QP that failed for another reason: its memory is no longer the peer's to read.
+    // Drops the due responses of a QP that failed for another reason: the peer may no longer read it.
     void forget_answers();
 
-    // `max_dest_rd_atomic` has changed.
+    // Call this when `max_dest_rd_atomic` has changed.
     void resize();
     [[nodiscard]] Psn expected_psn() const { return expected_; }
 
@@ -34,7 +34,7 @@ private:
         bool sent_once;
         std::uint64_t original;
         Key key;
-        // What is still to send.
+        // The remaining fields say what is still to send.
         bool due;
         std::uint32_t next_packet;
         bool begun;
@@ -54,12 +54,12 @@ private:
     Context& context_;
     Placer placer_;
     Psn expected_;
-    std::uint32_t msn_ = 0;  // Messages carried out.
+    std::uint32_t msn_ = 0;  // The MSN counts the messages carried out.
     Ring<Answer> answers_;
     std::size_t due_ = 0;  // The first of `answers_` with something to send.
     // One acknowledgement waits at most, behind the answers. A later one says all that an earlier one did.
     std::optional<Syndrome> verdict_;
-    bool awaiting_retry_ = false;  // After a NAK, what was already on its way gets no further one.
+    bool awaiting_retry_ = false;  // After a NAK, packets already on their way get no further NAK.
     std::optional<Psn> failed_at_;
 };
 

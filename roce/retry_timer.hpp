@@ -1,4 +1,4 @@
-// When an RC requester sends again for want of an acknowledgement, and when it gives up.
+// The timer that decides when an RC requester retransmits for want of an ACK, and when it gives up.
 #pragma once
 
 #include <algorithm>
@@ -28,7 +28,7 @@ public:
     [[nodiscard]] Instant deadline() const {
         return running_ && paused_at_ == never ? std::min(early_, timeout_) : never;
     }
-    // False once the peer has had the time to answer, and has not.
+    // This is false once the peer has had the time to answer, and has not.
     [[nodiscard]] bool expects_answer() const { return running_ && !is_overdue_; }
     [[nodiscard]] Instant started_at() const { return started_; }
 
@@ -52,7 +52,7 @@ public:
         early_ = now + interval_;
         begin_try(now);
     }
-    // Until `on_sent`. A retransmission may have to wait for its turn, which is not the peer's fault.
+    // Pauses until `on_sent`. A retransmission may have to wait its turn, which is not the peer's fault.
     void pause(Instant now) { paused_at_ = std::min(paused_at_, now); }
     void stop() { running_ = false; }
 

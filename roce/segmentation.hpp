@@ -23,7 +23,7 @@ struct Segment {
     Gathered payload;
 };
 
-// Packet number `index` of a request. Its payload is good until the QP's memory is next looked up.
+// Builds packet `index` of a request. Its payload is valid until the QP's memory is next looked up.
 inline Result<Segment, AccessError> segment_of(Context& context, const SendRequest& request,
                                                std::uint32_t index, Psn psn) {
     const std::uint32_t offset = index * context.mtu();

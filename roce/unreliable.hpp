@@ -5,7 +5,7 @@
 
 namespace weft::roce {
 
-// For both. A request is complete once its last packet is written.
+// The sender serves both UC and UD. A request is complete once its last packet is written.
 class UnreliableSender : NonMovable {
 public:
     explicit UnreliableSender(Context& context)
@@ -22,7 +22,7 @@ private:
 
     Context& context_;
     Psn psn_;
-    std::uint32_t index_ = 0;  // Of the next packet, within the oldest request.
+    std::uint32_t index_ = 0;  // This numbers the next packet within the oldest request.
 };
 
 // A message that loses a packet is dropped whole, and the next one starts afresh.

@@ -1,4 +1,4 @@
-// How many packets a requester may have in flight.
+// The congestion window, which limits how many packets a requester may have in flight.
 //
 // RoCE was made for networks that lose nothing, and has no such window. But a socket's buffer does overflow,
 // and each loss costs all that was sent after it. So the window grows and shrinks like TCP's (RFC 5681).
@@ -26,7 +26,7 @@ public:
         }
     }
 
-    // Packets are numbered from 0. What befalls those that were in flight at the last cut is old news.
+    // Packets are numbered from 0. Congestion among those in flight at the last cut causes no second cut.
     void on_congestion(std::uint64_t oldest_in_flight, std::uint64_t sent) {
         if (oldest_in_flight < sent_at_last_cut_) return;
         sent_at_last_cut_ = sent;

@@ -58,7 +58,7 @@ GlobalRouteHeader global_route_header(const Received& received) {
 }
 
 std::optional<ibv_mtu> path_mtu_within(std::uint32_t ip_mtu) {
-    // IPv6, UDP, a BTH, the longest extensions that come with a payload, and the ICRC.
+    // The overhead is IPv6, UDP, a BTH, the longest extensions that come with a payload, and the ICRC.
     constexpr std::uint32_t overhead = 40 + 8 + 12 + 20 + 4;
     for (const ibv_mtu mtu : {IBV_MTU_4096, IBV_MTU_2048, IBV_MTU_1024, IBV_MTU_512, IBV_MTU_256}) {
         if (bytes_of(mtu) + overhead <= ip_mtu) return mtu;

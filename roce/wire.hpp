@@ -1,4 +1,4 @@
-// Whole datagrams: headers, payload, padding and ICRC.
+// Reads and writes whole RoCEv2 datagrams: headers, payload, padding and ICRC.
 #pragma once
 
 #include "core/network/packet_batch.hpp"
@@ -16,7 +16,7 @@ struct Received {
     std::size_t datagram_size = 0;
 };
 
-// Without `ids`, a hidden IPv4 ID may be any.
+// Without `ids`, any IPv4 ID is accepted where the socket hides the real one.
 Result<Received, Counter> read_datagram(const Arrival& arrival, ByteView datagram, IpIds* ids = nullptr,
                                         Instant now = {});
 

@@ -1,4 +1,4 @@
-// The packets that a RoCE port has taken, and that its link has had no room for yet.
+// A queue of the packets that a RoCE port has accepted, but for which its link has had no room yet.
 #pragma once
 
 #include <vector>
@@ -24,7 +24,7 @@ public:
         return is_half_full ? RocePort::Room::none : RocePort::Room::acknowledgements;
     }
 
-    // Copies the trains, and returns how many did not fit.
+    // Copies the GSO batches, and returns how many did not fit.
     std::size_t add(GsoBatches gso_batches) {
         for (; !gso_batches.empty(); gso_batches = gso_batches.subspan(1)) {
             const ByteView bytes = gso_batches.front().bytes;
@@ -37,7 +37,7 @@ public:
         return gso_batches.size();
     }
 
-    // `rest` is the end of `trains()`. Storage is used again only once all have left.
+    // `rest` is the tail of `gso_batches()`. Storage is used again only once all have left.
     void keep(GsoBatches rest) {
         first_ = gso_batches_.size() - rest.size();
         if (!rest.empty()) return;

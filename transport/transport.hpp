@@ -1,4 +1,4 @@
-// What the engine asks of a network: reliable byte streams and datagrams.
+// The interface that every transport gives the engine: reliable byte streams and datagrams.
 //
 // Every call is made under the worker's lock, from any thread, except `Transport::wait`. Events are delivered
 // only from inside `poll` and `dispatch`. A handler may call anything here, and may drop any handle, even
@@ -41,7 +41,7 @@ public:
     virtual void on_received(ByteView bytes) = 0;
     // The stream was `busy()` and has caught up.
     virtual void on_drained() = 0;
-    // The last event. `std::errc{}` means that the peer closed in good order.
+    // This is the last event. `std::errc{}` means that the peer closed in good order.
     virtual void on_closed(std::errc reason) = 0;
 };
 
@@ -60,11 +60,11 @@ public:
     // Resets the connection. No event follows.
     virtual void abort() = 0;
 
-    // The payload of a full segment. It may change during a connection.
+    // Returns the payload size of a full segment, which may change during a connection.
     [[nodiscard]] virtual std::size_t mss() const = 0;
     [[nodiscard]] virtual Address local() const = 0;
     [[nodiscard]] virtual Address remote() const = 0;
-    // Segments that were sent again. It may take a system call.
+    // Counts the segments that were sent again, which may take a system call.
     [[nodiscard]] virtual std::uint64_t retransmissions() const = 0;
 };
 
@@ -78,7 +78,7 @@ struct StreamOptions {
     std::uint8_t type_of_service = 0;
     bool ipv6_only = false;
     bool segment_per_frame = false;  // Start every frame on a segment of its own, whatever that costs.
-    std::chrono::milliseconds keepalive{0};  // How long an idle peer's host may stay silent. 0: for ever.
+    std::chrono::milliseconds keepalive{0};  // An idle peer's host may be silent this long, or if 0 for ever.
 };
 
 // A reserved TCP port. Streams outlive the port that they came from.
@@ -86,7 +86,7 @@ class Port : public Resource {
 public:
     [[nodiscard]] virtual Address local() const = 0;
     virtual Result<> listen(int backlog, const StreamOptions& options, ListenerEvents& events) = 0;
-    // Ends in `on_connected` or `on_closed`. May be called again once the earlier stream has been dropped.
+    // This ends in `on_connected` or `on_closed`. It may be called again once the earlier stream is dropped.
     virtual Result<Handle<Stream>> connect(const Address& remote, const StreamOptions& options,
                                            StreamEvents& events) = 0;
 };
@@ -108,7 +108,7 @@ public:
 
 // What the other layers must know about a transport before it is opened.
 struct Traits {
-    std::optional<std::uint32_t> mtu;  // Set if it is not that of one of the kernel's interfaces.
+    std::optional<std::uint32_t> mtu;  // It is set only if the MTU is not that of a kernel interface.
     bool has_multicast = true;
     bool closes_on_signals = false;  // No kernel would close its connections when a signal ends the process.
     unsigned polls_between_yields = 128;
@@ -119,12 +119,12 @@ class RocePort;
 
 class Transport : public Interface {
 public:
-    // The local address, with port 0, from which `remote` is reached.
+    // Returns the local address, with port 0, from which `remote` is reached.
     virtual Result<Address> source_for(const Address& remote) = 0;
     // In both, port 0 picks a free one.
     virtual Result<Handle<Port>> bind(const Address& local, const StreamOptions& options) = 0;
     virtual Result<Handle<DatagramPort>> bind_datagram(const Address& local, DatagramEvents& events) = 0;
-    // See roce_port.hpp. May block while it waits for another process. Says in the log why it failed.
+    // Opens the port of roce_port.hpp, or logs why not. It may block while it waits for another process.
     virtual Result<Handle<RocePort>> bind_roce(const RoceSettings& settings, RoceEvents& events) = 0;
 
     // The background thread's loop. It alone calls these two, in turn, beginning with `dispatch`.
@@ -135,24 +135,23 @@ public:
     // Ends the current `wait`, or the next one if none is under way.
     virtual void wake() = 0;
 
-    // For an application thread that is polling: one cheap look, without blocking, at the busiest
-    // connections or at all of them. Returns whether it delivered anything.
+    // An application thread that is polling calls this. It checks the busiest connections, or all of them,
+    // once and without blocking, and returns whether it delivered anything.
     virtual bool poll() = 0;
     // While true, `poll` is being called in a tight loop, so what it serves need not end a `wait`.
     virtual void set_polled(bool polled) = 0;
-    // For an application thread that will sleep in poll(2), and then call `poll`: fills in what to watch, and
-    // returns how many entries that takes. Their input ends no `wait` until the next `set_polled`.
+    // Fills in what an application thread must watch if it sleeps in poll(2) and then calls `poll`. Returns
+    // how many entries that takes. Their input ends no `wait` until the next `set_polled`.
     virtual std::size_t lend(std::span<pollfd> /*room*/) { return 0; }
 
     // Appends what this transport counts.
     virtual void count(NamedCounts& /*counts*/) const {}
 
-    // The bytes that were taken for sending, and could be lost if the process ended now. It allocates
-    // nothing.
+    // Returns how many bytes were accepted but could be lost if the process ended now. It allocates nothing.
     [[nodiscard]] virtual std::uint64_t undelivered() const = 0;
 
     // The process is exiting. Does what a kernel would go on to do for its sockets: closes every stream, and
-    // blocks while the peers acknowledge that, for at most `patience`. Delivers no event, now or later.
+    // blocks while the peers acknowledge that, for at most `timeout`. Delivers no event, now or later.
     virtual void finish(Duration /*patience*/) {}
 
     // In a forked child: lets go of the parent's descriptors and devices without touching the network.

@@ -8,15 +8,15 @@
 namespace weft::transport {
 
 struct UnlockedSend {
-    // Under the lock. A stream that takes the offer fills in both steps, and is `busy()` until the second.
+    // These three need the lock. A stream that takes the offer sets both steps, and is busy until the second.
     static UnlockedSend* take_offer() {
         return offered != nullptr && !offered->with_lock_again ? offered : nullptr;
     }
-    // Under the lock. Whatever this post sends from now on leaves at once.
+    // After this, whatever the current post sends leaves at once.
     static void decline_offer() {
         if (take_offer() != nullptr) offered = nullptr;
     }
-    // Under the lock, before waiting for an unlocked send: it may be this very thread's.
+    // Call this before waiting for an unlocked send, which may be this very thread's.
     static void hurry() {
         if (offered != nullptr) offered->send_now();
     }
@@ -35,7 +35,7 @@ struct UnlockedSend {
     }
 
     std::function<void()> without_lock;
-    // It delivers events, as `Transport::poll` does.
+    // This step delivers events, as `Transport::poll` does.
     std::function<void()> with_lock_again;
 
 private:

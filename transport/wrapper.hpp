@@ -1,4 +1,4 @@
-// Bases for whatever stands between the engine and a transport. Each passes every call and event on.
+// Base classes that wrap a transport, for tracing and faults. Each passes every call and event on.
 #pragma once
 
 #include "transport/roce_port.hpp"

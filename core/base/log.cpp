@@ -13,8 +13,8 @@ namespace {
 
 std::atomic<Level> threshold{Level::warn};
 
-// A peer can provoke a message as often as it likes, so each one has an allowance. Whoever asks for `info`
-// gets everything.
+// A peer can provoke a message as often as it likes, so each format string is rate-limited. The log level
+// `info` lifts the limit.
 constexpr std::uint32_t lines_per_minute = 100;
 
 struct Allowance {

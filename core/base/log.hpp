@@ -1,4 +1,4 @@
-// One-line messages on standard error.
+// The log, which writes one-line messages to standard error.
 #pragma once
 
 #include <fmt/core.h>
@@ -15,7 +15,7 @@ enum class Level : std::uint8_t { off, error, warn, info, debug };
 void set_level(Level level);
 bool enabled(Level level);
 
-// `text` with its control characters escaped, so that a terminal shows it and does not obey it.
+// Returns `text` with its control characters escaped, so that a terminal shows it and does not obey it.
 std::string printable(std::string_view text);
 
 // Writes "weft: <text>" in one system call, with control characters escaped. Keeps errno.

@@ -1,4 +1,4 @@
-// Pieces of the sentences that weft prints.
+// Helpers that format counts and untrusted text for weft's messages.
 #pragma once
 
 #include <cstdint>
@@ -7,12 +7,12 @@
 
 namespace weft {
 
-// "1 byte", "2 bytes"
+// Returns, for example, "1 byte" or "2 bytes".
 std::string counted(std::uint64_t count, std::string_view noun);
 
 constexpr bool is_printable(char letter) { return letter >= ' ' && letter <= '~'; }
 
-// With every byte that is not printable ASCII as \xNN.
+// Returns `text` with every byte that is not printable ASCII written as \xNN.
 std::string ascii(std::string_view text);
 
 }  // namespace weft

@@ -1,4 +1,4 @@
-// Numbers from the kernel, so that a peer that has seen some cannot work out others.
+// Random numbers from the kernel, so that a peer that has seen some cannot work out others.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,7 @@
 
 namespace weft::sys {
 
-// For at most 256 bytes, which the kernel gives whole. Reads /dev/urandom where a sandbox forbids getrandom.
+// Fills at most 256 bytes, which the kernel gives whole. Reads /dev/urandom if a sandbox forbids getrandom.
 Result<> fill_random(MutableBytes bytes);
 
 // Where fill_random fails, this warns and gives the time.

@@ -1,4 +1,4 @@
-// A value or the reason for its absence.
+// `Result`, which holds a value or an error, and the WEFT_TRY macro that passes an error on.
 #pragma once
 
 #include <system_error>

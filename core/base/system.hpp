@@ -32,7 +32,7 @@ inline timespec to_timespec(Duration span) {
     return {.tv_sec = span / second, .tv_nsec = std::chrono::nanoseconds{span % second}.count()};
 }
 
-// A signal may cut it short.
+// A signal may cut the sleep short.
 inline void sleep_for(Duration pause) {
     const timespec request = to_timespec(pause);
     (void)call(SYS_nanosleep, &request, nullptr);
@@ -101,7 +101,7 @@ inline Descriptor sheltered(int number) {
     return high ? Descriptor{static_cast<int>(*high)} : std::move(low);
 }
 
-// For the calls that return a new descriptor.
+// Makes a system call that returns a new descriptor, and moves that descriptor to a high number.
 template <typename... Args>
 Result<Descriptor> open_with(long number, Args... args) {
     return call_up_to_hard_limit(number, args...).map([](long fd) {

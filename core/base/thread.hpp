@@ -18,8 +18,8 @@ inline void let_process_end_without_one_thread() {
         --std::atomic_ref{*count};
 }
 
-// It must never end, and does not keep the process alive. It blocks every signal: those are for the
-// application's threads.
+// The thread must never end, and does not keep the process alive. It blocks every signal, because signals are
+// for the application's threads.
 inline Result<> start_quiet_thread(void* (*body)(void*), void* argument) {
     sigset_t all{};
     sigset_t before{};

@@ -1,4 +1,4 @@
-// Time as a value. Protocol code is told the time; only the engine and the transports read a clock.
+// The clock and its types. Protocol code is told the time; only the engine and the transports read a clock.
 #pragma once
 
 #include <chrono>

@@ -51,7 +51,7 @@ void AddressSpace::reopen() {
     if (opened) maps_ = std::move(*opened);
 }
 
-// Without the query, touching a few pages is far quicker than reading the text.
+// Without PROCMAP_QUERY, touching a few pages is far quicker than reading the text of /proc/self/maps.
 Result<> AddressSpace::check(MutableBytes range, bool for_writing) {
     constexpr std::size_t few_pages = std::size_t{256} * 1024;
     return check_runs([&](auto visit) { return range.empty() || visit(range); }, range.size(), for_writing,
@@ -67,7 +67,7 @@ template <typename AllRuns>
 Result<> AddressSpace::check_runs(AllRuns all_runs, std::uint64_t length, bool for_writing,
                                   bool prefers_touching) {
     const auto touch = [&] { return all_runs([&](MutableBytes run) { return fault_in(run, for_writing); }); };
-    // Device memory cannot be touched in this way, so a failure is not the last word.
+    // Device memory cannot be touched in this way, so after a failure the mappings are checked too.
     if (!can_query_ && prefers_touching && fits_in_memory(length) && touch()) return {};
 
     last_ = {};
@@ -82,7 +82,7 @@ Result<> AddressSpace::check_runs(AllRuns all_runs, std::uint64_t length, bool f
     if (all_are_mapped) return leave_mapping();
     if (outcome.error() == std::errc::bad_address) return outcome;
 
-    // /proc is out of reach. What is left is to bring every page in, as a card's driver does.
+    // /proc cannot be read, so every page is faulted in, as a card's driver does.
     if (!fits_in_memory(length)) return failure(std::errc::not_enough_memory);
     return touch() ? Result<>{} : failure(std::errc::bad_address);
 }

@@ -1,4 +1,4 @@
-// What the kernel says about this process's memory.
+// Checks with the kernel that a range of this process's memory is mapped with the rights that are needed.
 #pragma once
 
 #include "core/base/bytes.hpp"
@@ -13,10 +13,10 @@ class AddressSpace : NonMovable {
 public:
     explicit AddressSpace(MappingCheck method) : can_query_(method == MappingCheck::automatic) { reopen(); }
 
-    // Whether every byte is mapped with these rights, and lies within its file if it has one.
-    // The error is `bad_address`, or what kept us from looking.
+    // Checks that every byte is mapped with these rights, and lies within its file if it has one. The error
+    // is `bad_address`, or whatever prevented the check.
     Result<> check(MutableBytes range, bool for_writing);
-    // The same for the first `length` bytes of a page list.
+    // Checks the first `length` bytes of a page list in the same way.
     Result<> check(const PageList& list, std::uint64_t length, bool for_writing);
 
     // The descriptor that we hold describes the parent.
@@ -47,9 +47,9 @@ private:
     Result<Mapping> search_text(std::uint64_t address);
     Result<> read_text();
 
-    sys::Descriptor maps_;  // Opened early and kept, because the program may call chroot.
+    sys::Descriptor maps_;  // It is opened early and kept, because the program may call chroot.
     bool can_query_;
-    // What one check has learnt so far.
+    // These hold what the current check has learnt so far.
     Mapping last_;
     std::uint64_t highest_in_last_ = 0;
     std::string text_;

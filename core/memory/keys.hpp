@@ -1,4 +1,4 @@
-// The names by which requests refer to memory, and where new ones come from.
+// Memory keys (lkeys, rkeys and STags), iovas, and the sequence from which new keys are drawn.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +10,7 @@ enum class Key : std::uint32_t {};
 // An address in a region's own numbering. It need not be a pointer.
 enum class Iova : std::uint64_t {};
 enum class PdId : std::uint64_t {};
-// Unlike a QP number, never reused.
+// Unlike a QP number, a QpId is never reused.
 enum class QpId : std::uint64_t {};
 
 constexpr std::uint32_t number(Key key) { return static_cast<std::uint32_t>(key); }

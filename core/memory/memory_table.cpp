@@ -91,7 +91,7 @@ Result<> MemoryTable::check(const Range& range, std::uint64_t replaced_bytes) co
 }
 
 Region& MemoryTable::insert(Region::Kind kind, PdId pd) {
-    // The limits keep half the indexes free, so this ends.
+    // The limits keep half the indexes free, so this loop ends.
     for (;;) {
         const Key key = std::exchange(next_key_, keys_.next());
         regions_.prefetch(index_of(next_key_));
@@ -234,7 +234,7 @@ Result<void, AccessError> MemoryTable::bind_window(const Remap& remap, Accessor 
     if (window->kind == Region::Kind::window_type2) {
         if (window->valid) return failure(AccessError::still_valid);
         if (remap.length == 0) return failure(AccessError::out_of_bounds);
-    } else if (remap.length == 0) {  // The way to unbind a type 1 window.
+    } else if (remap.length == 0) {  // A length of 0 unbinds a type 1 window.
         invalidate_for(*window, who, Invalidation::rebound);
         window->key = remap.key;
         return {};

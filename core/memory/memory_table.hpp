@@ -11,8 +11,8 @@
 namespace weft {
 
 enum class AccessError : std::uint8_t {
-    invalid_key,  // Unknown, stale or invalidated.
-    wrong_owner,  // Another PD's, or a window bound to another QP.
+    invalid_key,  // The key is unknown, stale or invalidated.
+    wrong_owner,  // The key is another PD's, or its window is bound to another QP.
     no_rights,
     out_of_bounds,
     wraps,
@@ -24,7 +24,7 @@ enum class AccessError : std::uint8_t {
 
 std::string_view describe(AccessError error);
 
-// Who is asking.
+// The PD and the QP on whose behalf memory is accessed.
 struct Accessor {
     PdId pd{};
     QpId qp{};
@@ -34,11 +34,11 @@ struct Accessor {
 struct Remap {
     Key key{};  // Its index names the target; the whole is the target's new key.
     Access access = 0;
-    Iova iova{};  // For a window, in its parent's numbering.
+    Iova iova{};  // A window's iova is in its parent's numbering.
     std::uint64_t length = 0;
-    PageList list;  // Fast regions.
-    Key parent{};   // Windows.
-    // Over `list`, from the post on. The region takes it over.
+    PageList list;  // Only a fast region has a page list.
+    Key parent{};   // Only a window has a parent.
+    // This watches the pages of `list` from the post on, until the region takes it over.
     mutable PageWatch watch;
 };
 
@@ -64,31 +64,31 @@ public:
         next_key_ = keys_.next();
     }
 
-    // The application's calls. A region stays at its address until it is removed.
+    // These serve the application's verbs. A region stays at its address until it is removed.
     Result<Region*> add_region(const Range& range);
     Result<Region*> add_fast_region(PdId pd, std::uint32_t max_pages);
     Result<Region*> add_window(PdId pd, Region::Kind kind);
-    // With `keeps_pages` it does not get back the pages that it has lost.
+    // With `keeps_pages`, the region does not get back the pages that it has lost.
     Result<> change_region(Region& region, const Range& range, bool keeps_pages = false);
     static Result<> check_removable(const Region& region);
     Result<> remove(Region& region);
     [[nodiscard]] std::uint64_t registered_bytes() const;
 
-    // Requests, in their turn on a send queue or from a peer.
+    // These carry out requests, from a send queue or from a peer.
     Result<void, AccessError> fast_register(const Remap& remap, Accessor who);
     Result<void, AccessError> bind_window(const Remap& remap, Accessor who);
     Result<void, AccessError> invalidate(Key key, Accessor who) { return invalidate(key, who, false); }
-    // As `invalidate`, but only for what a peer was given rights to (RFC 5042 §6.4.5).
+    // A peer may invalidate only a key that grants remote access (RFC 5042 §6.4.5).
     Result<void, AccessError> invalidate_for_peer(Key key, Accessor who);
 
     // An empty range is always granted: its key means nothing (RFC 5041 §7.1, RFC 5040 §5.2.1).
     Result<Extent, AccessError> resolve(Key key, Iova iova, std::uint64_t length, Access access,
                                         Accessor who);
 
-    // The same checks, but it does not look at the pages, so nothing may be accessed.
+    // Makes the checks of `resolve` except those of the pages, so the result must not be accessed.
     Result<Extent, AccessError> locate(Key key, Iova iova, std::uint64_t length, Access access, Accessor who);
 
-    // Valid or not, but with exactly this key.
+    // Returns the region or window with exactly this key, whether or not it is valid.
     Region* find(Key key);
 
 private:

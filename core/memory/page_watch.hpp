@@ -1,4 +1,4 @@
-// A region's hold on its pages: while it lasts, whatever the program does to them is recorded.
+// Watches a region's pages, so that it is recorded when the program unmaps or protects them.
 #pragma once
 
 #include <vector>
@@ -7,7 +7,7 @@
 
 namespace weft {
 
-// All of it needs the engine's lock.
+// Every call needs the engine's lock.
 class PageWatch {
 public:
     PageWatch() = default;
@@ -23,13 +23,13 @@ public:
     void clear();
     void swap(PageWatch& other) noexcept;
 
-    // Whether these bytes still lie in the pages that were added, and those allow the access. If so, a thread
-    // that would take the pages away waits until `end_accesses`.
+    // Returns whether these bytes still lie in the pages that were added, and those allow the access. If so,
+    // a thread that would take the pages away waits until `end_accesses`.
     [[nodiscard]] bool begin_access(MutableBytes span, bool for_writing) const;
     static void end_accesses();
 
 private:
-    MutableBytes first_;  // Apart, so that an ordinary region allocates nothing.
+    MutableBytes first_;  // It is kept apart, so that an ordinary region allocates nothing.
     std::vector<MutableBytes> others_;
     std::uint64_t since_ = 0;
 };

@@ -30,7 +30,7 @@ constexpr Iova iova_for(std::uint64_t requested, Access access) {
     return Iova{(access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : requested};
 }
 
-// What `count` pages hold from `first_offset` on, which lies within them. It saturates.
+// Returns the bytes that `count` pages hold from `first_offset` on, which lies within them. It saturates.
 constexpr std::uint64_t bytes_in_pages(std::uint64_t count, std::uint64_t page_size,
                                        std::uint64_t first_offset) {
     return static_cast<std::uint64_t>(
@@ -40,7 +40,7 @@ constexpr std::uint64_t bytes_in_pages(std::uint64_t count, std::uint64_t page_s
 struct PageList {
     std::vector<std::byte*> pages;
     std::uint64_t page_size = 0;     // A power of two.
-    std::uint64_t first_offset = 0;  // Of the region's first byte, within the first page.
+    std::uint64_t first_offset = 0;  // The region's first byte lies here within the first page.
 
     // Calls `visit` with each contiguous run of the first `length` bytes, for as long as it returns true.
     template <typename Visit>
@@ -69,22 +69,22 @@ struct Region {
     Iova iova{};
     std::uint64_t length = 0;
 
-    std::byte* base = nullptr;  // Ordinary regions: one range, and no page list at any length.
+    std::byte* base = nullptr;  // An ordinary region is one range, with no page list.
 
-    std::uint32_t max_pages = 0;  // Fast regions.
+    std::uint32_t max_pages = 0;  // Only a fast region has this and the list.
     PageList list;
 
-    std::uint32_t bound_windows = 0;  // Regions of either kind.
-    PageWatch watch;                  // Empty if the region is invalid or on demand.
+    std::uint32_t bound_windows = 0;  // Ordinary and fast regions can both have windows.
+    PageWatch watch;                  // It is empty if the region is invalid or on demand.
 
-    Region* parent = nullptr;  // Bound windows.
+    Region* parent = nullptr;  // Only a bound window has a parent.
     std::uint64_t parent_offset = 0;
-    QpId bound_qp{};  // Type 2 only.
+    QpId bound_qp{};  // Only a type 2 window is bound to a QP.
 
     [[nodiscard]] bool is_window() const { return kind == Kind::window_type1 || kind == Kind::window_type2; }
 };
 
-// Bytes that the memory table has granted. Good until the table next changes.
+// Bytes that the memory table has granted. They stay valid until the table next changes.
 class Extent {
 public:
     Extent() = default;
@@ -93,7 +93,7 @@ public:
 
     [[nodiscard]] bool empty() const { return length_ == 0; }
     [[nodiscard]] std::uint64_t size() const { return length_; }
-    // Never a window. The extent must not be empty.
+    // The result is never a window. The extent must not be empty.
     [[nodiscard]] const Region& region() const { return *region_; }
     [[nodiscard]] bool is_on_demand() const {
         return !empty() && (region_->access & IBV_ACCESS_ON_DEMAND) != 0;

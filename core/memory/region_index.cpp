@@ -18,7 +18,7 @@ void RegionIndex::erase(std::uint32_t index) {
     --count_;
     std::size_t gap = position_of(index);
     slots_[gap] = {};
-    // A search stops at a free slot, so whatever was placed beyond the gap moves back into it.
+    // A search stops at a free slot, so whatever was stored beyond the gap moves back into it.
     for (std::size_t at = home_of(gap + 1); slots_[at].region; at = home_of(at + 1)) {
         const std::size_t displacement = home_of(at - slots_[at].index);
         if (displacement >= home_of(at - gap)) slots_[std::exchange(gap, at)] = std::move(slots_[at]);

@@ -21,13 +21,13 @@ public:
 private:
     struct Slot {
         std::uint32_t index = 0;
-        std::unique_ptr<Region> region;  // Null in a free slot. At least half are free.
+        std::unique_ptr<Region> region;  // It is null in a free slot. At least half are free.
     };
 
     // Indexes are drawn at random, so they need no hashing.
     [[nodiscard]] std::size_t home_of(std::size_t index) const { return index & (slots_.size() - 1); }
 
-    // Of the index, or of the free slot that it would take.
+    // Returns the position of the index, or of the free slot that it would take.
     [[nodiscard]] std::size_t position_of(std::uint32_t index) const {
         std::size_t at = home_of(index);
         while (slots_[at].region && slots_[at].index != index) at = home_of(at + 1);

@@ -151,7 +151,7 @@ bool RegisteredPages::begin_access(MutableBytes span, bool for_writing, Time sin
     }
     if (find_poison_ != nullptr && find_poison_(span.data(), span.size()) != nullptr) return false;
     if (clock_ == since) return true;
-    // In this order, because a change is entered in the tree before it stops being pending.
+    // The order matters, because a change is entered in the tree before it stops being pending.
     const PageRange range = PageRange::around(address_of(span.data()), span.size());
     return !is_changing(range, for_writing, since) &&
            !is_forbidden(root_, top_shift, range, for_writing, since, 0);
@@ -187,7 +187,7 @@ RegisteredPages::Changes RegisteredPages::begin_change(PageRange range, Effects 
         change.effects = effects;
         change.time = time;
     } else {
-        mark(root_, top_shift, range, effects, time, false);  // Calls seldom fail.
+        mark(root_, top_shift, range, effects, time, false);  // Calls seldom fail, so assume success.
     }
     if ((effects & restrictions) != 0) await_accesses();
     return taken;

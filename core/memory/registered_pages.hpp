@@ -16,7 +16,7 @@
 
 namespace weft {
 
-// In units of 4 KiB, which divide every page size. Linux maps nothing above 2^48 unless it is asked to.
+// A range of pages of 4 KiB, which divides every page size. Linux maps nothing above 2^48 unless asked to.
 struct PageRange {
     static constexpr unsigned shift = 12;
     static constexpr std::uint64_t address_limit = std::uint64_t{1} << 48;
@@ -24,7 +24,7 @@ struct PageRange {
     std::uint64_t first = 0;
     std::uint64_t end = 0;
 
-    // Every page that holds one of the bytes.
+    // Returns every page that holds one of the bytes.
     static PageRange around(std::uint64_t address, std::uint64_t length) {
         if (length == 0 || address >= address_limit) return {};
         const std::uint64_t last = address + std::min(length, address_limit - address) - 1;
@@ -52,7 +52,7 @@ public:
     // A set of changes that have begun.
     using Changes = std::uint64_t;
 
-    // For the engine, under its lock. `add` needs `make_room` to have succeeded.
+    // The engine calls these under its lock. `add` needs `make_room` to have succeeded.
     [[nodiscard]] bool make_room(PageRange range) { return split_at_ends(range, {}); }
     void add(PageRange range) { count(root_, top_shift, range, 1); }
     void remove(PageRange range) { count(root_, top_shift, range, -1); }
@@ -63,12 +63,12 @@ public:
         if (phase % 2 != 0) access_phase_.store(phase + 1, std::memory_order_release);
     }
 
-    // For any thread.
+    // Any thread may call these.
     [[nodiscard]] bool empty() const { return root_.ranges.load(std::memory_order_relaxed) == 0; }
     [[nodiscard]] bool any_in(PageRange range) const {
         return !range.empty() && any_in(root_, top_shift, range);
     }
-    // The same for some bytes, of which there is at least one. Every `free` asks, so one page takes no call.
+    // This takes a range of at least one byte. Every `free` asks, so the case of one page is inline.
     [[nodiscard]] bool any_at(std::uint64_t address, std::uint64_t length) const {
         if ((address ^ (address + length - 1)) >> PageRange::shift != 0) {
             return any_in(PageRange::around(address, length));
@@ -84,10 +84,10 @@ public:
         return false;
     }
 
-    // Comes before the call that changes the pages. Once it returns, no access that the change forbids is
-    // under way, and none is granted.
+    // Call this before the system call that changes the pages. Once it returns, no access that the change
+    // forbids is under way, and none is granted.
     [[nodiscard]] Changes begin_change(PageRange range, Effects effects);
-    // Comes after that call. Of the effects, only those that `happened` last.
+    // Call this after that system call. Only the effects in `happened` are recorded.
     void end_changes(Changes changes, Effects happened);
 
     // AddressSanitizer's test for freed bytes. Its memcpy would end the process on meeting one.
@@ -102,13 +102,13 @@ private:
     template <typename T>
     using Entries = std::array<std::atomic<T>, fanout>;
 
-    // Twice the time of a change, plus 1 if it forbids. The latest on the way from the root to a page holds.
+    // A mark is twice the time of a change, plus 1 if it forbids. The latest between root and page holds.
     using Mark = std::uint64_t;
 
-    // It is never freed, so no reader needs a lock.
+    // A node is never freed, so no reader needs a lock.
     struct Node {
-        std::atomic<std::uint32_t> ranges;  // Those that reach into this node.
-        Entries<std::uint32_t> counts;      // Of the ranges that cover a whole entry, but not the whole node.
+        std::atomic<std::uint32_t> ranges;  // This many ranges reach into this node.
+        Entries<std::uint32_t> counts;  // These count the ranges that cover an entry but not the whole node.
         Entries<Node*> children;
         Entries<Mark> loss;
         Entries<Mark> reading;
@@ -121,7 +121,7 @@ private:
     };
 
     struct Pending {
-        std::atomic<Time> time;  // 0 while the rest is not valid.
+        std::atomic<Time> time;  // It is 0 while the other fields are not valid.
         std::atomic<std::uint64_t> first;
         std::atomic<std::uint64_t> end;
         std::atomic<Effects> effects;
@@ -147,11 +147,11 @@ private:
     std::atomic<Time> clock_{};
     std::atomic<Changes> pending_in_use_{};
     std::array<Pending, 64> pending_{};
-    alignas(64) std::atomic<std::uint64_t> access_phase_{};  // Odd while the engine may touch memory.
+    alignas(64) std::atomic<std::uint64_t> access_phase_{};  // It is odd while the engine may touch memory.
     std::atomic<pthread_t> accessor_{};
 };
 
-// The shim's. Only the provider sets this, and without it nothing is watched.
+// This points to the shim's instance. Only the provider sets it, and without it nothing is watched.
 inline RegisteredPages* registered_pages = nullptr;
 
 }  // namespace weft

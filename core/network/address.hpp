@@ -17,7 +17,7 @@ struct Address {
     enum class Family : std::uint8_t { none, ipv4, ipv6 };
 
     Family family = Family::none;
-    std::array<std::byte, 16> ip{};  // In network order. IPv4 takes the first four bytes.
+    std::array<std::byte, 16> ip{};  // The bytes are in network order. IPv4 takes the first four.
     std::uint16_t port = 0;
     std::uint32_t scope = 0;  // The interface of a link-local IPv6 address.
 
@@ -42,11 +42,11 @@ struct Address {
     [[nodiscard]] Address with_port(std::uint16_t other) const { return {family, ip, other, scope}; }
     // Turns ::ffff:a.b.c.d into a.b.c.d, and leaves any other address as it is.
     [[nodiscard]] Address unmapped() const;
-    // The reverse. The bytes of the result are also the address's RoCEv2 GID.
+    // Turns a.b.c.d into ::ffff:a.b.c.d. The bytes of the result are also the address's RoCEv2 GID.
     [[nodiscard]] Address mapped() const;
-    // "192.0.2.1" or "2001:db8::1".
+    // Returns, for example, "192.0.2.1" or "2001:db8::1".
     [[nodiscard]] std::string host() const;
-    // "192.0.2.1:7174" or "[2001:db8::1]:7174".
+    // Returns, for example, "192.0.2.1:7174" or "[2001:db8::1]:7174".
     [[nodiscard]] std::string to_string() const;
 
     bool operator==(const Address&) const = default;

@@ -26,7 +26,7 @@ public:
     // Where each frame ends, in bytes from the start of the batch.
     [[nodiscard]] std::span<const std::uint32_t> frame_ends() const { return {ends_.data(), frame_count_}; }
 
-    // For whoever must decide the fate of each frame before the next is written.
+    // Limits a batch to one frame, so that fault injection can act on each before the next is written.
     void take_frames_singly() { frame_limit_ = 1; }
 
     // Appends `size` bytes for the caller to fill.

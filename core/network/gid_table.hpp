@@ -10,7 +10,7 @@ namespace weft {
 
 struct Gid {
     Address address;
-    std::string interface;  // Empty for a port that the kernel does not know.
+    std::string interface;  // It is empty for a port that the kernel does not know.
 };
 
 // Programs mostly take GID 0, so IPv4 comes first, and within each version what other hosts can reach.

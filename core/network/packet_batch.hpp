@@ -31,7 +31,7 @@ public:
 
     struct Room {
         MutableBytes bytes;
-        const Path& path;  // With its ports.
+        const Path& path;  // The path includes the UDP ports.
         std::uint16_t ip_id;
     };
 
@@ -39,16 +39,16 @@ public:
         : source_port_(source_port), destination_port_(destination_port) {}
 
     void allow_gso(bool allowed) { length_limit_ = allowed ? max_gso_batch_length : 1; }
-    // Until `clear`. An urgent batch may pass the packets that wait for room on the link.
+    // An urgent batch may overtake the packets that wait for room on the link. `clear` resets this.
     void set_urgent(bool urgent) { is_urgent_ = urgent; }
     [[nodiscard]] bool is_urgent() const { return is_urgent_; }
 
     [[nodiscard]] bool has_room() const { return size_ < target_size && count_ < max_gso_batches; }
-    [[nodiscard]] std::size_t size() const { return size_; }  // In bytes.
+    [[nodiscard]] std::size_t size() const { return size_; }  // The size is in bytes.
     [[nodiscard]] bool empty() const { return count_ == 0; }
     [[nodiscard]] std::span<const GsoBatch> gso_batches() const { return {gso_batches_.data(), count_}; }
 
-    // The receiving host hands a whole train to one process, so only packets of one `flow` share one.
+    // The receiving host hands a whole GSO batch to one process, so only packets of one `flow` share one.
     Room add(Path path, std::optional<std::uint32_t> flow, std::size_t size) {
         assert(has_room() && size <= max_packet_size);
         path.source.port = source_port_;
@@ -71,7 +71,7 @@ public:
 
 private:
     static constexpr std::size_t target_size = std::size_t{132} * 1024;
-    static constexpr std::size_t max_gso_batch_size = 65'400;  // With its headers, one IP packet.
+    static constexpr std::size_t max_gso_batch_size = 65'400;  // With its headers, it must fit one IP packet.
     using Storage = std::array<std::byte, target_size + max_packet_size>;
 
     [[nodiscard]] bool fits(const GsoBatch& gso_batch, const Path& path, std::size_t size) const {

@@ -1,4 +1,4 @@
-// What the IP and UDP headers of a datagram say.
+// The addresses and other IP and UDP header fields of a datagram, and the destination of a UD Send.
 #pragma once
 
 #include "core/network/address.hpp"

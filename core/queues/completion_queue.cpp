@@ -52,7 +52,7 @@ Result<> CompletionQueue::resize(std::uint32_t depth) {
 }
 
 void CompletionQueue::arm(bool solicited_only) {
-    // The wider request stands until its event has come.
+    // A request for any completion outranks one for solicited completions, until its event has come.
     armed_ = std::max(armed_, solicited_only ? Armed::for_solicited : Armed::for_any);
 }
 

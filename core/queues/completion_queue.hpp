@@ -1,4 +1,4 @@
-// Completions, and when their arrival becomes an event.
+// A completion queue, with the arming and moderation that decide when a completion raises an event.
 #pragma once
 
 #include "core/base/ring.hpp"
@@ -10,7 +10,7 @@ namespace weft {
 struct Completion {
     ibv_wc wc;
     std::uint64_t timestamp;
-    // Polling this completion frees the slots before `next_position`. Null for a receive.
+    // Polling this completion frees the slots before `next_position`. The queue is null for a receive.
     SendQueue* send_queue;
     SendQueue::Position next_position;
 };
@@ -28,8 +28,8 @@ public:
 
 // An event waits until `count` completions have come, or `period` has passed since the first.
 struct Moderation {
-    std::uint16_t count = 0;              // 0: the period alone decides.
-    std::chrono::microseconds period{0};  // 0: no waiting, since nothing else would end it.
+    std::uint16_t count = 0;              // With 0, the period alone decides.
+    std::chrono::microseconds period{0};  // With 0, no event waits, since nothing else would end the wait.
 };
 
 class CompletionQueue : NonMovable {
@@ -44,7 +44,7 @@ public:
     // A completion that finds the queue full is lost, and so is every later one.
     void push(Completion completion, bool solicited);
     Completion pop();
-    // Called after a poll that took completions.
+    // Call this after a poll that took completions.
     void remind_of_leftovers();
     // Forgets the completions of a QP that is being reset or destroyed.
     void purge(std::uint32_t qp_number);

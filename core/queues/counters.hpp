@@ -1,4 +1,4 @@
-// What every QP counts for `weft stat`. They are plain numbers, which the worker's lock covers.
+// The counters that every QP keeps for `weft stat`. They are plain numbers, guarded by the worker's lock.
 #pragma once
 
 #include <array>
@@ -25,7 +25,7 @@ struct QpCounters {
     std::uint64_t errors = 0;  // Requests that failed, other than by being flushed.
     std::uint64_t flushed = 0;
     std::uint64_t fatal_events = 0;     // Asynchronous events that put the QP in the error state.
-    std::uint64_t no_receive = 0;       // Times that a message found none.
+    std::uint64_t no_receive = 0;       // This many messages found no receive.
     std::uint64_t retransmissions = 0;  // RoCE packets, or TCP segments.
 
     const Tally& operator[](Traffic kind) const { return traffic[static_cast<std::size_t>(kind)]; }
@@ -51,7 +51,7 @@ struct QpCounters {
     }
 };
 
-// What only one protocol or transport counts.
+// A counter that only one protocol or transport has.
 struct NamedCount {
     std::string_view name;
     std::uint64_t value = 0;

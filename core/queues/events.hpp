@@ -1,4 +1,4 @@
-// How a queue reports an asynchronous event to its owner.
+// The interface through which a queue reports an asynchronous event to its owner.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -9,7 +9,7 @@ namespace weft {
 
 class EventSink : public Interface {
 public:
-    // Must not call back into the queue.
+    // The handler must not call back into the queue.
     virtual void raise(ibv_event_type event) = 0;
 };
 

@@ -1,4 +1,4 @@
-// Where tools watch, and may interfere with, what a program does with verbs.
+// The hooks through which checking, tracing and fault injection follow what a program does with verbs.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -15,7 +15,7 @@ struct Completion;
 struct Receive;
 struct SendRequest;
 
-// In the order in which closing a context destroys them: users first.
+// The kinds stand in the order in which closing a context destroys them: users first.
 enum class ObjectKind : std::uint8_t { qp, window, region, srq, cq, address_handle, pd, count };
 
 enum class Invalidation : std::uint8_t { local, by_peer, rebound };
@@ -32,14 +32,14 @@ struct MemoryAccess {
 // Every call is made under the worker's lock, by whichever thread caused the event. None may change a queue.
 class Observer : public Interface {
 public:
-    // Before the device is first used. Observers are called in the order of adding, and are never removed.
+    // Add observers before the device is used. They are called in that order, and are never removed.
     static void add(Observer& observer) {
         Observer** end = &first;
         while (*end != nullptr) end = &(*end)->next_;
         *end = &observer;
     }
 
-    // Calls `event(observer)` for each. With none, it costs one branch.
+    // Calls `event(observer)` for each observer. With none, it costs one branch.
     template <typename Event>
     static void tell(Event event) {
         if (first != nullptr) [[unlikely]] {
@@ -47,7 +47,7 @@ public:
         }
     }
 
-    // The same for an event that returns a `Result<>`. Every observer is asked, and the first failure counts.
+    // Asks every observer about an event that returns a `Result<>`, and returns the first failure.
     template <typename Event>
     static Result<> ask(Event event) {
         Result<> verdict;
@@ -63,7 +63,7 @@ public:
     virtual void on_destroying(ObjectKind /*kind*/, Interface& /*object*/, bool /*abandoned*/) {}
     // Another thread may be just about to acknowledge an event.
     static constexpr int seconds_until_overdue = 2;
-    // Destroying it has waited that long for `missing` acknowledgements of events. A failure ends the wait.
+    // A destroy call has waited that long for `missing` event acknowledgements. A failure ends the wait.
     virtual Result<> on_acknowledgements_overdue(Interface& /*object*/, std::uint32_t /*missing*/) {
         return {};
     }
@@ -72,10 +72,10 @@ public:
     virtual void on_state_changed(QueuePair& /*qp*/, ibv_qp_state /*before*/) {}
     // iWARP: the QP has been given its TCP connection, and has sent nothing over it yet.
     virtual void on_connected(QueuePair& /*qp*/, const Address& /*local*/, const Address& /*remote*/) {}
-    // The asynchronous event with which it is about to enter ERR.
+    // The QP is about to enter ERR with this asynchronous event.
     virtual void on_fatal_event(QueuePair& /*qp*/, ibv_event_type /*event*/) {}
 
-    // Before any of it is sent. `position` numbers a QP's send requests from 0.
+    // The request is posted, and none of it is sent yet. `position` numbers a QP's send requests from 0.
     virtual void on_send_posted(QueuePair& /*qp*/, std::uint64_t /*position*/,
                                 const SendRequest& /*request*/) {}
     virtual void on_send_queue_full(QueuePair& /*qp*/) {}
@@ -87,7 +87,7 @@ public:
     // A send request or a receive is about to end with `status`, which this may change.
     virtual void on_completing(QueuePair& /*qp*/, const SendRequest* /*null_for_receive*/,
                                ibv_wc_status& /*status*/) {}
-    // It gives a completion if it is signaled or has failed.
+    // The request gives a completion if it is signaled or has failed.
     virtual void on_send_retired(QueuePair& /*qp*/, std::uint64_t /*position*/,
                                  const SendRequest& /*request*/, ibv_wc_status /*status*/) {}
     virtual void on_receive_completed(QueuePair& /*qp*/, const ibv_wc& /*completion*/) {}
@@ -101,7 +101,7 @@ public:
     // These two come while the region or window is still as it was.
     virtual void on_invalidating(const Region& /*region*/, Accessor /*who*/, Invalidation /*how*/) {}
     virtual void on_deregistering(const Region& /*region*/) {}
-    // Before any byte is touched, and perhaps many times for one message. This may refuse what was granted.
+    // This precedes every access, perhaps many times for one message. It may refuse what was granted.
     virtual void on_access(const MemoryAccess& /*access*/, Result<Extent, AccessError>& /*outcome*/) {}
 
 private:

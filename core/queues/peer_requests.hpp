@@ -1,4 +1,4 @@
-// What a peer's Send or atomic does to a queue pair, whichever protocol carried it.
+// Carries out a peer's Send or atomic on a queue pair, whichever protocol brought it.
 #pragma once
 
 #include "core/memory/atomics.hpp"
@@ -6,7 +6,7 @@
 
 namespace weft {
 
-// Why it was not carried out. Each protocol has its own codes for telling the peer.
+// Why a peer's request was not carried out. Each protocol has its own codes for telling the peer.
 struct Denial {
     enum class Reason : std::uint8_t {
         no_receive,
@@ -14,13 +14,13 @@ struct Denial {
         bad_offset,
         too_long,
         bad_receive,
-        // Of atomics.
+        // These two apply to atomics.
         not_granted,
         misaligned,
     };
 
     Reason reason;
-    AccessError cause{};  // Of `bad_receive` and `not_granted`.
+    AccessError cause{};  // It explains `bad_receive` and `not_granted`.
 };
 
 // Places a part of a Send in the current receive.

@@ -22,7 +22,7 @@ ibv_wc_opcode completion_opcode(Operation operation) {
     return IBV_WC_SEND;
 }
 
-// For a request that is not local.
+// The request must not be a local one.
 Traffic traffic_of(Operation operation) {
     switch (operation) {
         case Operation::send: return Traffic::send;

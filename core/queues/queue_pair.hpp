@@ -13,7 +13,7 @@ struct Delivery {
     ibv_wc_opcode opcode = IBV_WC_RECV;
     std::uint32_t length = 0;
     unsigned flags = 0;                  // `ibv_wc_flags`
-    std::uint32_t immediate_or_key = 0;  // In host order.
+    std::uint32_t immediate_or_key = 0;  // The value is in host order.
     bool solicited = false;
     std::uint32_t source_qp = 0;  // These two are for UD.
     std::uint8_t service_level = 0;
@@ -62,7 +62,7 @@ public:
     // ERR flushes every request, and RESET discards them with their completions.
     void set_state(ibv_qp_state state);
     void set_access(Access access) { access_ = access; }
-    // Completes what is outstanding as flushed. For requests that are posted in the error state.
+    // Completes the outstanding requests as flushed, including those posted in the error state.
     void flush();
     void raise(ibv_event_type event) { events_.raise(event); }
     // Raises `event` and enters the error state, unless the QP is already there.
@@ -74,19 +74,19 @@ public:
     Result<void, AccessError> execute_local(const SendRequest& request);
     static ibv_wc_status status_of_failed(const SendRequest& request);
 
-    // The receive that the current message fills, taken from the queue at first call. Null if there is none.
+    // Returns the receive that the current message fills, which the first call dequeues, or null.
     const Receive* current_receive();
     void complete_receive(const Delivery& delivery);
 
     // Checks all of a request's own buffers, for the use that its operation makes of them.
     Result<void, AccessError> check_buffers(const SendRequest& request);
-    // A part of the request's data. Good until the next call.
+    // Returns a part of the request's data, which stays valid until the next call.
     Result<Gathered, AccessError> gather(const SendRequest& request, std::uint32_t offset,
                                          std::uint32_t length);
     // These place bytes in a Read's or an atomic's buffers, and in the current receive.
     Result<void, AccessError> scatter(const SendRequest& request, std::uint32_t offset, ByteView bytes);
     Result<void, AccessError> scatter_to_receive(std::uint32_t offset, ByteView bytes);
-    // A peer's access, which the QP must allow as well as the region.
+    // Checks a peer's access, which the QP must allow as well as the region.
     Result<Extent, AccessError> resolve_remote(Key key, Iova iova, std::uint64_t length, Access access);
 
 private:

@@ -1,4 +1,4 @@
-// Posted receives: a QP's own, or a shared receive queue.
+// A queue of posted receives, which is a QP's own or a shared receive queue.
 #pragma once
 
 #include <array>
@@ -34,7 +34,7 @@ public:
     // Moves the oldest receive into `receive`, if there is one.
     bool take(Receive& receive);
 
-    // Keeps what is posted, in order.
+    // The posted receives are kept, in order.
     Result<> resize(std::uint32_t depth);
     // Raises one IBV_EVENT_SRQ_LIMIT_REACHED when a message leaves fewer than `limit` receives. 0 disarms.
     void arm(std::uint32_t limit, EventSink& events) {

@@ -1,4 +1,4 @@
-// Send requests, from posting until their slots are reclaimed.
+// Send requests, and the send queue that holds them from posting until their slots are reclaimed.
 #pragma once
 
 #include <bit>
@@ -38,8 +38,8 @@ struct SendRequest {
     bool solicited = false;
     bool fenced = false;
     bool has_immediate = false;
-    bool invalidates = false;     // A Send does so at the peer, a Read here.
-    std::uint32_t immediate = 0;  // In host order.
+    bool invalidates = false;     // A Send invalidates a key at the peer, and a Read a local one.
+    std::uint32_t immediate = 0;  // The value is in host order.
     Key invalidate_key{};
     std::uint32_t length = 0;
     Key remote_key{};
@@ -47,16 +47,16 @@ struct SendRequest {
     std::uint64_t compare_or_add = 0;
     std::uint64_t swap = 0;
     std::span<const Sge> sges;
-    ByteView inline_data;  // In place of `sges`.
+    ByteView inline_data;  // An inline request has this instead of `sges`.
     const Remap* remap = nullptr;
-    const Destination* destination = nullptr;  // UD only.
+    const Destination* destination = nullptr;  // Only a UD request has one.
 
-    // Nothing goes on the wire.
+    // A local request puts nothing on the wire.
     [[nodiscard]] bool is_local() const { return operation >= Operation::invalidate; }
     [[nodiscard]] bool is_atomic() const {
         return operation == Operation::compare_swap || operation == Operation::fetch_add;
     }
-    // It counts against ORD.
+    // A request that awaits a response counts against ORD.
     [[nodiscard]] bool awaits_response() const { return operation >= Operation::read && !is_local(); }
 };
 
@@ -78,7 +78,7 @@ public:
           sges_(std::make_unique_for_overwrite<Array<Sge>>(slots_.size() * max_sge)),
           inline_(std::make_unique_for_overwrite<Array<std::byte>>(slots_.size() * max_inline)) {}
 
-    // Posting: fill `stage()` and its storage, `advance()`, and at the end of a list `commit()`.
+    // To post, fill `stage()` and its storage, call `advance()`, and at the end of a list `commit()`.
     [[nodiscard]] bool full() const { return staged_ - reclaimed_ == depth_; }
     SendRequest& stage() { return slots_[slot_of(staged_)].request = {}; }
     std::span<Sge> sge_storage() { return {sges_.get() + slot_of(staged_) * max_sge_, max_sge_}; }
@@ -107,7 +107,7 @@ public:
     void reclaim_before(Position position) { reclaimed_ = position; }
     void clear() { reclaimed_ = retired_ = posted_ = staged_; }
 
-    // Whether it is full of unsignaled requests, so that no completion will ever free a slot.
+    // The queue is stuck if it is full of unsignaled requests, since no completion will free a slot.
     [[nodiscard]] bool is_stuck() const {
         for (Position position = reclaimed_; position != staged_; ++position) {
             if ((*this)[position].signaled) return false;
@@ -121,7 +121,7 @@ private:
 
     struct Slot {
         SendRequest request;
-        std::unique_ptr<Remap> remap;  // Kept for the slot's next register or bind request.
+        std::unique_ptr<Remap> remap;  // It is kept for the slot's next register or bind request.
         std::unique_ptr<Destination> destination;
     };
 

@@ -39,7 +39,7 @@ std::optional<std::uint64_t> parse_digits(std::string_view text, int base) {
     return value;
 }
 
-// `decimal` times `factor`, if that is a whole number that fits.
+// Returns `decimal` times `factor`, if that is a whole number that fits.
 std::optional<std::uint64_t> scale(std::string_view decimal, std::uint64_t factor) {
     std::string digits{decimal};
     std::uint64_t divisor = 1;

@@ -1,4 +1,4 @@
-// Turning a request down: one line that says why, and an errno.
+// Helpers that refuse a call: they log one line that says why, and return an errno.
 #pragma once
 
 #include <fmt/core.h>
@@ -15,14 +15,14 @@ auto refuse(std::errc code, fmt::format_string<Args...> format, Args&&... args) 
     return failure(code);
 }
 
-// For what correct programs provoke in their normal work, such as posting until a queue is full.
+// Refuses at the `info` level what correct programs provoke, such as posting until a queue is full.
 template <typename... Args>
 auto refuse_quietly(std::errc code, fmt::format_string<Args...> format, Args&&... args) {
     log::info(format, std::forward<Args>(args)...);
     return failure(code);
 }
 
-// " under profile NAME", or nothing.
+// Returns " under profile NAME", or nothing.
 inline std::string under_profile(const Settings& settings) {
     return settings.profile.empty() ? "" : " under profile " + settings.profile;
 }

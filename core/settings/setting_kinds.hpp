@@ -31,7 +31,7 @@ struct Number {
     [[nodiscard]] std::string accepts() const;
 };
 
-// Bytes. The word "unlimited" is accepted where `most` is that.
+// A size is in bytes. The word "unlimited" is accepted if `most` is `unlimited`.
 struct Size {
     using Value = std::uint64_t;
     Value least;
@@ -80,7 +80,7 @@ private:
 struct Text {
     using Value = std::string;
     std::string_view description;
-    bool (*is_valid)(std::string_view) = nullptr;  // Not asked about the empty text, which means "not set".
+    bool (*is_valid)(std::string_view) = nullptr;  // It is not called for empty text, which means "not set".
 
     [[nodiscard]] std::optional<Value> parse(std::string_view text) const;
     static std::string show(const Value& value) { return value; }
@@ -105,7 +105,7 @@ struct PageSizes {
     static std::string accepts();
 };
 
-// "never", "5", "5-8", "5-" or "0.1%".
+// The occasions of a fault are written as "never", "5", "5-8", "5-" or "0.1%".
 struct When {
     using Value = Occasions;
 

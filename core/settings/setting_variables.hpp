@@ -23,18 +23,18 @@ inline constexpr const char* files_variable = "WEFT_FROM_FILES";
 struct Assignment {
     const Setting* setting;
     std::string text;
-    std::string origin;  // For messages: a flag, a variable, or a file and line.
+    std::string origin;  // Messages name this: a flag, a variable, or a file and line.
 };
 
 using Assignments = std::vector<Assignment>;
 
 Environment current_environment();
-// Empty if the variable is not set.
+// The result is empty if the variable is not set.
 std::string value_of(const Environment& environment, std::string_view name);
 
-// The WEFT_A_B variables that are set and not empty. One that looks like a misspelt setting is an error.
+// Returns the WEFT_A_B variables that are not empty. One that looks like a misspelt setting is an error.
 Result<Assignments, std::string> assignments_in(const Environment& environment);
-// The variables that begin with WEFT_ and mean nothing to weft.
+// Returns the variables that begin with WEFT_ and mean nothing to weft.
 std::vector<std::string> unknown_variables(const Environment& environment);
 
 // Applies the assignments to the defaults. Later ones win.

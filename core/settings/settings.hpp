@@ -34,17 +34,17 @@ struct RtrSet {
 };
 
 struct MpaSettings {
-    std::uint32_t revision = 2;      // What we ask for, and the highest that we accept.
-    bool crc = true;                 // Whether we ask. Either side's asking turns it on.
-    bool markers = false;            // Whether we ask. We always send them when asked.
-    RtrSet rtr{.read = true};        // What we offer. As responder we grant any type.
+    std::uint32_t revision = 2;      // We ask for this revision, and accept no higher one.
+    bool crc = true;                 // CRCs are used if either side asks for them.
+    bool markers = false;            // This asks for markers. We always send them when asked.
+    RtrSet rtr{.read = true};        // We offer these types. As responder we grant any.
     bool rtr_in_revision_1 = false;  // Send the RTR unnegotiated, as Chelsio's peer2peer option does.
-    std::uint32_t max_fpdu = 0;      // Bytes, 136 to 65535. 0 follows the MSS.
+    std::uint32_t max_fpdu = 0;      // It is 136 to 65535 bytes, or 0 to follow the MSS.
     Alignment align = Alignment::best_effort;
     std::chrono::milliseconds setup_timeout{10'000};
-    std::chrono::milliseconds keepalive{30'000};  // 0: an idle connection is never probed.
+    std::chrono::milliseconds keepalive{30'000};  // With 0, an idle connection is never probed.
     std::chrono::milliseconds redial{250};
-    std::chrono::milliseconds settle{0};  // Between the peer's reply and our first FPDU.
+    std::chrono::milliseconds settle{0};  // We wait this long before our first FPDU.
 };
 
 struct PortMapperSettings {
@@ -54,7 +54,7 @@ struct PortMapperSettings {
 
 struct DpdkSettings {
     std::string device;
-    std::string address;  // With the length of its prefix.
+    std::string address;  // It includes the length of its prefix.
     std::string gateway;
     std::string eal;
     std::uint32_t mtu = 1500;
@@ -67,10 +67,10 @@ struct DpdkSettings {
 
 struct RoceSettings {
     std::uint32_t udp_port = 4791;
-    std::uint32_t max_processes = 64;  // At most 250: one byte of a QP number tells them apart.
+    std::uint32_t max_processes = 64;  // The limit is 250, since one byte of a QP number tells them apart.
     bool gso = true;
     std::chrono::milliseconds setup_timeout{20'000};
-    std::chrono::milliseconds keepalive{30'000};  // 0: a peer is never given up for being gone or silent.
+    std::chrono::milliseconds keepalive{30'000};  // With 0, a dead or silent peer is never given up.
 };
 
 struct TraceSettings {
@@ -106,7 +106,7 @@ struct FaultSettings {
 
 struct CheckSettings {
     bool enabled = false;
-    bool fail = false;   // Turns checking on too.
+    bool fail = false;   // This turns checking on too.
     std::string ignore;  // Names of findings, with commas between.
 };
 
@@ -116,7 +116,7 @@ struct StatSettings {
 };
 
 struct Settings {
-    std::string profile;  // Its name, for messages.
+    std::string profile;  // Only messages use the profile's name.
     log::Level log = log::Level::warn;
     ProtocolKind protocol = ProtocolKind::iwarp;
     TransportKind transport = TransportKind::sockets;
@@ -127,9 +127,9 @@ struct Settings {
     std::uint32_t max_pd = 65'536;
     std::uint32_t max_cq = 65'536;
     std::uint32_t max_qp = 32'768;
-    std::uint32_t max_srq = 32'768;    // 0: no SRQs.
+    std::uint32_t max_srq = 32'768;    // 0 turns SRQs off.
     std::uint32_t max_mr = 2'097'152;  // With max_mw, at most 2^23: half the STag indexes stay free.
-    std::uint32_t max_mw = 1'048'576;  // 0: no windows.
+    std::uint32_t max_mw = 1'048'576;  // 0 turns windows off.
 
     std::uint32_t max_qp_wr = 32'767;
     std::uint32_t max_srq_wr = 32'767;
@@ -140,7 +140,7 @@ struct Settings {
     std::uint32_t max_inline_data = 1024;
     std::uint32_t max_ird = 128;  // These two are at most 255: librdmacm has 8 bits for them.
     std::uint32_t max_ord = 128;
-    std::uint32_t max_private_data = 512;  // On the wire, so with revision 2's four bytes.
+    std::uint32_t max_private_data = 512;  // This includes revision 2's four bytes.
     QueueRounding queue_rounding = QueueRounding::exact;
 
     std::uint64_t max_mr_size = unlimited;

@@ -30,7 +30,7 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
     return cost.back().back();
 }
 
-// As "crc" is of "mpa.crc", and "max_inline" of "max_inline_data".
+// For example, "crc" is a part of "mpa.crc", and "max_inline" of "max_inline_data".
 bool is_part_of(std::string_view part, std::string_view whole) {
     if (part.size() < 3 || part.size() >= whole.size()) return false;
     const auto divides = [](char letter) { return fold(letter) == '_' || letter == '.'; };

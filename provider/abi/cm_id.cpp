@@ -10,7 +10,7 @@
 namespace weft::abi {
 namespace {
 
-// Its start, which is the same in releases 44 and 65.
+// The start of librdmacm's private id structure, which is the same in releases 44 and 65.
 struct PrivateId {
     rdma_cm_id id;
     std::array<void*, 3> not_needed;

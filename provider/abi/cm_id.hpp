@@ -1,4 +1,4 @@
-// What librdmacm keeps to itself about an rdma_cm id. Only --check looks.
+// Reads librdmacm's private state of an rdma_cm id. Only --check uses it.
 #pragma once
 
 #include <cstdint>
@@ -6,8 +6,8 @@
 
 namespace weft::abi {
 
-// How many of the id's events rdma_destroy_id will find acknowledged. `user` is the pointer that librdmacm
-// gave for the id with this handle. Nothing if what it points to is not laid out as we know it.
+// Returns how many of the id's events rdma_destroy_id will find acknowledged. `user` is librdmacm's pointer
+// for the id with this handle. Returns nothing if the structure there has an unknown layout.
 std::optional<std::uint32_t> acknowledged_cm_events(std::uint64_t user, std::uint32_t handle);
 
 }  // namespace weft::abi

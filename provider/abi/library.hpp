@@ -8,7 +8,7 @@
 
 namespace weft::abi {
 
-// A verb by the name that libibverbs has for it. Those left out answer EOPNOTSUPP.
+// A verb, under the name that libibverbs has for it. Verbs that are left out answer EOPNOTSUPP.
 struct Operation {
     template <typename Function>
     Operation(std::string_view verb, Function* implementation)
@@ -21,12 +21,12 @@ struct Operation {
 // Logs why, and returns false, if the release is one that weft does not know.
 bool register_driver(const Driver& driver);
 
-// Takes over `command_fd`. `owner` is what `owner_of` then gives. Null with errno set on failure.
+// Takes over `command_fd`. `owner` is what `owner_of` then gives. On failure, returns null and sets errno.
 ibv_context* allocate_context(ibv_device* device, int command_fd, std::span<const Operation> operations,
                               void* owner);
 void free_context(ibv_context* context);
 void* owner_of(ibv_context* context);
-// What libibverbs wants back from `open_context`.
+// Returns what libibverbs wants back from `open_context`.
 void* outer_context(ibv_context* context);
 
 // Lets ibv_qp_to_qp_ex succeed.

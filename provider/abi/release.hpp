@@ -13,10 +13,10 @@ inline constexpr unsigned oldest_release = 36;
 inline constexpr unsigned newest_release = 65;
 
 struct Layout {
-    unsigned since;              // The first release that has it.
+    unsigned since;              // This is the first release with this layout.
     unsigned private_abi;        // The N of libweft-rdmavN.so and of IBVERBS_PRIVATE_N.
-    std::size_t context_offset;  // Of the ibv_context that ends a verbs_context.
-    std::size_t builder_slots;   // The function pointers that end an ibv_qp_ex.
+    std::size_t context_offset;  // The ibv_context that ends a verbs_context lies at this offset.
+    std::size_t builder_slots;   // This many function pointers end an ibv_qp_ex.
 };
 
 inline constexpr std::array layouts{

@@ -30,7 +30,7 @@ struct Driver {
     static constexpr const char* name = "weft";
 
     DriverOperations operations;
-    std::uint64_t size;  // Of this structure, which may grow at its end.
+    std::uint64_t size;  // The size is given because this structure may grow at its end.
     int (*query_device)(ibv_context* context, weftdv_device_attr* attributes);
     ibv_mr* (*allocate_fast_region)(ibv_pd* pd, std::uint32_t max_pages);
 };
@@ -38,7 +38,7 @@ struct Driver {
 struct Device {
     ibv_device device;
     const DriverOperations* operations;
-    std::array<std::uint64_t, 16> for_libibverbs;  // It uses five.
+    std::array<std::uint64_t, 16> for_libibverbs;  // libibverbs uses five of these words.
 };
 
 // What libibverbs has read of a device's folder. Only the start matters here.
@@ -51,7 +51,7 @@ struct SysfsDevice {
 };
 
 struct MemoryRegion : ibv_mr {
-    int type = 0;  // An ordinary one, as opposed to an imported or a dma-buf one.
+    int type = 0;  // Type 0 is an ordinary region, not an imported or a dma-buf one.
     int access = 0;
 };
 

@@ -35,7 +35,7 @@ constexpr std::size_t most_frames = 24;
     X(dwarf_diename) X(dwarf_attr) X(dwarf_formudata) X(dwarf_getsrcfiles) X(dwarf_filesrc)
 // clang-format on
 
-// It is loaded only for checking, so that no other run pays for it or depends on it.
+// libdw is loaded only for checking, so that no other run pays for it or depends on it.
 struct Libdw {
 #define WEFT_DECLARE(name) decltype(&::name) name;
     WEFT_LIBDW_FUNCTIONS(WEFT_DECLARE)
@@ -63,7 +63,7 @@ std::string demangled(const char* name) {
     return plain ? plain.get() : name;
 }
 
-// "FILE+OFFSET", as addr2line takes them. Unlike dladdr, this does not wait for a thread that is in dlopen.
+// Returns "FILE+OFFSET" for addr2line. Unlike dladdr, this does not wait for a thread that is in dlopen.
 std::string place_in_file(std::uintptr_t address) {
     struct Search {
         std::uintptr_t address;
@@ -84,7 +84,7 @@ std::string place_in_file(std::uintptr_t address) {
     return fmt::format("{}+{:#x}", search.file, search.address);
 }
 
-// The files of this process as they are now. None stays open afterwards.
+// The debug information of the files that this process has mapped now. None stays open afterwards.
 class DebugInfo : NonMovable {
 public:
     // libdw reads files through libc, where a cancelled thread would die with the lock.

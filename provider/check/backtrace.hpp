@@ -1,4 +1,4 @@
-// Where the application was when it called a verb. Both classes need the lock.
+// Captures and symbolises the application's backtrace when it calls a verb. Both classes need the lock.
 #pragma once
 
 #include <cstdint>
@@ -9,12 +9,12 @@
 
 namespace weft::provider::check {
 
-// Addresses within calls, innermost first. Equal backtraces are the same pointer. Null for none.
+// A backtrace holds addresses within calls, innermost first, or is null. Equal ones are the same pointer.
 using Backtrace = const std::vector<std::uintptr_t>*;
 
 class Backtraces {
 public:
-    // This thread's, without weft's own frames.
+    // Returns this thread's backtrace, without weft's own frames.
     Backtrace here();
 
 private:
@@ -27,7 +27,7 @@ class Symbolizer {
 public:
     Symbolizer();
 
-    // A line for each frame, inlined ones too.
+    // Returns a line for each frame, inlined ones too.
     std::vector<std::string> describe(Backtrace backtrace);
 
 private:

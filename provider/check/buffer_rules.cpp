@@ -27,7 +27,7 @@ std::vector<MutableBytes> ends_of(std::vector<MutableBytes> spans) {
     return ends;
 }
 
-// Nothing if they are not all mapped.
+// Returns nothing unless all of the spans are mapped.
 std::optional<mpa::Crc32c::Field> checksum_of(std::span<const MutableBytes> spans) {
     mpa::Crc32c crc;
     for (const MutableBytes span : spans) {
@@ -37,7 +37,7 @@ std::optional<mpa::Crc32c::Field> checksum_of(std::span<const MutableBytes> span
     return crc.field();
 }
 
-// Empty if a key is bad.
+// The result is empty if a key is bad.
 std::vector<MutableBytes> spans_of(const Posted& request, Accessor who) {
     std::vector<MutableBytes> spans;
     for (const Sge& sge : request.sges) {
@@ -63,7 +63,7 @@ void BufferRules::on_posted(QpRecord& record, PostedSend& send) {
     weft::QueuePair& qp = record.qp->core;
     unanswered.insert(qp.identity().qp);
     if (send.operation != Operation::send && send.operation != Operation::write) return;
-    // A request ahead of it may yet change what its keys mean.
+    // An earlier local request may yet change what this one's keys mean.
     if (qp.state() == IBV_QPS_ERR || record.after_last_local > qp.sends().retired()) return;
     if (!reporter.wants(Finding::buffer_changed) && !reporter.wants(Finding::unmapped)) return;
     std::vector<MutableBytes> spans = ends_of(spans_of(send, qp.identity()));
@@ -128,7 +128,7 @@ void BufferRules::on_deregistering(const Region& region, Backtrace here) {
     }
 }
 
-// No message has come to show it, but one could have.
+// Reports an unmapped receive buffer. No message has touched it, but one could have.
 void BufferRules::on_destroying(const QpRecord& record) {
     if (!record.can_receive() || record.receives->users.size() != 1) return;
     const Accessor who{record.qp->core.receives().pd(), record.qp->core.identity().qp};

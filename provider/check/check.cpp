@@ -140,14 +140,14 @@ private:
     bool is_active_ = true;
     Reporter reporter_;
     Tracker tracker_;
-    std::unordered_map<std::uint32_t, Backtrace> remaps_;  // The last posted for each index.
+    std::unordered_map<std::uint32_t, Backtrace> remaps_;  // This holds the last post for each key index.
     QueueRules queues_{tracker_, reporter_};
     BufferRules buffers_{tracker_, reporter_};
     KeyRules keys_{tracker_, reporter_};
     ObjectRules objects_{tracker_, reporter_};
 };
 
-Checker* checker = nullptr;  // Never destroyed, like the device.
+Checker* checker = nullptr;  // The checker is never destroyed, like the device.
 
 }  // namespace
 

@@ -6,7 +6,7 @@ namespace {
 
 constexpr std::size_t most_dead_keys = 65'536;
 
-// As a 32-bit variable gives it back, with or without its sign.
+// An iova fits if a 32-bit variable, signed or unsigned, would give it back unchanged.
 bool fits_32_bits(Iova iova) { return number(iova) >> 32 == 0 || number(iova) >> 31 == UINT64_MAX >> 31; }
 
 // The iova that the access would have had, if it or the region's had not lost its upper half.

@@ -45,7 +45,7 @@ std::string_view rule_of(Finding finding) {
     return "";
 }
 
-// Not through the log: it was asked for whatever the log's level, and one write keeps a report in one piece.
+// Findings bypass the log, since they are wanted at any log level. One write keeps a report in one piece.
 void print(const std::vector<std::string>& lines) {
     std::string text;
     for (const std::string& line : lines) text += "weft: " + log::printable(line) + '\n';

@@ -8,7 +8,7 @@
 
 namespace weft::provider::check {
 
-// "The region was deregistered", and where. One without a backtrace is left out.
+// A phrase such as "it was deregistered", and its backtrace. A site without a backtrace is left out.
 struct Site {
     std::string_view what;
     Backtrace where;

@@ -1,11 +1,11 @@
-// The rules, in four groups. Each looks at the tracker, and tells the reporter.
+// The checker's rules, in four groups. Each reads the tracker, and gives its findings to the reporter.
 #pragma once
 
 #include "provider/check/tracker.hpp"
 
 namespace weft::provider::check {
 
-// unsignaled, cq-too-small and no-receive.
+// These rules find unsignaled, cq-too-small and no-receive.
 struct QueueRules {
     Tracker& tracker;
     Reporter& reporter;
@@ -16,11 +16,11 @@ struct QueueRules {
     void on_no_receive(const QpRecord& record);
 };
 
-// buffer-changed, and memory that is deregistered or unmapped under an outstanding request.
+// These rules find buffer-changed, and memory that is deregistered or unmapped under an outstanding request.
 struct BufferRules {
     Tracker& tracker;
     Reporter& reporter;
-    std::set<QpId> unanswered{};  // Those that have posted since they were last answered.
+    std::set<QpId> unanswered{};  // These QPs have posted since their peers last answered.
 
     void on_posted(QpRecord& record, PostedSend& send);
     void verify(const QpRecord& record, PostedSend& send);
@@ -31,7 +31,7 @@ struct BufferRules {
     void on_destroying(const QpRecord& record);
 };
 
-// Accesses that were refused: deregistered, invalidated, unmapped and truncated-iova.
+// These rules explain refused accesses as deregistered, invalidated, unmapped or truncated-iova.
 struct KeyRules {
     struct Death {
         Finding finding{};
@@ -42,7 +42,7 @@ struct KeyRules {
 
     Tracker& tracker;
     Reporter& reporter;
-    std::unordered_map<Key, Backtrace> living{};  // Where each was registered.
+    std::unordered_map<Key, Backtrace> living{};  // This says where each valid key was registered.
     std::unordered_map<Key, Death> dead{};
     std::deque<Key> order_of_death{};
 
@@ -52,7 +52,7 @@ struct KeyRules {
     void on_refused(const MemoryAccess& access, AccessError error);
 };
 
-// unacknowledged and leak.
+// These rules find unacknowledged and leak.
 struct ObjectRules {
     Tracker& tracker;
     Reporter& reporter;

@@ -14,10 +14,10 @@ struct ObjectRecord {
     Kind kind{};
     std::uint64_t serial = 0;
     Backtrace created = nullptr;
-    bool is_inherited = false;  // From the parent of a forked child.
+    bool is_inherited = false;  // A forked child has the object from its parent.
 };
 
-// A request of either direction.
+// A posted send request or receive.
 struct Posted {
     std::uint64_t id = 0;
     std::vector<Sge> sges;
@@ -28,13 +28,13 @@ struct Posted {
     }
 };
 
-// It is kept until its slot is reclaimed.
+// A send request is tracked until its slot is reclaimed.
 struct PostedSend : Posted {
     SendQueue::Position position = 0;
     Operation operation{};
     bool signaled = false;
-    std::optional<Key> invalidates;  // A key of our own.
-    // What it sends, for as long as that must not change.
+    std::optional<Key> invalidates;  // The request invalidates this local key.
+    // These are the bytes that the request sends, for as long as they must not change.
     std::vector<MutableBytes> watched;
     mpa::Crc32c::Field checksum{};
 };
@@ -79,12 +79,12 @@ struct QpRecord {
     }
 };
 
-// It follows events, and judges nothing.
+// The tracker only records events, and leaves all checks to the rules.
 class Tracker : NonMovable {
 public:
     void add(Kind kind, Object& object);
     void remove(Kind kind, Object& object);
-    // Null while the QP is being made or destroyed.
+    // The result is null while the QP is being created or destroyed.
     QpRecord* find(QpId id);
     QpRecord* find(const weft::QueuePair& qp) { return find(qp.identity().qp); }
     QpRecord* owner_of(const SendQueue* queue);

@@ -112,7 +112,7 @@ private:
         rdma_ucm_query_route_resp response{};
         response.src_addr = id.connector().local().to_sockaddr();
         response.dst_addr = id.connector().remote().to_sockaddr();
-        response.ibdev_index = UINT32_MAX;  // None, so librdmacm goes by the GUID.
+        response.ibdev_index = UINT32_MAX;  // With no index, librdmacm goes by the GUID.
         if (id.has_device()) {
             response.node_guid = device_.guid();
             response.port_num = 1;
@@ -146,7 +146,7 @@ private:
     Result<> connect(Id& id, const rdma_ucm_connect& arguments) { return id.connect(arguments.conn_param); }
     Result<> disconnect(Id& id, const rdma_ucm_disconnect& /*arguments*/) { return id.disconnect(); }
 
-    // Without parameters, it is the client's answer to CONNECT_RESPONSE.
+    // An ACCEPT without parameters is the client's answer to CONNECT_RESPONSE.
     Result<> accept(Id& id, const rdma_ucm_accept& arguments) {
         return arguments.conn_param.valid != 0 ? id.accept(arguments.uid, arguments.conn_param)
                                                : id.establish();
@@ -156,7 +156,7 @@ private:
         return id.reject(std::as_bytes(std::span{arguments.private_data}).first(arguments.private_data_len));
     }
 
-    // It tells the manager of data that overtook its last message, which never needs telling here.
+    // rdma_notify reports data that overtook the CM's last message, which weft never needs to be told.
     Result<> notify(Id& /*id*/, const rdma_ucm_notify& /*arguments*/) {
         return failure(std::errc::already_connected);
     }
@@ -188,7 +188,7 @@ private:
     const Command& command_;
 };
 
-// Apart from what --check adds, the only command that waits, which it does without the lock.
+// Apart from what --check adds, GET_EVENT is the only command that waits. It does so without the lock.
 Result<> get_event(int fd, const Command& command) {
     on_channel_watched(fd);
     std::vector<ThreadTurn> turns;

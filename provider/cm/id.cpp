@@ -27,7 +27,7 @@ struct Table {
 };
 
 Table& table() {
-    static auto& instance = *new Table;  // Never destroyed, like the device.
+    static auto& instance = *new Table;  // It is never destroyed, like the device.
     return instance;
 }
 
@@ -117,7 +117,7 @@ void Id::push(const Event& event) {
 
 std::vector<Event> Id::withdraw_events() {
     std::vector<Event> withdrawn;
-    if (unread_events_ == 0) return withdrawn;  // Or destroying n ids would cost n squared.
+    if (unread_events_ == 0) return withdrawn;  // A search would make destroying n ids cost n squared.
     channel_->withdraw_if([&](const Event& event) {
         const bool is_ours = event.owner == this || event.subject == this;
         if (is_ours) withdrawn.push_back(event);
@@ -219,7 +219,7 @@ Result<> Id::listen(std::uint32_t backlog) {
     return {};
 }
 
-// In these, the state changes first, because the connector may report an event before it returns.
+// The next three change the state first, because the connector may report an event before it returns.
 Result<> Id::connect(const ConnectionParameters& parameters) {
     WEFT_TRY(expect(State::route_resolved, "rdma_connect"));
     WEFT_TRY(check_depths(parameters));
@@ -253,7 +253,7 @@ Result<> Id::reject(ByteView private_data) {
     return {};
 }
 
-// Both sides call it, often after the connection has ended.
+// Both sides call rdma_disconnect, often after the connection has ended.
 Result<> Id::disconnect() {
     if (state_ < State::connecting) return expect(State::connected, "rdma_disconnect");
     closer_ = this_thread();

@@ -11,12 +11,12 @@ namespace weft::provider::cm {
 class Id;
 
 struct Event {
-    Id* owner;    // Whose event it counts as. For a connection request, the listener.
-    Id* subject;  // For a connection request, the new id.
+    Id* owner;    // The event counts as this id's. For a connection request, that is the listener.
+    Id* subject;  // For a connection request, the subject is the new id.
     CmEvent type;
     int status;
     EventParameters parameters;
-    std::uint32_t membership = 0;  // For a multicast event, which counts as that and not as the id's.
+    std::uint32_t membership = 0;  // A multicast event counts as its membership's, not as the id's.
 
     void count_as_read() const;
 };
@@ -32,7 +32,7 @@ private:
     friend class Id;
 
     std::unordered_set<std::uint32_t> handles_;
-    pid_t watched_by_ = 0;  // A process.
+    pid_t watched_by_ = 0;  // This is the ID of a process, not of a thread.
 };
 
 class Id final : public CmEvents {
@@ -46,7 +46,7 @@ public:
     [[nodiscard]] std::uint32_t handle() const { return handle_; }
     [[nodiscard]] const CmChannel& channel() const { return *channel_; }
     [[nodiscard]] Connector& connector() const { return *connector_; }
-    // Events that rdma_destroy_id would wait for, as far as we can tell.
+    // Returns how many events rdma_destroy_id would wait for, as far as we can tell.
     [[nodiscard]] std::uint32_t unacknowledged_events() const;
     CmOptions& options() { return options_; }
     void set_kind(rdma_ucm_port_space space, ibv_qp_type type);
@@ -65,15 +65,15 @@ public:
     Result<> disconnect();
     // Returns the handle of the membership.
     Result<std::uint32_t> join_group(std::uint64_t user, const Address& group);
-    // Returns as `destroy` does.
+    // Returns how many of the membership's events the application has read.
     static Result<std::uint32_t> leave_group(std::uint32_t membership);
-    // Takes unread events along. Returns as `destroy` does.
+    // Moves the id and its unread events to `channel`. Returns how many events have been read.
     std::uint32_t migrate(const std::shared_ptr<CmChannel>& channel);
 
     // In a forked child, a listener takes its port over once the process that held it has exited.
     void take_over_if_inherited();
 
-    // The threads that were busy with the QP when it was disconnected. They go before DISCONNECTED does.
+    // Returns the threads that were busy with the QP when it was disconnected. DISCONNECTED waits for them.
     std::vector<ThreadTurn> take_turns() { return std::exchange(turns_, {}); }
     // Counts the event as read, and puts it in librdmacm's terms.
     static rdma_ucm_event_resp deliver(const Event& event);
@@ -116,7 +116,7 @@ private:
     std::vector<std::uint32_t> memberships_;
     State state_ = State::idle;
     std::uint32_t events_delivered_ = 0;
-    std::uint32_t unread_events_ = 0;  // Once for each that it owns, and once for each that is about it.
+    std::uint32_t unread_events_ = 0;  // An event counts once for its owner, and once for its subject.
     std::uint32_t backlog_ = 0;
     std::uint32_t unread_requests_ = 0;
     rdma_ucm_port_space space_ = RDMA_PS_TCP;

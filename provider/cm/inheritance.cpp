@@ -1,4 +1,4 @@
-// What becomes of an id in a forked child. A port can be had again, and a connection stays with the parent.
+// Handles the ids that a forked child inherits. Ports can be bound again; connections stay with the parent.
 #include <poll.h>
 
 #include "core/base/system.hpp"
@@ -30,7 +30,7 @@ void CmChannel::on_watched() {
     for (const std::uint32_t handle : handles_) Id::find(handle)->take_over_if_inherited();
 }
 
-// Puts a connector of this process in the place of the inherited one, and brings it to the same state.
+// Replaces the inherited connector with one of this process, and brings that to the same state.
 Result<> Id::reopen_if_inherited() {
     if (!is_inherited()) return {};
     const Address local = connector_->local();

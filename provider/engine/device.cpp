@@ -23,7 +23,7 @@ Device::Device(Settings settings, const shim::Shim& shim, std::uint64_t guid, co
       parts_(parts),
       memory_(settings_, sys::random(), AddressSpace::fault_in),
       protocol_(parts.make_protocol(settings_, worker_, guid)),
-      // So that late packets for a process that has gone do not find a QP of its successor.
+      // A random start keeps late packets for a process that has gone from finding a QP of its successor.
       last_qp_number_(settings_.protocol == ProtocolKind::roce ? static_cast<std::uint16_t>(sys::random())
                                                                : 0) {
     // The device advertises only as many QPs as it can number.
@@ -39,8 +39,7 @@ void Device::create(Settings settings, const shim::Shim& shim, std::uint64_t gui
                    [] { instance->after_fork_in_child(); });
 }
 
-// The child keeps its copies of the verbs objects and may make new connections. The parent's stay the
-// parent's.
+// The child keeps its copies of the verbs objects and may make new connections, but none of the parent's.
 void Device::after_fork_in_child() {
     process_ = getpid();
     worker_.after_fork_in_child();
@@ -53,7 +52,7 @@ void Device::after_fork_in_child() {
     worker_.mutex().unlock();
 }
 
-// In rotation, so that a number is reused as late as possible.
+// Numbers are taken in rotation, so that each is reused as late as possible.
 Result<std::uint32_t> Device::take_qp_number() {
     const auto prefix = protocol_->qp_number_prefix();
     if (!prefix) return failure(prefix.error());

@@ -1,4 +1,4 @@
-// weft0 within one process: what all of its contexts and rdma_cm channels share.
+// The device weft0 within one process, which all of its contexts and rdma_cm channels share.
 #pragma once
 
 #include <unordered_map>
@@ -16,7 +16,7 @@ namespace weft::provider {
 // There is one worker so far, and its lock covers the device's own state too.
 class Device : NonMovable {
 public:
-    // What the layers above the engine give it: see provider/assembly.cpp.
+    // The layers above the engine supply these parts: see provider/assembly.cpp.
     struct Parts {
         Worker::OpenTransport open_transport;
         transport::Traits traits;
@@ -26,12 +26,12 @@ public:
 
     // The device is never destroyed, because other threads may be inside it while the process exits.
     static void create(Settings settings, const shim::Shim& shim, std::uint64_t guid, const Parts& parts);
-    // False if the provider could not start.
+    // The device does not exist if the provider could not start.
     static bool exists() { return instance != nullptr; }
     static Device& get() { return *instance; }
 
     [[nodiscard]] const Settings& settings() const { return settings_; }
-    [[nodiscard]] std::uint64_t guid() const { return guid_; }  // In network order.
+    [[nodiscard]] std::uint64_t guid() const { return guid_; }  // The GUID is in network order.
     [[nodiscard]] pid_t process() const { return process_; }
     Worker& worker() { return worker_; }
     InlineWaiter& inline_waiter() { return inline_waiter_; }
@@ -39,9 +39,9 @@ public:
     AddressSpace& address_space() { return address_space_; }
     Protocol& protocol() { return *protocol_; }
 
-    // The process has opened the device or made a QP.
+    // Records that the process has opened the device or made a QP.
     void note_use() const { parts_.on_use(); }
-    // The sum over the QPs that have been destroyed.
+    // These counters are the sum over the QPs that have been destroyed.
     QpCounters& past_counters() { return past_counters_; }
 
     // For each QP number, a function that adds the threads which may be handling that QP's completions or
@@ -49,7 +49,7 @@ public:
     using ThreadLister = std::function<void(std::vector<pid_t>&)>;
     std::unordered_map<std::uint32_t, ThreadLister>& qp_threads() { return qp_threads_; }
 
-    // For PDs and QPs.
+    // Returns a number for a PdId or a QpId, which is never reused.
     std::uint64_t new_identity() { return ++last_identity_; }
     Result<std::uint32_t> take_qp_number();
     void release_qp_number(std::uint32_t number) {
@@ -66,8 +66,8 @@ public:
         const auto entry = channels_.find(fd);
         return entry == channels_.end() ? nullptr : std::dynamic_pointer_cast<Kind>(entry->second);
     }
-    // Without the lock. Blocks unless the descriptor is non-blocking, and is a cancellation point.
-    // Sets errno on failure.
+    // Reads one token from a channel's descriptor, and sets errno on failure. Call it without the lock: it
+    // blocks unless the descriptor is non-blocking, and is a cancellation point.
     [[nodiscard]] bool take_token(int fd) const;
 
 private:

@@ -1,4 +1,4 @@
-// The one place where C calls come in: take the lock, stop exceptions, and turn results into errno.
+// The wrappers around every C entry point, which take the lock, stop exceptions and turn results into errno.
 #pragma once
 
 #include <cerrno>

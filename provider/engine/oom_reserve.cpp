@@ -13,14 +13,14 @@
 namespace weft::provider {
 namespace {
 
-// In parts, because the application may take what is given back. They are never touched, so they take only
-// address space. When the heap cannot grow, malloc maps 1 MiB at a time.
+// The reserve comes in parts, because the application may take what is given back. The parts are never
+// touched, so they take only address space. When the heap cannot grow, malloc maps 1 MiB at a time.
 constexpr std::size_t part_size = (1 << 20) + (64 << 10);
 constexpr std::size_t largest_buffer = 512 << 10;
 constexpr std::size_t largest_record = 16 << 10;
 std::array<std::atomic<long>, 8> parts;
 
-// Buffers may use only half. To do without one costs a connection, but records must be kept in order.
+// Buffers may use only half the reserve: a missing buffer costs one connection, but records must be kept.
 bool give_back_a_part_for(std::size_t size) {
     const std::size_t usable = size <= largest_record   ? parts.size()
                                : size <= largest_buffer ? parts.size() / 2

@@ -1,4 +1,4 @@
-// What the verbs and rdma_cm edges ask of a wire protocol. Every call is made under the worker's lock.
+// The interfaces that iWARP and RoCE implement for verbs and rdma_cm. Every call is under the worker's lock.
 #pragma once
 
 #include <netinet/in.h>
@@ -19,7 +19,7 @@ struct AddressHandle : ibv_ah {
     Path path;
 };
 
-// For what only a protocol with datagrams has.
+// Refuses a feature that only a protocol with datagrams has.
 inline auto needs_roce(const char* what) {
     return refuse(std::errc::not_supported, "iWARP has no {}: run with `--protocol roce`", what);
 }
@@ -29,7 +29,7 @@ inline auto refuse_request(const QueuePair& qp, const SendRequest& request, cons
     return refuse(code, "QP {} refused request {:#x}: {}", qp.number(), request.id, reason);
 }
 
-// For a QP that is connected.
+// Refuses a Read or an atomic on a connected QP whose ORD is 0.
 inline Result<> check_read_depth(const QueuePair& qp, const SendRequest& request, std::uint8_t depth) {
     if (!request.awaits_response() || depth != 0) return {};
     return refuse_request(qp, request,
@@ -46,7 +46,7 @@ public:
     virtual void on_modified() = 0;
     // Corrects what ibv_query_qp is about to report.
     virtual void describe(ibv_qp_attr& /*attributes*/) const {}
-    // Whom it is or was last connected to, if anyone. RoCE has no port.
+    // Returns the current or the last peer, if any. On RoCE, the address has no port.
     [[nodiscard]] virtual Address peer() const = 0;
     // Whether this is a forked child, and the QP's traffic has stayed with the parent.
     [[nodiscard]] virtual bool is_inherited() const = 0;
@@ -63,7 +63,7 @@ public:
     virtual Result<> detach_group(const ibv_gid& /*group*/) { return needs_roce("multicast"); }
 };
 
-// As librdmacm numbers them. Its header cannot be included beside the kernel's.
+// The values are librdmacm's, whose header cannot be included beside the kernel's.
 enum class CmEvent : std::uint32_t {
     addr_resolved,
     addr_error,
@@ -117,8 +117,8 @@ class CmEvents : public Interface {
 public:
     // Read depths are in the view of whoever gets the event.
     virtual void report(CmEvent event, int status = 0, const EventParameters& parameters = {}) = 0;
-    // From a listener. The new connector gets an id of its own. If the backlog is full, it is dropped
-    // instead, and the result is false.
+    // A listener reports a new connector, which gets an id of its own. If the backlog is full, the connector
+    // is dropped instead, and the result is false.
     virtual bool report_request(std::unique_ptr<Connector> connector, const EventParameters& parameters) = 0;
 };
 
@@ -132,21 +132,21 @@ public:
     [[nodiscard]] const Address& remote() const { return remote_; }
     virtual void describe_route(rdma_ucm_query_route_resp& /*route*/) const {}
     virtual Result<> bind(const Address& local, const CmOptions& options) = 0;
-    // Once it is bound. `source` is the local address on the route to `remote`.
+    // Sets the peer of a bound connector. `source` is the local address on the route to `remote`.
     virtual void aim(const Address& source, const Address& remote, const CmOptions& /*options*/) {
         if (local_.is_wildcard()) local_ = source.with_port(local_.port);
         remote_ = remote;
     }
     virtual Result<> listen(const CmOptions& options) = 0;
 
-    // Ends in `connect_response`, which the application answers with `establish`, or in an error event.
+    // This ends in `connect_response`, which the application answers with `establish`, or in an error event.
     virtual Result<> connect(const ConnectionParameters& parameters, const CmOptions& options) = 0;
     virtual Result<> establish() = 0;
     virtual Result<> accept(const ConnectionParameters& parameters) = 0;
     virtual Result<> reject(ByteView private_data) = 0;
     virtual Result<> disconnect() = 0;
 
-    // What ibv_modify_qp needs to bring this connection's QP into `state`.
+    // Returns what ibv_modify_qp needs to bring this connection's QP into `state`.
     virtual Result<ib_uverbs_qp_attr> qp_attributes(ibv_qp_state state, const CmOptions& options) = 0;
 
     // Returns how to send to the group.
@@ -176,15 +176,15 @@ inline std::uint64_t common_send_operations(const Settings& settings) {
 
 class Protocol : public Interface {
 public:
-    // Adds what depends on the protocol.
+    // Adds the device attributes that depend on the protocol.
     virtual void describe(ibv_device_attr_ex& /*device*/) const {}
     [[nodiscard]] virtual ibv_port_attr port_attributes() const = 0;
-    // A set of `ibv_qp_create_send_ops_flags`.
+    // Returns a set of `ibv_qp_create_send_ops_flags`.
     [[nodiscard]] virtual std::uint64_t send_operations(ibv_qp_type type) const = 0;
     virtual Result<> check_qp_type(ibv_qp_type type) = 0;
-    // The top byte of this process's QP numbers.
+    // Returns the top byte of this process's QP numbers.
     virtual Result<std::uint8_t> qp_number_prefix() = 0;
-    // How many numbers a process has to itself: what that byte leaves, unless it is always 0.
+    // Returns how many QP numbers a process has: the 16 bits below the prefix, or 24 if that is always 0.
     [[nodiscard]] virtual std::uint32_t qp_number_count() const { return 1U << 16; }
     // `attributes` is what ibv_query_qp reports. It and the QP outlive the driver.
     virtual std::unique_ptr<QpDriver> make_driver(QueuePair& qp, ibv_qp_type type,
@@ -196,11 +196,11 @@ public:
     }
     // Appends what this protocol counts.
     virtual void count(NamedCounts& /*counts*/) const {}
-    // While the process waits to leave, no request may complete before its peer has acknowledged it.
+    // While paused for exit or exec, no request may complete before its peer has acknowledged it.
     virtual void set_paused(bool /*paused*/) {}
     // Blocks for a bounded time while the packets that the protocol itself holds leave the process.
     virtual void drain() {}
-    // The process is exiting.
+    // Ends the protocol's connections, because the process is exiting.
     virtual void finish() {}
     virtual void after_fork_in_child() {}
 };

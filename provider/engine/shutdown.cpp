@@ -16,7 +16,7 @@ sem_t signalled;
 std::atomic<int> caught;
 pid_t catcher;
 
-// A process that is leaving gives its peers up when they take less than this much in this time.
+// An exiting process gives up on its peers if they take fewer bytes than this within the timeout.
 constexpr std::uint64_t least_progress = 16 << 10;
 constexpr std::chrono::seconds patience_for_peers{10};
 constexpr std::chrono::microseconds time_between_checks{500};

@@ -1,12 +1,12 @@
-// What a card goes on doing when its process exits or calls exec: it delivers what it has completed, and
-// tells the peers.
+// Delivers completed requests and tells the peers when a process exits or calls exec, as a card and its
+// kernel driver would.
 #pragma once
 
 #include "core/base/time.hpp"
 
 namespace weft::provider {
 
-// A signal handler may end the process while its own thread is taking the lock, so nobody waits longer.
+// The wait is bounded, because a signal handler may end the process while its own thread takes the lock.
 inline constexpr Duration patience_for_lock = std::chrono::seconds{5};
 
 // Waits until the peers have acknowledged all that has completed, and lets nothing more complete until
@@ -14,7 +14,7 @@ inline constexpr Duration patience_for_lock = std::chrono::seconds{5};
 bool deliver_completed_requests();
 void resume_requests();
 
-// For exit: delivers, and then ends the connections where no kernel will do so in the process's name.
+// At exit, this delivers completed requests, and then ends the connections that no kernel will end.
 void end_connections();
 
 // Arranges the above for quick_exit and, if asked, for signals that the application does not handle.

@@ -33,7 +33,7 @@ bool is_runnable(pid_t thread) {
 }
 
 Duration processor_time_of(pid_t thread) {
-    constexpr clockid_t thread_scheduler_clock = 6;  // As pthread_getcpuclockid builds it.
+    constexpr clockid_t thread_scheduler_clock = 6;  // pthread_getcpuclockid builds clock IDs so.
     timespec used{};
     (void)sys::call(SYS_clock_gettime, ~thread * 8 + thread_scheduler_clock, &used);
     return std::chrono::seconds{used.tv_sec} + std::chrono::nanoseconds{used.tv_nsec};

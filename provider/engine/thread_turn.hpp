@@ -12,7 +12,7 @@
 
 namespace weft::provider {
 
-// As gettid, without a system call.
+// Returns what gettid would, without a system call.
 pid_t this_thread();
 // Appends the ids of all threads of the process.
 void list_all_threads(std::vector<pid_t>& threads);
@@ -22,12 +22,12 @@ public:
     // The turn starts now. Thread 0 stands for none.
     explicit ThreadTurn(pid_t thread);
 
-    // Without the lock. Returns once the thread sleeps, or has had the processor for a while.
+    // Returns once the thread sleeps, or has had the processor for a while. Call it without the lock.
     void await() const;
 
 private:
     pid_t thread_;
-    Duration ends_at_;  // On the thread's own clock.
+    Duration ends_at_;  // The time is on the thread's own CPU clock.
 };
 
 }  // namespace weft::provider

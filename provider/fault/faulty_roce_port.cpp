@@ -1,4 +1,4 @@
-// Faults among RoCE packets. Those of the connection manager are left alone.
+// Injects faults into outgoing RoCE packets. Those of the connection manager are left alone.
 #include "provider/fault/faulty_transport.hpp"
 #include "roce/icrc.hpp"
 
@@ -7,7 +7,7 @@ namespace {
 
 using roce::Packet;
 
-// Beyond this, packets are lost, as in a switch.
+// Delayed packets beyond this number are lost, as in a switch.
 constexpr std::size_t most_packets_held = 8192;
 constexpr Duration link_retry = std::chrono::milliseconds{1};
 
@@ -74,7 +74,7 @@ private:
         if (!delay_.running()) delay_.start_at(until->second);
     }
 
-    // A message's fate falls on its first packet, the first time that it is sent.
+    // A message's faults are chosen at its first packet, the first time that it is sent.
     Fate fate_of(const tracing::QpDirectory::Entry& qp, const Packet& packet) {
         const roce::Layout& layout = packet.layout();
         Injector::Flow& flow = injector_.flow_of(qp.core->number());
@@ -102,7 +102,7 @@ private:
         return ahead < 0 && (!packet.layout().is_response() || ahead >= -longest_way_back);
     }
 
-    // With a packet gone from a train, those behind it get other IP IDs, which the ICRC covers.
+    // When a packet is dropped from a GSO batch, those behind it get other IP IDs, which the ICRC covers.
     void forward(const Path& path, ByteView bytes, Flip flip) {
         if (!batch_) batch_.emplace(path.source.port, path.destination.port);
         if (!batch_->has_room()) flush();
@@ -141,8 +141,8 @@ private:
     std::optional<PacketBatch> batch_;
     bool is_urgent_ = false;
     std::size_t lost_ = 0;
-    std::multimap<Instant, Held> held_;            // Equal times keep their order.
-    std::map<std::uint32_t, Instant> held_until_;  // By QP.
+    std::multimap<Instant, Held> held_;            // Packets with equal times keep their order.
+    std::map<std::uint32_t, Instant> held_until_;  // The key is a QP number.
     Timer delay_;
 };
 

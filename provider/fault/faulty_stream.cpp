@@ -1,4 +1,4 @@
-// Faults in an MPA stream. It is given one frame at a time.
+// Injects faults into an MPA stream, which is given one frame at a time.
 #include "ddp_rdmap/messages.hpp"
 #include "mpa/fpdu.hpp"
 #include "provider/fault/faulty_transport.hpp"
@@ -78,7 +78,7 @@ private:
         StreamWrapper::on_closed(reason);
     }
 
-    // The messages that RFC 6581 §9.2 adds to a connection's start, and their answer.
+    // Recognises the RTR messages that RFC 6581 §9.2 adds to a connection's start, and their answer.
     [[nodiscard]] bool is_ready_to_receive(const tracing::MpaFrame& frame,
                                            const rdmap::Header& header) const {
         if (header.opcode == Opcode::read_request) {
@@ -106,7 +106,7 @@ private:
             if (fate_.corrupt) corrupt(frame, *header, payload_size);
             if (fate_.delay) delay_.start(injector_.settings().fault.delay_time);
         }
-        // The trace will not see it, but must know that its request is done with.
+        // The trace will not see a dropped frame, but must know that its request has been dealt with.
         if (tracing::Tracer* tracer = injector_.tracer(); tracer != nullptr && fate_.drop)
             tracer->cause_of({tracing::Endpoint{local()}, tracing::Endpoint{remote()}}, *header,
                              payload_size);
@@ -125,7 +125,7 @@ private:
             scratch_.clear();
             scratch_.borrow(frame_);
             scratch_.end_frame();
-            // Otherwise its completion would race with what the peer does about it.
+            // An unlocked send would let the frame's completion race with the peer's reaction to it.
             transport::UnlockedSend::decline_offer();
             StreamWrapper::send(scratch_);
         }
@@ -147,7 +147,7 @@ private:
     tracing::MpaFrames inbound_;
     tracing::MpaFrames outbound_;
     std::vector<std::byte> frame_;
-    Fate fate_;  // Of its message.
+    Fate fate_;  // This applies to the message that `frame_` belongs to.
     bool inside_message_ = false;
     std::optional<Cut> cut_;
     Timer delay_;

@@ -15,7 +15,7 @@ std::uint64_t mix(std::uint64_t value) {
 
 }  // namespace
 
-// It keeps no state, so turning one fault on does not move another.
+// Rolls keep no state, so turning one fault on does not move another.
 std::uint64_t Injector::roll(std::string_view purpose, std::uint64_t number) const {
     std::uint64_t value = mix(settings_.fault.seed);
     for (const char letter : purpose) value = mix(value ^ static_cast<unsigned char>(letter));
@@ -73,7 +73,7 @@ void Injector::on_completing(QueuePair& qp, const SendRequest* request, ibv_wc_s
     } else if ((request == nullptr || request->signaled) &&
                strikes(settings_.fault.completion, "completion", "completion", ++completions_)) {
         status = static_cast<ibv_wc_status>(settings_.fault.status);
-        // The protocol is in the middle of its work on this QP.
+        // The QP fails later, because the protocol is in the middle of its work on it.
         doomed_.insert(qp.number());
         failing_.start_soon();
     }

@@ -16,7 +16,7 @@ struct Fate {
     bool cut = false;
     std::uint64_t dice = 0;
 
-    // Only the first bytes count, which are in the first packet however the message is divided.
+    // The flipped bit lies in the first bytes, which are in the first packet however the message is cut.
     struct Bit {
         std::size_t index;
         std::byte mask;
@@ -37,14 +37,14 @@ public:
     [[nodiscard]] const Settings& settings() const { return settings_; }
     [[nodiscard]] Worker& worker() const { return worker_; }
     [[nodiscard]] const tracing::QpDirectory& qps() const { return qps_; }
-    [[nodiscard]] tracing::Tracer* tracer() const { return tracer_; }  // May be null.
+    [[nodiscard]] tracing::Tracer* tracer() const { return tracer_; }  // It may be null.
 
     // Counts a message that is about to leave for the first time.
     Fate next_message();
 
     // What a RoCE QP has sent since it was last reset.
     struct Flow {
-        // The requests, or the responses.
+        // The state of one direction: the requests, or the responses.
         struct Half {
             std::optional<roce::Psn> next;  // Earlier PSNs are being sent again.
             bool cut_after_message = false;

@@ -10,7 +10,7 @@ namespace {
 constexpr int batches_at_a_time = 4;
 constexpr std::chrono::seconds patience_for_terminate{5};
 constexpr std::chrono::seconds patience_for_rtr_response{2};
-// The initiator's first message may well be on its way when a responder posts.
+// The warning is delayed, because the initiator's first message may be on its way when a responder posts.
 constexpr std::chrono::seconds patience_for_initiator{2};
 
 }  // namespace

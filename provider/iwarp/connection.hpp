@@ -20,9 +20,9 @@ public:
     void on_posted();
     void transmit();
     [[nodiscard]] const Address& peer() const { return peer_; }
-    // Adds the stream's latest to the QP's counter.
+    // Adds the stream's new retransmissions to the QP's counter.
     void count_retransmissions();
-    // The orderly close: sends what has been posted, then a FIN, flushes the QP, and awaits the peer's FIN.
+    // Closes in good order: sends what is posted, then a FIN, flushes the QP, and awaits the peer's FIN.
     void disconnect();
     // Flushes the QP at once. What has completed is still delivered.
     void close();
@@ -44,14 +44,14 @@ private:
     void finish();
 
     Stack& stack_;
-    IwarpQp* qp_;  // Null once it has been flushed.
+    IwarpQp* qp_;  // The pointer is null once the QP has been flushed.
     std::optional<rdmap::Endpoint> endpoint_;
     std::function<void()> on_ended_;
     std::unique_ptr<Link> link_;
     Address peer_;
     std::uint64_t retransmissions_counted_ = 0;
     bool is_closing_ = false;
-    bool may_hold_requests_;  // And has yet to.
+    bool may_hold_requests_;  // It is cleared once the warning of held requests is scheduled.
     Timer explain_;
     BurstDetector burst_;
     Timer resume_;

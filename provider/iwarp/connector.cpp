@@ -22,7 +22,7 @@ ConnectionParameters event_parameters(const mpa::SetupFrame& frame, mpa::ReadDep
         kept);
 }
 
-// As Linux's iWARP connection manager maps them.
+// Errors become events as in Linux's iWARP connection manager.
 CmEvent event_for(std::errc reason) {
     if (reason == std::errc::connection_refused || reason == std::errc::connection_reset)
         return CmEvent::rejected;
@@ -104,7 +104,7 @@ void IwarpConnector::on_mpa_reply(Result<MpaInitiator::Replied> result) {
     if (!result) return events().report(event_for(result.error()), -static_cast<int>(result.error()));
     const mpa::SetupFrame& reply = result->reply;
     if (reply.rejected) {
-        // RFC 6581 §9.1: the application learns the responder's depths even so.
+        // RFC 6581 §9.1: the application learns the responder's depths even from a rejection.
         return events().report(CmEvent::rejected, -ECONNREFUSED,
                                event_parameters(reply, mpa::depths_matching(reply, stack_.depth_limits())));
     }
@@ -176,7 +176,7 @@ Result<> IwarpConnector::disconnect() {
     return {};
 }
 
-// The connection itself gives the QP all that it needs, so these only walk it through its states.
+// The connection gives the QP all that it needs, so these attributes only walk it through its states.
 Result<ib_uverbs_qp_attr> IwarpConnector::qp_attributes(ibv_qp_state state, const CmOptions& options) {
     ib_uverbs_qp_attr attributes{};
     attributes.qp_attr_mask = IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PORT;

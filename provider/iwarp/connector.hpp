@@ -11,7 +11,7 @@ namespace weft::provider::iwarp {
 class IwarpConnector final : public Connector {
 public:
     explicit IwarpConnector(Stack& stack) : stack_(stack) {}
-    // For a peer's request.
+    // This constructor makes the connector for a peer's request.
     IwarpConnector(Stack& stack, std::unique_ptr<Link> link, mpa::SetupFrame request);
     ~IwarpConnector() override;
 
@@ -38,8 +38,8 @@ private:
     std::unique_ptr<MpaInitiator> initiator_;
     std::uint32_t qp_number_ = 0;
 
-    std::unique_ptr<ParkedLink> parked_;      // Between the peer's set-up frame and the application's answer.
-    std::optional<mpa::SetupFrame> request_;  // The peer's, until it is answered.
+    std::unique_ptr<ParkedLink> parked_;      // The link waits here for the application's answer.
+    std::optional<mpa::SetupFrame> request_;  // The peer's request is kept until it is answered.
     mpa::Agreement agreement_;
     std::unique_ptr<Connection> connection_;
 };

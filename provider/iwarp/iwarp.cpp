@@ -43,7 +43,7 @@ public:
     Result<std::unique_ptr<Connector>> make_connector(rdma_ucm_port_space space,
                                                       ibv_qp_type /*type*/) override {
         if (space == RDMA_PS_TCP) return std::make_unique<IwarpConnector>(stack_);
-        // librdmacm tries this one at start-up, and does without.
+        // librdmacm tries this port space at start-up, and does without it.
         if (space == RDMA_PS_IB) return failure(std::errc::not_supported);
         return refuse(std::errc::not_supported,
                       "iWARP has no UD QPs, so its only port space is RDMA_PS_TCP: for others, run with "

@@ -1,4 +1,4 @@
-// iWARP as the provider's protocol.
+// Creates the iWARP implementation of `Protocol`.
 #pragma once
 
 #include "provider/engine/protocol.hpp"

@@ -1,4 +1,4 @@
-// A TCP stream that changes hands as a connection is set up, and takes its events along.
+// A TCP stream whose events go to its current owner, which changes as a connection is set up.
 #pragma once
 
 #include "mpa/setup_frame.hpp"
@@ -14,7 +14,7 @@ public:
     void pass_to(transport::StreamEvents& owner) { owner_ = &owner; }
     [[nodiscard]] transport::Stream& stream() const { return *stream_; }
 
-    // In one write and with nothing after it: Chelsio aborts a connection whose frame has trailing bytes.
+    // The frame goes alone in one write, because Chelsio aborts a connection if it has trailing bytes.
     void send(FrameBatch& batch, const mpa::SetupFrame& frame) { send_frame(batch, frame.emit()); }
 
     void send_frame(FrameBatch& batch, ByteView frame) {
@@ -62,7 +62,7 @@ public:
     }
 
 private:
-    // RFC 5044 §7.1.2 allows none at all, but some responders do speak first.
+    // RFC 5044 §7.1.2 allows no early bytes at all, but some responders do send first.
     static constexpr std::size_t max_early_bytes = FrameBatch::max_frame_size;
 
     std::unique_ptr<Link> link_;

@@ -47,7 +47,7 @@ void Listener::PendingAccept::on_received(ByteView bytes) {
 // Port scans and health checks connect and leave.
 void Listener::PendingAccept::on_closed(std::errc /*reason*/) { listener_.pending_.erase(entry_); }
 
-// With a reset, which is what makes a Chelsio initiator try again with revision 1.
+// The connection is reset, because that makes a Chelsio initiator try again with revision 1.
 void Listener::PendingAccept::reject(std::string_view reason) {
     complain(link_->stream().remote(), reason);
     link_->stream().abort();

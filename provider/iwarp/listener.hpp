@@ -10,7 +10,7 @@ namespace weft::provider::iwarp {
 
 class Listener final : public transport::ListenerEvents {
 public:
-    // Beyond this many connections that have yet to send their request, the oldest gives way.
+    // Beyond this many connections that have yet to send their request, the oldest is dropped.
     static constexpr std::size_t max_half_open = 4096;
 
     using OnRequest = std::function<void(std::unique_ptr<Link>, mpa::SetupFrame)>;
@@ -32,7 +32,7 @@ private:
     private:
         friend class Listener;
 
-        // Destroys the caller.
+        // This destroys the PendingAccept.
         void reject(std::string_view reason);
 
         Listener& listener_;

@@ -7,7 +7,7 @@
 namespace weft::provider::iwarp {
 namespace {
 
-// A server may answer no request until it has several.
+// The wait for earlier initiators is bounded, because a server may answer no request until it has several.
 constexpr std::chrono::seconds longest_wait_for_turn{1};
 
 }  // namespace

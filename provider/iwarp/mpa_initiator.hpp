@@ -11,10 +11,10 @@ public:
     struct Replied {
         std::unique_ptr<ParkedLink> link;
         mpa::SetupFrame reply;
-        mpa::Agreement agreement;  // Unless the reply is a rejection.
+        mpa::Agreement agreement;  // It is meaningless if the reply is a rejection.
     };
 
-    // Called once, and never from the constructor. It may destroy the initiator.
+    // The callback is called once, and never from the constructor. It may destroy the initiator.
     using Done = std::function<void(Result<Replied>)>;
 
     MpaInitiator(Stack& stack, transport::Port& port, const Address& local, const Address& remote,
@@ -47,7 +47,7 @@ private:
     mpa::Offer offer_;
     Done done_;
 
-    std::optional<MapperClient> mapper_;  // Stays once it has answered: it is asked only once.
+    std::optional<MapperClient> mapper_;  // It is kept after it answers, so that it is asked only once.
     std::unique_ptr<Link> link_;
     mpa::SetupReader reader_{mpa::SetupFrame::Kind::reply};
     enum class Phase : std::uint8_t {
@@ -57,9 +57,9 @@ private:
         awaiting_reply,
         reading_reply
     } phase_ = Phase::connecting;
-    std::errc refusal_{};             // From the transport, before any packet left.
-    std::optional<Replied> replied_;  // While mpa.settle runs.
-    Duration paused_{};               // In all, between attempts that were refused.
+    std::errc refusal_{};             // The transport gave this error before any packet left.
+    std::optional<Replied> replied_;  // The reply waits here while mpa.settle runs.
+    Duration paused_{};               // This sums the pauses between attempts that were refused.
     Timer timer_;
 
     Stack::Lines::iterator line_;

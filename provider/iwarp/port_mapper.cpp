@@ -7,7 +7,7 @@ namespace {
 
 constexpr std::chrono::seconds claim_interval{1};
 
-// Null if the port cannot be had.
+// Returns null if the port cannot be bound.
 transport::Handle<transport::DatagramPort> bind_datagram(Stack& stack, const Address& local,
                                                          transport::DatagramEvents& events) {
     auto port = stack.worker.transport().and_then(

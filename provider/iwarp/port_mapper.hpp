@@ -1,4 +1,4 @@
-// Joins the port mapper's protocol to a transport: an initiator's question, and a listener's answers.
+// The iWARP port mapper's client and server, which run its protocol over a transport's UDP ports.
 #pragma once
 
 #include "mpa/port_mapper.hpp"
@@ -9,8 +9,8 @@ namespace weft::provider::iwarp {
 
 class MapperClient final : public transport::DatagramEvents {
 public:
-    // Given where to connect, which is `remote` unless its mapper says otherwise. Called once, and never from
-    // the constructor. It may destroy the client.
+    // The callback gets the address to connect to, which is `remote` unless its mapper says otherwise. It is
+    // called once, and never from the constructor. It may destroy the client.
     using Done = std::function<void(const Address&)>;
 
     MapperClient(Stack& stack, const Address& local, const Address& remote, Done done);
@@ -30,7 +30,7 @@ private:
 // A Chelsio initiator waits 10 s for an answer before it tries the port that it was given.
 //
 // One socket on an address has the mapper's port, and it knows only its own process's listeners. It rejects
-// questions about any other, which sends the initiator to the unmapped port at once: the right place.
+// questions about any other, which sends the initiator to the unmapped port at once, as is right.
 class MapperServer final : public transport::DatagramEvents {
 public:
     MapperServer(Stack& stack, const Address& listener);

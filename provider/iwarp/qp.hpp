@@ -13,7 +13,7 @@ public:
     IwarpQp(Stack& stack, QueuePair& qp, ibv_qp_attr& attributes);
     ~IwarpQp() override;
 
-    // The QP with this number, if it can be given a connection.
+    // Returns the QP with this number, if it can be given a connection.
     static Result<IwarpQp*> find_free(Stack& stack, std::uint32_t number);
 
     [[nodiscard]] QueuePair& core() const { return qp_; }
@@ -21,7 +21,7 @@ public:
     void attach(Connection& connection, mpa::ReadDepths depths);
     void detach();
     void resume();
-    // In a forked child. A connection stays with the parent.
+    // A connection stays with the parent, so the child marks its QP as inherited.
     void after_fork_in_child() { is_inherited_ = connection_ != nullptr; }
 
     Result<ibv_qp_state> check_modify(const ibv_qp_attr& attributes, int mask, ibv_qp_state next) override;

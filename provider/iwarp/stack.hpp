@@ -1,4 +1,4 @@
-// What the iWARP listeners, connections and QPs of one worker share.
+// The state that the iWARP listeners, connections and QPs of one worker share.
 #pragma once
 
 #include <list>
@@ -17,8 +17,8 @@ class IwarpQp;
 struct Stack {
     const Settings& settings;
     Worker& worker;
-    std::unordered_map<std::uint32_t, IwarpQp*> qps;  // By number, which is how rdma_cm names them.
-    std::list<Address> listeners;                     // Those that the port mapper answers for.
+    std::unordered_map<std::uint32_t, IwarpQp*> qps;  // The key is the QP number, as in rdma_cm.
+    std::list<Address> listeners;                     // The port mapper answers for these.
 
     // For each peer's address, the initiators that have yet to get their request there, oldest first.
     using Lines = std::map<std::string, std::list<MpaInitiator*>>;

@@ -102,7 +102,7 @@ Result<> RoceConnector::check_private_data(cm::Type type, std::size_t header_siz
                   remote_.to_string(), room, size);
 }
 
-// Our side's part of a request, a reply, a lookup or its reply.
+// Builds our side's part of a request, a reply, a lookup or its reply.
 Result<Message> RoceConnector::offer(cm::Type type, const ConnectionParameters& parameters,
                                      std::size_t header_size) {
     WEFT_TRY(check_private_data(type, header_size, parameters.private_data_len));
@@ -125,7 +125,7 @@ Result<Message> RoceConnector::offer(cm::Type type, const ConnectionParameters& 
     return message;
 }
 
-// From the peer's request or reply. Each side names the PSN that it wants to receive first.
+// Reads the peer's request or reply. Each side names the PSN that it wants to receive first.
 void RoceConnector::take_terms(const Message& message) {
     const Settings& settings = stack_->settings();
     has_terms_ = true;
@@ -225,7 +225,7 @@ Result<> RoceConnector::reject(ByteView private_data) {
                       remote_);
 }
 
-// Both sides call it, so it is no error if the connection has ended.
+// Both sides call rdma_disconnect, so it is no error if the connection has ended.
 Result<> RoceConnector::disconnect() {
     stack_->manage([&](Manager& manager, Instant now) { return manager.disconnect(exchange_, now); });
     return {};

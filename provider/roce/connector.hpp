@@ -8,14 +8,14 @@ namespace weft::provider::rocev2 {
 
 class RoceConnector final : public Connector, public roce::cm::Observer {
 public:
-    // An id takes no place on the port until it is bound.
+    // The stack is opened late, so that an id takes no slot on the UDP port until it is bound.
     using OpenStack = std::function<Result<Stack*>()>;
 
     RoceConnector(OpenStack open_stack, std::uint16_t space, ibv_qp_type type)
         : open_stack_(std::move(open_stack)), space_(space), type_(type) {}
     ~RoceConnector() override;
 
-    // For a listener.
+    // A listener gets each connection request here.
     roce::cm::Owner::Admission on_request(roce::cm::Id id, const roce::cm::Message& request,
                                           const Path& path);
 
@@ -72,7 +72,7 @@ private:
     std::uint8_t traffic_class_ = 0;
     bool is_bound_ = false;
     bool is_passive_ = false;
-    roce::cm::Id exchange_{};  // 0 until there is one.
+    roce::cm::Id exchange_{};  // It is 0 until an exchange has begun.
     bool has_terms_ = false;
     Terms terms_;
     std::optional<Keepalive> keepalive_;

@@ -24,13 +24,13 @@ std::string read_port_file(std::string_view name, std::size_t index) {
     return line;
 }
 
-// An interface's index or MTU, or 0.
+// Returns an interface's index or MTU, or 0 on failure.
 std::uint32_t ask_about(const std::string& interface, unsigned long question) {
     const auto socket = sys::open_with(SYS_socket, AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     ifreq request{};
     interface.copy(request.ifr_name, sizeof request.ifr_name - 1);
     if (!socket || !sys::call(SYS_ioctl, socket->get(), question, &request)) return 0;
-    return static_cast<std::uint32_t>(request.ifr_ifindex);  // Both answers stand here.
+    return static_cast<std::uint32_t>(request.ifr_ifindex);  // The index and the MTU share a union.
 }
 
 bool is_link_local(const Address& address) {

@@ -18,16 +18,16 @@ public:
     // Reads what `weft run` wrote for libibverbs, so that an index means the same to both.
     explicit Gids(std::optional<std::uint32_t> link_mtu);
 
-    // The slots that libibverbs sees. The last is a free one.
+    // Returns how many entries libibverbs sees. The last is a free one.
     [[nodiscard]] int published() const { return published_; }
     [[nodiscard]] ibv_mtu port_mtu() const { return port_mtu_; }
 
-    // Says in the log what is wrong with the vector.
+    // On failure, this logs what is wrong with the vector.
     [[nodiscard]] Result<Path> path_of(const ibv_ah_attr& vector) const;
     // A local address that the table lacks gets the next index, though libibverbs will not show it.
     Result<ib_uverbs_ah_attr> vector_of(const Path& path);
 
-    // The interface that has `local`, or with no address, all that have a GID.
+    // Returns the interface that has `local`, or with no address, all that have a GID.
     [[nodiscard]] std::vector<std::uint32_t> interfaces(const Address& local = {}) const;
 
 private:

@@ -12,12 +12,12 @@ class RoceQp;
 
 class Groups : NonMovable {
 public:
-    static constexpr std::size_t max_groups = 256;  // Each takes a descriptor.
+    static constexpr std::size_t max_groups = 256;  // Each group takes a descriptor.
     static constexpr std::size_t max_members = 256;
 
     explicit Groups(const transport::Handle<transport::RocePort>& port) : port_(port) {}
 
-    // Counted: each join needs its own leave.
+    // Joins are counted, so each needs its own leave.
     Result<> join(const Address& address, const std::vector<std::uint32_t>& interfaces);
     void leave(const Address& address);
 
@@ -37,7 +37,7 @@ private:
     };
 
     const transport::Handle<transport::RocePort>& port_;
-    std::map<decltype(Address::ip), Group> groups_;  // By GID.
+    std::map<decltype(Address::ip), Group> groups_;  // The key is the group's GID.
 };
 
 }  // namespace weft::provider::rocev2

@@ -8,7 +8,7 @@ namespace {
 
 constexpr Duration longest_period = std::chrono::seconds{1};
 constexpr int least_looks = 10;
-// Looks fall on a grid, so that many connections cost no more wake-ups than this in a period.
+// Checks are aligned to a grid, so that many connections cost no more wake-ups than this in a period.
 constexpr int steps_per_period = 8;
 
 // A firewall or a forger can report a port as closed too, so the peer is asked before it is given up.
@@ -102,7 +102,7 @@ bool Keepalive::has_heard(const RoceQp& qp) {
     return true;
 }
 
-// Looks are counted, not timed, so that a pause of our own is not held against the peer.
+// Silent checks are counted, not timed, so that a pause of our own is not held against the peer.
 bool Keepalive::is_silent_for_too_long() {
     const RoceQp* qp = qp_that_can_probe();
     if (qp == nullptr) silent_looks_ = 0;

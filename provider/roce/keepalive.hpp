@@ -1,6 +1,6 @@
 // Finds out that the peer of an rdma_cm connection has died. A kernel would have disconnected in its name.
 //
-// A process on this host is alive for as long as it holds its place on the port, even if a debugger has
+// A process on this host is alive for as long as it holds its slot on the port, even if a debugger has
 // stopped it. Any other peer is probed when it is silent, and given up after `roce.keepalive`, or sooner if
 // its host says that its UDP port is closed.
 #pragma once
@@ -11,7 +11,7 @@ namespace weft::provider::rocev2 {
 
 class Keepalive final : public PeerPorts::Watcher {
 public:
-    // Ends in the exchange's `on_disconnected`, which may destroy it.
+    // A lost peer leads to the exchange's `on_disconnected`, which may destroy this object.
     Keepalive(Stack& stack, roce::cm::Id exchange, std::uint32_t qp_number);
     ~Keepalive() override;
 
@@ -33,7 +33,7 @@ private:
     std::uint64_t packets_heard_ = 0;
     std::uint32_t silent_looks_ = 0;
     Address peer_;
-    PeerPorts::Port* port_ = nullptr;  // From the first look on, for a peer on another host.
+    PeerPorts::Port* port_ = nullptr;  // It is set by the first check of a peer on another host.
     int probes_since_report_ = 0;
     Timer timer_;
     Timer report_timer_;

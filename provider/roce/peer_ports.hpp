@@ -15,15 +15,14 @@ class PeerPorts : NonMovable {
 public:
     class Watcher : public Interface {
     public:
-        // It must not add or remove a watcher.
+        // The handler must not add or remove a watcher.
         virtual void on_port_closed() = 0;
     };
 
-    // Shared by all connections with one process.
+    // All connections with one process share its port.
     struct Port {
         Instant probed_at;
-        bool is_misreported =
-            false;  // Its process answered after a report, which was therefore a firewall's.
+        bool is_misreported = false;  // Its process answered after a report, so a firewall sent that.
         std::set<Watcher*> watchers;
     };
 

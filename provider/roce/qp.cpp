@@ -72,7 +72,7 @@ void RoceQp::on_modified() {
 void RoceQp::publish_state() {
     if (std::exchange(is_receiving_, endpoint_.is_receiving()) == is_receiving_) return;
     stack_.set_receiving(*this, is_receiving_);
-    // Overflows are dated by when they are first seen, and earlier ones are nothing to this connection.
+    // Overflows are dated when first seen, so asking now keeps old ones from counting for this connection.
     if (is_receiving_ && !stack_.abandoned()) (void)local_causes({});
 }
 
@@ -182,7 +182,7 @@ void RoceQp::follow_deadline() {
 roce::LocalCauses RoceQp::local_causes(Duration silence) {
     transport::RocePort& port = stack_.port();
     const Instant now = Clock::now();
-    // The peer comes first, so that all that it has answered is here by the time that we look.
+    // The peer is queried first, so that all that it has answered has arrived when we query our own socket.
     const auto peer = port.can_see_peer(endpoint_.path())
                           ? std::optional{port.intake_of(attributes_.dest_qp_num)}
                           : std::nullopt;
@@ -210,7 +210,7 @@ void RoceQp::on_timer() {
     const roce::Requester* requester = endpoint_.requester();
     const auto since = requester != nullptr ? requester->unanswered_since(now) : std::nullopt;
     endpoint_.on_timer(now, since ? local_causes(now - *since) : roce::LocalCauses{});
-    follow_deadline();  // Its turn may be long in coming.
+    follow_deadline();  // The QP may wait long for its turn to `fill`, which also does this.
     on_posted();
 }
 

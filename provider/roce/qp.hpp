@@ -1,4 +1,4 @@
-// Joins one QP's endpoint to the stack and to the clock.
+// The RoCE driver of one QP, which joins its protocol endpoint to the stack and to a timer.
 #pragma once
 
 #include "provider/engine/protocol.hpp"
@@ -7,7 +7,7 @@
 
 namespace weft::provider::rocev2 {
 
-// A set of `ibv_qp_create_send_ops_flags`.
+// Returns a set of `ibv_qp_create_send_ops_flags`.
 std::uint64_t send_operations_of(ibv_qp_type type, const Settings& settings);
 
 class RoceQp final : public QpDriver {
@@ -20,14 +20,14 @@ public:
     void on_packet(const roce::Received& received, Instant now);
     // Returns whether there is more to send.
     bool fill(PacketBatch& batch, Instant now);
-    // Returns whether any did not fit.
+    // Returns whether any acknowledgement did not fit the batch.
     bool fill_acknowledgements(PacketBatch& batch);
     void fill_responses(PacketBatch& batch) { endpoint_.fill_responses(batch); }
     // Tells the peer if packets were dropped here, or if responses have had no turn since the last call.
     // Returns whether it did.
     bool report_congestion(bool overflowed);
 
-    // For the stack.
+    // The stack keeps these two, which say whether the QP is in its queues.
     bool is_awake = false;
     bool is_acknowledging = false;
 
@@ -57,12 +57,12 @@ private:
     roce::Endpoint endpoint_;
     Timer timer_;
     Instant timer_deadline_ = never;
-    std::optional<Share> share_;  // From RTS on, for RC.
-    bool has_turn_ = false;       // The batch filled up before its turn was over.
-    bool is_receiving_ = false;   // As last published.
-    bool was_served_ = false;     // Since the last `report_congestion`.
+    std::optional<Share> share_;  // An RC QP has a share from RTS on.
+    bool has_turn_ = false;       // The batch filled up before the QP's turn was over.
+    bool is_receiving_ = false;   // This is the value last given to the stack.
+    bool was_served_ = false;     // `fill` has run since the last `report_congestion`.
     bool has_reported_wait_ = false;
-    // The last batches that held any of its packets, and any of its responses.
+    // These number the last batches that held any of the QP's packets, and any of its responses.
     std::uint64_t last_batch_ = 0;
     std::uint64_t last_response_batch_ = 0;
 };

@@ -103,8 +103,7 @@ public:
         if (stack_ != nullptr) stack_->finish();
     }
 
-    // The child's copies of the parent's objects keep the parent's stack. New ones get a new place on the
-    // port.
+    // The child's copies of the parent's objects keep the parent's stack. New objects get a new slot.
     void after_fork_in_child() override {
         if (stack_ != nullptr) std::exchange(stack_, nullptr)->abandon();
     }

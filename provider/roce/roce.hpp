@@ -1,4 +1,4 @@
-// RoCEv2 as a protocol of the device.
+// Creates the RoCEv2 implementation of `Protocol`.
 #pragma once
 
 #include "provider/engine/protocol.hpp"

@@ -8,7 +8,7 @@ namespace {
 
 using Name = transport::RocePort::Name;
 
-// Linux's default range.
+// Dynamic ports come from Linux's default range.
 constexpr std::uint32_t first_dynamic_port = 32'768;
 constexpr std::uint32_t dynamic_ports = 28'232;
 constexpr std::uint32_t block_size = 64;
@@ -53,7 +53,7 @@ Result<std::uint16_t> Services::bind(std::uint16_t space, const Binding& binding
     return failure(std::errc::address_not_available);
 }
 
-// The port must be free now, but it is claimed by itself only if it comes to listen.
+// The port must be free now, but it gets a claim of its own only if its id comes to listen.
 std::optional<std::uint16_t> Services::bind_within(std::uint64_t block, Binding binding,
                                                    std::uint32_t random) {
     binding.is_dynamic = true;

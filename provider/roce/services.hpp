@@ -35,8 +35,8 @@ public:
     // A repeated request must find its connection, even if the program has closed the listener since.
     void add_connection(std::uint64_t service);
     void remove_connection(std::uint64_t service);
-    // For a request that finds no listener. A server that has just had one may be opening the next: perftest
-    // tells its client to connect, and only then listens again.
+    // Says whether to hold off rejecting a request that finds no listener. A server may be between two
+    // listeners: perftest tells its client to connect, and only then listens again.
     bool may_listen_again(std::uint64_t service, Instant now);
 
     [[nodiscard]] RoceConnector* listener_for(std::uint64_t service, const Address& local) const;
@@ -59,8 +59,8 @@ private:
 
     const transport::Handle<transport::RocePort>& port_;
     Table services_;
-    // Each claim makes the next one slower, so the ports that we choose are claimed in blocks. For the first
-    // service of each, how many are bound.
+    // Each claim makes the next one slower, so dynamic ports are claimed in blocks. This maps the first
+    // service ID of each block to the number of its ports that are bound.
     std::map<std::uint64_t, std::uint32_t> blocks_;
 };
 

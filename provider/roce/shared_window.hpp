@@ -24,7 +24,7 @@ struct SharedWindow {
         std::uint64_t in_flight = 0;
         std::list<RoceQp*> waiting;
 
-        // The QP whose turn it is, if there is room for one.
+        // Returns the QP whose turn it is, if there is room for one.
         [[nodiscard]] RoceQp* next() const {
             return in_flight < limit && !waiting.empty() ? waiting.front() : nullptr;
         }
@@ -36,7 +36,7 @@ struct SharedWindow {
     Line rnr_retries{32};
 };
 
-// By the peer's GID and the top byte of its QP numbers.
+// The key is the peer's GID and the top byte of its QP numbers.
 using SharedWindows = std::map<std::pair<decltype(Address::ip), std::uint32_t>, SharedWindow>;
 
 // One QP's part in a window.
@@ -45,11 +45,11 @@ public:
     Share(SharedWindows& windows, const Address& peer, std::uint32_t peer_qp, RoceQp& qp);
     ~Share();
 
-    // Until it is, the rest need not be called.
+    // Until the window is crowded, the other calls can be skipped.
     [[nodiscard]] bool is_crowded() const { return window().is_crowded; }
-    // How many packets the QP may send now. Any at all use up its turn.
+    // Returns how many packets the QP may send now. Any number but 0 uses up its turn.
     std::uint32_t take_turn(bool is_rnr_retry, bool is_being_answered);
-    // After the QP has sent. Returns the QPs whose turn it is, or nulls.
+    // Call this after the QP has sent. It returns the QPs whose turn it is, or nulls.
     std::array<RoceQp*, 2> settle(std::uint64_t in_flight, bool wants_more);
 
 private:
@@ -57,7 +57,7 @@ private:
     void leave_line();
 
     SharedWindows& windows_;
-    std::list<RoceQp*> aside_;  // Holds the place while it is not in line, so that waiting allocates nothing.
+    std::list<RoceQp*> aside_;  // It keeps the list node while not in line, to avoid allocating.
     std::list<RoceQp*>::iterator place_;
     SharedWindows::iterator entry_;
     SharedWindow::Line* line_;

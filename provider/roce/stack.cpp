@@ -11,7 +11,7 @@ using roce::Counter;
 namespace cm = roce::cm;
 using namespace std::chrono_literals;
 
-constexpr int batches_per_flush = 4;  // Then it is time to receive again.
+constexpr int batches_per_flush = 4;  // After this many, it is time to receive again.
 // No event says that an interface's queue or a DPDK ring has room again.
 constexpr Duration shortest_link_wait = 100us;
 constexpr Duration longest_link_wait = 4ms;
@@ -21,7 +21,7 @@ constexpr Duration patience_at_exit = 10s;
 constexpr std::size_t input_per_congestion_check = std::size_t{32} * 1024;
 constexpr std::size_t overhead_per_packet = 512;
 constexpr Duration congestion_check_interval = 4ms;
-constexpr Duration pause_per_notification = 25us;  // So that they take a small part of the time.
+constexpr Duration pause_per_notification = 25us;  // This bounds the time spent on CNPs.
 
 }  // namespace
 
@@ -167,7 +167,8 @@ void Stack::on_packet(const Arrival& arrival, ByteView bytes) {
     const std::uint32_t number = received->packet.destination_qp;
     if (arrival.path.destination.is_multicast()) {
         const std::span<RoceQp* const> members = groups_.members(arrival.path.destination);
-        if (number != roce::multicast_qp_number || members.empty()) return counters_.count(Counter::no_such_qp);
+        if (number != roce::multicast_qp_number || members.empty())
+            return counters_.count(Counter::no_such_qp);
         for (RoceQp* qp : members) qp->on_packet(*received, burst_start_);
     } else if (number == roce::cm_qp_number) {
         on_management(*received, arrival, bytes);

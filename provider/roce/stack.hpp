@@ -1,5 +1,5 @@
-// This process's place on the RoCE port: it hands each packet to its QP or to the connection manager, and
-// sends what they have to say.
+// This process's use of the RoCE UDP port: it hands each packet to its QP or to the connection manager, and
+// sends their packets in batches.
 #pragma once
 
 #include <array>
@@ -19,13 +19,13 @@ namespace weft::provider::rocev2 {
 
 class RoceQp;
 
-// Never destroyed once it is open, since the port's number is in every QP number.
+// An open stack is never destroyed, since its slot number is in every QP number.
 class Stack final : public transport::RoceEvents, public roce::cm::Owner {
 public:
     Stack(const Settings& settings, Worker& worker, Gids& gids)
         : settings_(settings), worker_(worker), gids_(gids) {}
 
-    // Before anything else.
+    // This must be the first call.
     Result<> open(std::uint64_t guid);
 
     [[nodiscard]] const Settings& settings() const { return settings_; }
@@ -38,18 +38,18 @@ public:
     SharedWindows& shared_windows() { return shared_windows_; }
     roce::Counters& counters() { return counters_; }
     [[nodiscard]] const roce::cm::Manager& manager() const { return *manager_; }
-    // As `RocePort`'s, but the answer may be as old as `age`.
+    // This caches the answer of `RocePort::source_port_of` for up to `age`.
     std::optional<std::uint16_t> source_port_of(std::uint8_t slot, Duration age);
 
     void add(RoceQp& qp);
     void remove(RoceQp& qp);
     [[nodiscard]] RoceQp* find(std::uint32_t qp_number) const;
-    // Whether an RC QP takes requests.
+    // Publishes whether an RC QP takes requests.
     void set_receiving(RoceQp& qp, bool receiving);
     void probe(const RoceQp& qp);
-    // The QP may have something to send, or a new deadline.
+    // Queues a QP that may have something to send, or a new deadline, for the next `flush`.
     void wake(RoceQp& qp);
-    // For where no `flush` follows.
+    // Wakes the QP and schedules a `flush`, for callers that make none themselves.
     void wake_soon(RoceQp& qp) {
         wake(qp);
         flush_timer_.start_soon();
@@ -77,7 +77,7 @@ public:
     void drain();
     // The process is exiting: tells every peer, as a kernel would.
     void finish();
-    // In a forked child, whose copies of the parent's connections must stay silent.
+    // A forked child calls this, because its copies of the parent's connections must stay silent.
     void abandon() { abandoned_ = true; }
     [[nodiscard]] bool abandoned() const { return abandoned_; }
 
@@ -121,7 +121,7 @@ private:
     Timer manager_timer_{worker_, [this] { on_manager_timer(); }};
 
     std::unordered_map<std::uint32_t, RoceQp*> qps_;
-    Ring<RoceQp*> awake_;  // They take turns.
+    Ring<RoceQp*> awake_;  // These QPs may have output, and send in turn.
     Ring<RoceQp*> acknowledging_;
     std::uint64_t batch_number_ = 2;  // A QP that has never sent names batch 0.
     Timer flush_timer_{worker_, [this] { flush(); }};

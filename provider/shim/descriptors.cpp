@@ -1,4 +1,4 @@
-// The shim's descriptors: those that stand in for the kernel's are served by the provider.
+// Intercepts calls on descriptors, and hands those that emulate the kernel's RDMA files to the provider.
 #include <fcntl.h>
 #include <linux/close_range.h>
 #include <linux/netlink.h>
@@ -41,7 +41,7 @@ int fail_with(int error) {
     return -1;
 }
 
-// Returns whether the application may go on to close it.
+// Returns whether the application may go on to close the descriptor.
 bool give_up(int fd) {
     const Claim was = claim_to_change(fd);
     if (was == Claim::none || was == Claim::own) return was == Claim::none;

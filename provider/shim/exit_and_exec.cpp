@@ -1,4 +1,4 @@
-// The ways to leave a program that run no exit handler. The provider first delivers what it has completed.
+// Intercepts _exit, exec and daemon, which run no exit handler, so that completed requests are delivered.
 #include <alloca.h>
 #include <unistd.h>
 
@@ -52,7 +52,7 @@ WEFT_LEAVE(execvpe, (name, words, variables), const char* name, Words words, Wor
 WEFT_LEAVE(fexecve, (fd, words, variables), int fd, Words words, Words variables)
 WEFT_LEAVE(execveat, (at, path, words, variables, flags), int at, const char* path, Words words,
            Words variables, int flags)
-// Its parent calls _exit inside libc, where no library can see that.
+// The parent in daemon(3) calls _exit inside libc, where no library can see that.
 WEFT_LEAVE(daemon, (keeps_directory, keeps_streams), int keeps_directory, int keeps_streams)
 
 WEFT_INTERPOSE(void, _exit, int status) {

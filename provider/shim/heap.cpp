@@ -31,7 +31,7 @@ void* find_next_and_reallocate(void* data, std::size_t size);
 
 std::atomic<Free> next_free{find_next_and_free};
 std::atomic<Reallocate> next_reallocate{find_next_and_reallocate};
-// These two follow the next ones until the provider has been loaded.
+// These two equal the `next_` pointers until the provider has been loaded.
 std::atomic<Free> chosen_free{find_next_and_free};
 std::atomic<Reallocate> chosen_reallocate{find_next_and_reallocate};
 KeptBlocks kept_blocks;
@@ -162,7 +162,7 @@ void on_sanitizer_free(const void* data) {
     lose_unseen(size > surely_mapped ? range : PageRange{range.first + 1, range.end - 1});
 }
 
-// Their hook also sees `delete`, and a runtime that is linked into the program.
+// The sanitizers' hook also sees `delete`, and works with a runtime that is linked into the program.
 bool watch_sanitizer() {
     using Install = int (*)(void (*)(const void*, std::size_t), void (*)(const void*));
     const auto install = find<Install>(RTLD_DEFAULT, "__sanitizer_install_malloc_and_free_hooks");
@@ -189,7 +189,7 @@ void free_for_valgrind(void* data) {
     pass_on(data);
 }
 
-// Each of its tools that replaces malloc preloads a library after the core's.
+// Each valgrind tool that replaces malloc preloads a library after the core's.
 bool is_valgrind() {
     const char* preloaded = std::getenv("LD_PRELOAD");
     const char* core = preloaded != nullptr ? std::strstr(preloaded, "/vgpreload_core") : nullptr;
@@ -224,8 +224,7 @@ void* shim_realloc(void* data, std::size_t size) {
     return chosen_reallocate.load(std::memory_order_relaxed)(data, size);
 }
 
-// It also discards the free pages in the middle of a heap. If all were present before, those are absent
-// after.
+// malloc_trim also discards free pages in the middle of a heap, which show as absent if all were present.
 WEFT_INTERPOSE(int, malloc_trim, size_t pad) {
     const int saved = errno;
     bool are_present = true;

@@ -1,4 +1,4 @@
-// What the preloaded shim and the provider know of each other.
+// The function tables through which the preloaded shim and the provider call each other.
 #pragma once
 
 #include <sys/types.h>
@@ -13,7 +13,7 @@ enum class Claim : std::uint8_t {
     verbs_device,   // /dev/infiniband/uverbs0: commands are written to it.
     cm_channel,     // /dev/infiniband/rdma_cm: the same, and it is readable while an event waits.
     event_channel,  // Completion and asynchronous events are read from it.
-    own,            // One of the engine's, which the application can neither close nor replace.
+    own,            // The engine owns it, and the application can neither close nor replace it.
 };
 
 // Each returns what the system call would, and sets errno.
@@ -24,7 +24,7 @@ struct Provider {
     ssize_t (*read_event)(int fd, void* record, size_t size);
     void (*closing)(int fd);
     bool (*copied)(int channel, int copy);
-    // Before _exit, exec or daemon, and after one that has returned.
+    // The first is called before _exit, exec or daemon, and the second if that call returns.
     void (*leaving)();
     void (*staying)();
     // A forked child is about to poll an rdma_cm channel.
@@ -34,7 +34,7 @@ struct Provider {
 struct Shim {
     // Returns false if the descriptor's number is too high.
     bool (*claim)(int fd, Claim claim);
-    // libc's own read: it blocks, restarts and is cancelled as the application expects.
+    // This is libc's own read: it blocks, restarts and is cancelled as the application expects.
     ssize_t (*read)(int fd, void* buffer, size_t size);
 };
 

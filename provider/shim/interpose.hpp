@@ -1,4 +1,4 @@
-// How the shim stands in front of a libc function, and the state that its two halves share.
+// The macro by which the shim interposes on a libc function, and the state that the shim's files share.
 //
 // The shim sits on every read, write and open of a process. For what is not weft's it must cost next to
 // nothing and be safe in a signal handler, so it takes no lock, allocates nothing and needs only libc.
@@ -25,7 +25,7 @@
 
 namespace weft::shim {
 
-// Null until libibverbs has loaded it.
+// The result is null until libibverbs has loaded the provider.
 const Provider* provider();
 bool claim(int fd, Claim claim);
 Claim claim_on(int fd);

@@ -28,7 +28,7 @@ bool KeptBlocks::protects(Block block) {
 
 void* KeptBlocks::keep(Block block, std::uint64_t lowest) {
     Heap* heap = heap_of(block);
-    if (heap == nullptr) return nullptr;  // With no room to record it, it is kept for good.
+    if (heap == nullptr) return nullptr;  // With no room to record the heap, the block is kept for good.
     heap->note_freed(lowest);
     const std::uint64_t address = address_of(block.data());
     for (std::uint64_t kept = heap->kept; kept < address;) {

@@ -23,7 +23,7 @@ public:
     [[nodiscard]] std::uint64_t end() const { return start() + length(); }
     [[nodiscard]] void* data() const { return pointer_from(data_); }
     [[nodiscard]] bool has_own_mapping() const { return (word_ & is_mapped) != 0; }
-    // Never 0. The heaps of the other arenas are aligned to their greatest size.
+    // Returns a name for the block's heap, never 0. Other arenas' heaps are aligned to their greatest size.
     [[nodiscard]] std::uint64_t heap() const {
         return (word_ & not_in_main_arena) != 0 ? data_ | (heap_size - 1) : 1;
     }
@@ -69,7 +69,7 @@ private:
     struct Heap {
         std::atomic<std::uint64_t> name;
         std::atomic<std::uint64_t> kept;
-        std::atomic<std::uint64_t> lowest_inverted;  // Of the freed addresses, so that 0 means none.
+        std::atomic<std::uint64_t> lowest_inverted;  // The lowest freed address is inverted, so 0 means none.
 
         void note_freed(std::uint64_t address);
     };
@@ -77,7 +77,7 @@ private:
     Heap* heap_of(Block block);
     void* keep(Block block, std::uint64_t lowest);
 
-    std::array<Heap, 4096> heaps_{};  // Those in use come first.
+    std::array<Heap, 4096> heaps_{};  // The entries in use come first.
 };
 
 }  // namespace weft::shim

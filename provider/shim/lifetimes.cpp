@@ -1,4 +1,4 @@
-// The memory that glibc releases by itself: the stack of a thread that ends, and a library that is unloaded.
+// Watches the memory that glibc releases by itself: an ended thread's stack, and an unloaded library.
 #include <link.h>
 #include <pthread.h>
 #include <sys/syscall.h>
@@ -16,7 +16,7 @@ using Routine = void* (*)(void*);
 
 // What a new thread is to run. It is not on the heap, because a thread's first `free` gives it an arena.
 struct Start {
-    std::atomic<Routine> routine;  // Null while it is free.
+    std::atomic<Routine> routine;  // It is null while the entry is free.
     void* argument;
 };
 std::array<Start, 256> starts;

@@ -34,7 +34,7 @@ std::uint64_t page_end(std::uint64_t address) {
     return (address + page - 1) / page * page;
 }
 
-// Empty if the kernel is sure to refuse the range.
+// The result is empty if the kernel is sure to refuse the range.
 PageRange whole_pages(std::uint64_t address, std::uint64_t length) {
     return page_end(address) == address ? PageRange::around(address, page_end(length)) : PageRange{};
 }
@@ -63,7 +63,7 @@ void add_protection(Change& change, PageRange range, std::uint64_t rights, int k
 void add_discard(Change& change, std::uint64_t address, std::uint64_t length) {
     const PageRange range = whole_pages(address, length);
     if (!pages.any_in(range)) return;
-    // Only private, anonymous memory takes this advice. Allocators come here often, and are spared the text.
+    // Only private, anonymous memory takes this advice. The test spares allocators a read of /proc/self/maps.
     if (syscall(SYS_madvise, address, length, MADV_FREE) == 0) return change.add(range);
     Maps maps;
     if (!maps.is_open()) return change.add(range);
@@ -243,7 +243,7 @@ WEFT_INTERPOSE(int, brk, void* end) {
     Change change;
     if (!pages.empty()) add_break(change, address_of(end));
     const int result = next_brk()(end);
-    // It also gives 0 if the kernel has refused to lower the break.
+    // brk also returns 0 if the kernel has refused to lower the break.
     if (result == 0 && sbrk(0) == end) change.confirm();
     return result;
 }
@@ -265,7 +265,7 @@ WEFT_INTERPOSE(long, syscall, long number, long a, long b, long c, long d, long 
                    f);
 }
 
-// The caches' hooks on madvise run before the kernel refuses the unaligned address.
+// Registration caches hook madvise, and their hooks run before the kernel refuses the unaligned address.
 void lose_unseen(PageRange range) {
     if (!pages.any_in(range)) return;
     Change change;

@@ -14,7 +14,7 @@ Maps::~Maps() {
     if (is_open()) syscall(SYS_close, fd_);
 }
 
-// Gives 0 at the end.
+// Returns 0 at the end of the file.
 char Maps::next_character() {
     if (used_ >= size_) {
         used_ = 0;

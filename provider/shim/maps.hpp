@@ -26,7 +26,7 @@ public:
     ~Maps();
 
     [[nodiscard]] bool is_open() const { return fd_ >= 0; }
-    // In order of address.
+    // Mappings come in order of address.
     std::optional<Mapping> next();
 
 private:

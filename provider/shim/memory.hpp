@@ -1,4 +1,4 @@
-// What the shim's files that watch memory share.
+// Declarations shared by the shim's files that watch for changes to registered memory.
 #pragma once
 
 #include <sys/types.h>
@@ -27,7 +27,7 @@ private:
     RegisteredPages::Effects happened_ = 0;
 };
 
-// For pages that are about to go in a way that registration caches cannot see either.
+// Records that pages are about to go in a way that registration caches cannot see, and tells those too.
 void lose_unseen(PageRange range);
 
 // Finds out whose malloc the process uses. Returns false if it unmaps memory out of the shim's sight.

@@ -1,4 +1,4 @@
-// What the provider gets from the half of the shim that watches memory.
+// The interface through which the provider reaches the part of the shim that watches memory.
 #pragma once
 
 namespace weft {
@@ -11,14 +11,14 @@ struct MemoryWatch {
     RegisteredPages* pages;
     // Frees the blocks that were kept from malloc for regions that have now gone.
     void (*free_kept_blocks)();
-    // False under valgrind, whose allocator unmaps memory from outside the program.
+    // This is false under valgrind, whose allocator unmaps memory from outside the program.
     bool sees_allocator;
 };
 
 using WatchMemory = const MemoryWatch*();
 inline constexpr const char* watch_memory_symbol = "weft_shim_watch_memory_1";
 
-// The provider's copy of the answer.
+// The provider keeps the result of `WatchMemory` here.
 inline const MemoryWatch* memory_watch = nullptr;
 
 }  // namespace weft::shim

@@ -1,4 +1,4 @@
-// The shim's paths: the device nodes, and the literal /sys/class/infiniband, which ignores SYSFS_PATH.
+// Redirects paths: the RDMA device nodes, and the literal /sys/class/infiniband, which ignores SYSFS_PATH.
 #include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -22,7 +22,7 @@ constexpr std::string_view device_folder = "/dev/infiniband/";
 constexpr const char* verbs_node = "/dev/infiniband/uverbs0";
 constexpr const char* cm_node = "/dev/infiniband/rdma_cm";
 constexpr std::string_view sysfs_root = "/sys";
-constexpr std::string_view sysfs_class = "/sys/class/infiniband";  // And its siblings, such as _verbs.
+constexpr std::string_view sysfs_class = "/sys/class/infiniband";  // The prefix also covers _verbs.
 
 bool begins_with(const char* path, std::string_view prefix) {
     return path != nullptr && std::strncmp(path, prefix.data(), prefix.size()) == 0;
@@ -30,7 +30,7 @@ bool begins_with(const char* path, std::string_view prefix) {
 
 bool is_node(const char* path, const char* node) { return path != nullptr && std::strcmp(path, node) == 0; }
 
-// Apart, so that no other call pays for the buffer on its stack.
+// This is not inlined, so that no other call pays for the buffer on its stack.
 template <typename Call>
 [[gnu::noinline]] auto in_generated_sysfs(const char* path, Call call) {
     const char* root = std::getenv("SYSFS_PATH");
@@ -72,7 +72,7 @@ int open_path(int at, const char* path, int flags, Open open) {
     const mode_t mode = creates ? va_arg(rest, mode_t) : 0;                              \
     va_end(rest)
 
-// The plain call, the `at` call, and the two that _FORTIFY_SOURCE substitutes.
+// This defines the plain call, the `at` call, and the two that _FORTIFY_SOURCE substitutes.
 #define WEFT_INTERPOSE_OPEN(size)                                                                   \
     WEFT_INTERPOSE(int, open##size, const char* path, int flags, ...) {                             \
         WEFT_MODE_AFTER(flags);                                                                     \

@@ -1,4 +1,4 @@
-// Which registered pages a change to a file takes away.
+// Finds the registered pages that are lost when a mapped file is truncated or has a hole punched in it.
 #pragma once
 
 #include <cstdint>

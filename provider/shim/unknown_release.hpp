@@ -3,7 +3,7 @@
 
 namespace weft::shim {
 
-// For when libibverbs begins to look for devices. Not safe in a signal handler, as that search is not.
+// Call this when libibverbs begins its search for devices. Like that search, it is not signal-safe.
 void report_unknown_release();
 
 }  // namespace weft::shim

@@ -27,7 +27,7 @@ struct Publisher {
     Mailbox* mailbox = nullptr;
 };
 
-Publisher* publisher = nullptr;  // Never destroyed, like the device.
+Publisher* publisher = nullptr;  // It is never destroyed, like the device.
 
 Snapshot take_snapshot() {
     Snapshot snapshot = collect();
@@ -48,7 +48,7 @@ bool may_grow_to(std::uint64_t size) {
     return getrlimit(RLIMIT_FSIZE, &limit) != 0 || size <= limit.rlim_cur;
 }
 
-// Returns its size, or 0.
+// Returns the snapshot's size, or 0 on failure.
 std::uint32_t write_snapshot() try {
     auto lock = Device::get().worker().mutex().lock_after_others();
     const Snapshot snapshot = take_snapshot();
@@ -85,7 +85,7 @@ Result<> open_mailbox() {
     if (!file) return failure(file.error());
     WEFT_TRY(sys::call(SYS_fchmod, file->get(), S_IRUSR | S_IWUSR));
     WEFT_TRY(sys::call(SYS_ftruncate, file->get(), Mailbox::snapshot_offset));
-    // Or whoever opens it could take the page away from under us.
+    // Without the seal, whoever opens the file could shrink it under our mapping.
     WEFT_TRY(sys::call(SYS_fcntl, file->get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL));
     const auto page =
         sys::call(SYS_mmap, nullptr, sizeof(Mailbox), PROT_READ | PROT_WRITE, MAP_SHARED, file->get(), 0L);
@@ -110,7 +110,7 @@ Result<> append(const std::string& path, const std::string& line) {
     if (!file) return failure(file.error());
     const auto end = static_cast<std::uint64_t>(sys::call(SYS_lseek, file->get(), 0L, SEEK_END).value_or(0));
     if (!may_grow_to(end + line.size())) return failure(std::errc::file_too_large);
-    // In one call, so that processes that end together do not mix their lines.
+    // The line goes in one write, so that processes that end together do not mix their lines.
     const auto written = sys::call(SYS_write, file->get(), line.data(), line.size());
     if (written == static_cast<long>(line.size())) return {};
     return failure(written ? std::errc::no_space_on_device : written.error());
@@ -135,7 +135,7 @@ void prepare(const Settings& settings) {
 void note_use() {
     if (publisher->first_use) return;
     publisher->first_use = Clock::now();
-    reset_counters();  // A forked child has copies of its parent's.
+    reset_counters();  // A forked child has copies of its parent's counters.
     if (!Device::get().settings().stat.live) return;
     if (const auto opened = open_mailbox(); !opened) {
         close_mailbox();

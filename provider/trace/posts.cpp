@@ -54,7 +54,7 @@ trace::FrameNumber Posts::cause_of(roce::Psn psn) {
         static_cast<std::uint64_t>(std::int64_t{distance(first_psn_ + last_seen_packet_, psn)});
     if (packet >= packets_) return 0;
     last_seen_packet_ = packet;
-    // The last request that starts no later.
+    // This binary search finds the last request that starts no later than the packet.
     SendQueue::Position low = oldest();
     for (SendQueue::Position high = end_; low != high;) {
         const SendQueue::Position middle = low + (high - low) / 2;

@@ -8,7 +8,7 @@
 
 namespace weft::provider::tracing {
 
-// It keeps as many as the send queue has slots. For any other, the answer is 0.
+// As many posts are kept as the send queue has slots. For any other, the frame number is 0.
 class Posts {
 public:
     explicit Posts(std::uint32_t depth) : slots_(std::bit_ceil(depth)) {}
@@ -19,9 +19,9 @@ public:
              trace::FrameNumber frame);
 
     [[nodiscard]] trace::FrameNumber frame_of(SendQueue::Position position) const;
-    // iWARP. To be called once for each segment, in order.
+    // For iWARP, call this once for each segment, in order.
     trace::FrameNumber cause_of(const rdmap::Header& header, std::size_t payload_size);
-    // RoCE. For a request's packet, however often it is sent.
+    // For RoCE, call this for a request's packet, however often it is sent.
     trace::FrameNumber cause_of(roce::Psn psn);
 
     // An unreliable QP goes on after a request has failed, which then has used no PSN.
@@ -30,7 +30,7 @@ public:
 private:
     struct Post {
         trace::FrameNumber frame = 0;
-        std::uint64_t first_packet = 0;  // Counted from the first PSN, and never wrapping.
+        std::uint64_t first_packet = 0;  // Packets are counted from the first PSN, and never wrap.
         Operation operation = Operation::send;
         bool is_empty = false;
         bool has_immediate = false;

@@ -71,7 +71,7 @@ void QpDirectory::connect(Entry& entry, const Ends& ends) {
     entry.ends = ends;
 }
 
-// A newer QP may have taken its place.
+// A newer QP may have the same ends by now.
 void QpDirectory::disconnect(Entry& entry) {
     if (entry.ends && user_of(*entry.ends) == &entry) by_ends_.erase(*entry.ends);
     entry.ends.reset();

@@ -28,7 +28,7 @@ struct Endpoint {
 // The local end, then the remote one.
 using Ends = std::pair<Endpoint, Endpoint>;
 
-// It has to be the first observer.
+// The directory must be the first observer, because the others consult it.
 class QpDirectory final : public Observer {
 public:
     struct Entry {
@@ -36,9 +36,9 @@ public:
         QueuePair* core;
         ibv_qp_type type;
         const ibv_qp_attr* attributes;
-        std::optional<Ends> ends;  // While it is connected.
+        std::optional<Ends> ends;  // The ends are set while the QP is connected.
 
-        // RoCE
+        // Only a RoCE QP has a path MTU.
         [[nodiscard]] std::uint32_t mtu() const { return 128U << attributes->path_mtu; }
     };
 

@@ -11,7 +11,7 @@ namespace {
 using trace::FrameNumber;
 using trace::Mark;
 
-// The same for a packet and its retransmissions.
+// A packet and its retransmissions have the same identity.
 using Identity = std::tuple<roce::Opcode, std::uint32_t, std::uint32_t, roce::Psn>;
 
 Identity identity_of(const roce::Packet& packet) {
@@ -42,7 +42,7 @@ private:
     };
 
     [[nodiscard]] trace::Recorder& recorder() const { return tracing_.tracer.recorder(); }
-    // Consecutive packets of a QP get consecutive places.
+    // Consecutive packets of a QP get consecutive slots.
     Sent& place_of(const roce::Packet& packet) {
         const std::uint32_t flow = 2 * packet.destination_qp + (packet.layout().is_response() ? 1 : 0);
         return lately_sent_[(value_of(packet.psn) + flow * 0x9e37'79b9U) % lately_sent_.size()];
@@ -76,7 +76,7 @@ private:
     }
 
     Tracing& tracing_;
-    std::set<Endpoint> own_addresses_;  // With the source port, which is this process's alone.
+    std::set<Endpoint> own_addresses_;  // Each includes the source port, which is this process's alone.
     std::vector<Sent> lately_sent_{std::size_t{1} << 16};
 };
 

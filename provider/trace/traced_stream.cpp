@@ -22,7 +22,7 @@ public:
     void send(const FrameBatch& frames) override {
         if (tracing_.on() && is_open()) record_outbound(frames);
         tracer().set_handled(0);
-        // Otherwise a peer in this process could act on the frames before their completion is recorded.
+        // With an unlocked send, a peer in this process could act before the completion is recorded.
         transport::UnlockedSend::decline_offer();
         StreamWrapper::send(frames);
     }
@@ -64,14 +64,14 @@ private:
         StreamWrapper::on_connected();
     }
 
-    // A frame at a time, so that each is followed by the events that it causes.
+    // Frames are delivered one at a time, so that each is followed by the events that it causes.
     void on_received(ByteView bytes) override {
         if (!tracing_.on() || !is_open()) return StreamWrapper::on_received(bytes);
         Tracer& shared = tracer();
         bool dropped = false;
         while (!bytes.empty() && !dropped && is_open()) {
             const ByteView before = bytes;
-            // What comes with the set-up frame has to be seen to come with it.
+            // Bytes that arrive with the set-up frame must be delivered with it, as they would be untraced.
             const bool all_at_once = inbound_.awaits_setup();
             FrameNumber last = 0;
             do {
@@ -100,7 +100,7 @@ private:
         StreamWrapper::on_closed(reason);
     }
 
-    // While a handler runs, which may drop the stream or throw.
+    // This guard lives while a handler runs, which may drop the stream or throw.
     class Delivery : weft::NonMovable {
     public:
         Delivery(TracedStream& stream, bool& dropped, Tracer& tracer, FrameNumber packet)
@@ -177,7 +177,7 @@ private:
         recorder().flush();
     }
 
-    // Returns the last of its segments.
+    // Returns the frame number of the last TCP segment that it records.
     FrameNumber record(End from, Mark mark, ByteView bytes) {
         FrameNumber number = 0;
         tcp_->carry(from, mark, bytes, [&](const trace::Packet& packet) { number = recorder().add(packet); });

@@ -8,7 +8,7 @@ using transport::DatagramEvents;
 using transport::DatagramPort;
 using transport::Handle;
 
-// For the iWARP port mapper.
+// Records UDP datagrams, which only the iWARP port mapper uses.
 class TracedDatagramPort final : public DatagramPort, public DatagramEvents {
 public:
     TracedDatagramPort(Tracing& tracing, DatagramEvents& events) : tracing_(tracing), events_(events) {}
@@ -31,7 +31,7 @@ private:
     void record(Mark::Kind kind, const Address& peer, ByteView bytes) {
         if (!tracing_.on()) return;
         Path path{local().unmapped(), peer.unmapped()};
-        path.source.family = path.destination.family;  // A wildcard may stand for both.
+        path.source.family = path.destination.family;  // A wildcard may stand for both IP versions.
         trace::Recorder& recorder = tracing_.tracer.recorder();
         recorder.add(trace::Packet::udp({kind}, kind == Mark::Kind::sent ? path : path.reversed(), 0, bytes));
         recorder.flush();

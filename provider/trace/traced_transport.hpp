@@ -13,7 +13,7 @@ class TracedStream;
 // What the parts of one such transport share.
 struct Tracing {
     Tracer& tracer;
-    std::map<Ends, TracedStream*> streams;  // Those that are open.
+    std::map<Ends, TracedStream*> streams;  // Only open streams are listed.
     std::uint32_t conversations = 0;
     bool ended = false;  // The process is exiting, or the transport is its parent's.
 
@@ -21,7 +21,7 @@ struct Tracing {
 };
 
 std::unique_ptr<transport::StreamWrapper> make_traced_stream(Tracing& tracing);
-// As the end of the process does.
+// Records a FIN for every open stream, as the end of the process would send one.
 void record_closing_of_streams(Tracing& tracing);
 std::unique_ptr<transport::RocePortWrapper> make_traced_roce_port(Tracing& tracing,
                                                                   transport::RoceEvents& events);

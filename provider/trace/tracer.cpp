@@ -71,7 +71,7 @@ trace::FrameNumber Tracer::cause_of(const Path& path, const roce::Packet& packet
 
 void Tracer::after_fork_in_child() {
     recorder_.after_fork_in_child();
-    // Their frames are in the parent's file.
+    // The earlier posts' frames are in the parent's file.
     for (auto& [number, posts] : posts_) posts.restart({});
 }
 

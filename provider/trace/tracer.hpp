@@ -15,10 +15,10 @@ public:
     [[nodiscard]] const Settings& settings() const { return settings_; }
     trace::Recorder& recorder() { return recorder_; }
 
-    // The post that an outgoing packet carries out, or 0. See `Posts`.
+    // Returns the frame of the post that an outgoing packet carries out, or 0. See `Posts`.
     trace::FrameNumber cause_of(const Ends& stream, const rdmap::Header& header, std::size_t payload_size);
     trace::FrameNumber cause_of(const Path& path, const roce::Packet& packet);
-    // Events from now on are the work of that packet, or with 0 of none.
+    // Names the packet that causes the events from now on, or with 0, none.
     void set_handled(trace::FrameNumber packet) { handled_ = packet; }
 
     void after_fork_in_child();

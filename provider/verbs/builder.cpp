@@ -102,7 +102,7 @@ void Builder::start() {
 
 ibv_send_wr& Builder::add(ibv_wr_opcode opcode) {
     try_to([&] {
-        // Here it is the setter that makes a request inline.
+        // In this API, the data setter makes a request inline, and the flag does not.
         requests_.push_back(
             {.wr_id = qp_.wr_id, .opcode = opcode, .send_flags = qp_.wr_flags & ~IBV_SEND_INLINE});
         return Result<>{};

@@ -33,13 +33,13 @@ private:
     bool try_to(Grow grow);
 
     Qp& qp_;
-    std::mutex building_;  // From start to complete or abort.
+    std::mutex building_;  // It is held from `start` to `complete` or `abort`.
     int error_ = 0;
-    // Their capacity is kept, so a steady program allocates nothing.
+    // The vectors keep their capacity, so a steady program allocates nothing.
     std::vector<ibv_send_wr> requests_;
-    std::vector<ibv_sge> sges_;  // Each request's, in turn.
+    std::vector<ibv_sge> sges_;  // The SGEs of all requests stand here in turn.
     std::vector<std::byte> inline_data_;
-    ibv_send_wr discarded_{};  // What the calls fill in after an error.
+    ibv_send_wr discarded_{};  // After an error, the calls fill in this request instead.
 };
 
 }  // namespace weft::provider

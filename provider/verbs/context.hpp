@@ -16,10 +16,10 @@ class Context;
 
 class Object : public Interface {
 public:
-    // From what an `Observer` is given.
+    // Converts the argument that an `Observer` is given.
     static Object& of(Interface& object) { return static_cast<Object&>(object); }
 
-    // Other objects that refer to this one. While there are any, destroying it gives EBUSY.
+    // Counts the objects that refer to this one. While there are any, destroying it gives EBUSY.
     [[nodiscard]] unsigned users() const { return users_; }
 
 private:
@@ -54,7 +54,7 @@ class Context : NonMovable {
 public:
     static Context& of(ibv_context* context) { return *static_cast<Context*>(abi::owner_of(context)); }
 
-    // Those that are open.
+    // Returns the contexts that are open.
     static std::list<Context*>& all();
     static std::uint32_t count_in_device(Kind kind) { return in_device(kind); }
 

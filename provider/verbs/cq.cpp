@@ -31,7 +31,7 @@ Result<int> poll(Cq& cq, int limit, Take take, bool may_yield = true) {
     lock.unlock();
     if (count != 0 || !may_yield || !should_yield.value_or(false)) return count;
     sched_yield();
-    // That can last milliseconds, and programs act on "empty": they look for a disconnect and destroy the QP.
+    // A yield can last milliseconds, and on an empty CQ programs check for a disconnect and destroy the QP.
     return poll(cq, limit, take, false);
 }
 
@@ -163,7 +163,7 @@ int modify_cq(ibv_cq* cq, ibv_modify_cq_attr* attributes) {
                           attributes->attr_mask);
         }
         if (attributes->attr_mask == 0) return {};
-        WEFT_TRY(device.worker().transport());  // For the timer.
+        WEFT_TRY(device.worker().transport());  // The moderation timer needs the background thread.
         Cq::of(cq).queue.moderate(
             {attributes->moderate.cq_count, std::chrono::microseconds{attributes->moderate.cq_period}});
         return {};
@@ -197,7 +197,7 @@ void Cq::overrun() {
         "a CQ of {} entries overran, and its QPs fail: poll it sooner, or make it as deep as its queues",
         queue.depth());
     async_events.raise(IBV_EVENT_CQ_ERR);
-    // One of those QPs is in the middle of completing a request.
+    // The QPs fail later, because one of them is in the middle of completing a request.
     overrun_timer.start_soon();
 }
 

@@ -11,7 +11,7 @@ struct Receipts {
     const std::uint32_t& acknowledged;
 };
 
-// Without the lock, once the source is closed.
+// Call this without the lock, once the source is closed.
 Result<> await_acknowledgements(Object& object, pthread_mutex_t& mutex, pthread_cond_t& condition,
                                 const Receipts& receipts);
 

@@ -65,7 +65,7 @@ struct Cq final : ibv_cq_ex, Object, CompletionEvents {
     const bool has_timestamps;
     pid_t last_poller = 0;
 
-    std::mutex reading;  // From ibv_start_poll to ibv_end_poll.
+    std::mutex reading;  // It is held from ibv_start_poll to ibv_end_poll.
     Completion current{};
 };
 
@@ -104,10 +104,10 @@ struct Qp final : abi::QueuePair, Object {
     EventSource events;
     weft::QueuePair core;
     std::unique_ptr<QpDriver> driver;
-    std::unique_ptr<Builder> builder;  // For the ibv_wr_* calls.
+    std::unique_ptr<Builder> builder;  // The builder serves the ibv_wr_* calls.
 };
 
-// Posts a list, up to the first request that is refused, or with `all_or_none` nothing at all then.
+// Posts a list up to the first request that is refused. With `all_or_none`, a refusal posts nothing.
 int post_requests(Qp& qp, ibv_send_wr* list, ibv_send_wr** refused, bool all_or_none);
 
 }  // namespace weft::provider

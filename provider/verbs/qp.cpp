@@ -92,7 +92,7 @@ ibv_qp* create_qp(ibv_pd* pd, ibv_qp_init_attr* init) {
     return qp;
 }
 
-// The rules that hold for every protocol.
+// Checks the rules that hold for every protocol.
 Result<> check_attributes(const Settings& settings, const Qp& qp, const ibv_qp_attr& given, int mask) {
     const auto has = [&](int flag) { return (mask & flag) != 0; };
     if (has(IBV_QP_STATE) && given.qp_state > IBV_QPS_ERR) {

@@ -1,4 +1,4 @@
-// What the device says about itself. Every limit here is the one that is enforced.
+// The verbs that query the device and its port. Every limit reported here is the one that is enforced.
 #include <infiniband/weftdv.h>
 
 #include <climits>
@@ -40,8 +40,8 @@ ibv_device_attr basic_attributes(const Device& device) {
     attributes.max_qp_rd_atom = as_int(settings.max_ird);
     attributes.max_qp_init_rd_atom = as_int(settings.max_ord);
     attributes.max_res_rd_atom = as_int(std::uint64_t{settings.max_ird} * settings.max_qp);
-    // They are the processor's own atomic instructions, so GLOB would be true as well. But devices report
-    // HCA, and programs compare with that for equality.
+    // Atomics use the processor's own instructions, so GLOB would be true as well. But devices report HCA,
+    // and programs compare with that for equality.
     attributes.atomic_cap = settings.atomics ? IBV_ATOMIC_HCA : IBV_ATOMIC_NONE;
 
     attributes.device_cap_flags =
@@ -99,7 +99,7 @@ int query_port(ibv_context* /*context*/, std::uint8_t port, ibv_port_attr* out) 
         attributes.max_msg_sz = max_message_size;
         attributes.pkey_tbl_len = 1;
         attributes.max_vl_num = 1;
-        // A nominal 4 lanes of 25 Gb/s. Programs rank devices by it, and refuse one that has none.
+        // 4 lanes of 25 Gb/s are nominal. Programs rank devices by rate, and refuse one that has none.
         attributes.active_width = 2;
         attributes.active_speed = 32;
         // The rest has been cleared, and a release that is older than our header has no room for it.

@@ -199,7 +199,7 @@ private:
         Remap& remap = queue_.remap_storage();
         request.operation = operation;
         request.remap = &remap;
-        remap.watch.clear();  // The slot's last request may never have had its turn.
+        remap.watch.clear();  // The slot's last request may never have been carried out.
         return remap;
     }
 
@@ -226,8 +226,7 @@ private:
     }
 
     Result<> check_page_list(const weftdv_fastreg& given, std::uint32_t depth) {
-        // A storage protocol that gets these wrong gets them wrong for every large transfer, so they are
-        // loud.
+        // A storage protocol that gets these wrong does so for every large transfer, so they are warnings.
         if (given.num_pages > depth) {
             return reject(
                 std::errc::invalid_argument, log::Level::warn,

@@ -1,4 +1,4 @@
-// The verbs edge: what it offers to libibverbs, to the shim and to libweftdv.
+// The entry points that the verbs code offers to libibverbs, to the shim and to libweftdv.
 #pragma once
 
 #include <vector>

@@ -5,7 +5,7 @@
 
 namespace weft::transport::dpdk {
 
-// `local`'s port is free.
+// The caller has checked that `local`'s port is free.
 Handle<DatagramPort> make_datagram_port(DpdkTransport& transport, const Address& local,
                                         DatagramEvents& events);
 

@@ -15,7 +15,7 @@ struct Device {
     Kind kind = Kind::pci;
     std::string name;                    // "0000:03:00.4" or "net_memif0"
     std::vector<std::string> arguments;  // "key=value"
-    std::size_t buffer_size = 0;         // Holds any frame of `dpdk.mtu`.
+    std::size_t buffer_size = 0;         // A buffer of this size holds any frame of `dpdk.mtu`.
 
     static Result<Device, std::string> parse(const DpdkSettings& settings);
 
@@ -24,7 +24,7 @@ struct Device {
         return kind == Kind::af_packet || kind == Kind::af_xdp;
     }
     [[nodiscard]] bool is_memif_client() const { return kind == Kind::memif && argument("role") != "server"; }
-    // As DPDK takes it.
+    // Returns the name and the arguments as one string, as DPDK takes them.
     [[nodiscard]] std::string devargs() const;
 };
 

@@ -1,4 +1,4 @@
-// Addresses and ports, the polling loop, and the end of the process.
+// The DPDK transport's port allocation, its polling loop, and its shutdown at exit.
 #include "transport/dpdk/dpdk_transport.hpp"
 
 #include "transport/dpdk/datagram_port.hpp"
@@ -18,7 +18,7 @@ constexpr std::uint32_t dynamic_ports = 16'384;
 
 constexpr std::uint32_t tries_for_unused_port = 32;
 constexpr int bursts_per_dispatch = 4;
-// At exit, for the peers to close in turn.
+// At exit, the peers get this long to close their side.
 constexpr Duration farewell_limit = 250ms;
 constexpr Duration linger_pause = 50us;
 

@@ -1,4 +1,4 @@
-// Joins a port to the TCP/IP stack, and gives both the time.
+// The DPDK transport, which joins a DPDK port to weft's TCP/IP stack and gives both the time.
 #pragma once
 
 #include <functional>
@@ -39,7 +39,7 @@ public:
     void finish(Duration patience) override;
     void abandon() override;
 
-    // For the handles. Calls `action(stack, now)` and sends what it queued, unless the port is gone.
+    // Handles use this to call `action(stack, now)` and send what it queued, unless the port is gone.
     template <typename Action>
     void act(Action action) {
         if (stopped_) return;
@@ -54,11 +54,11 @@ public:
     // Refuses what is not IPv4, or has no route.
     Result<tcpip::Endpoint> endpoint_of(const Address& remote) const;
     void release_tcp_port(std::uint16_t port) { tcp_ports_.erase(port); }
-    // Called after each burst that was received, when answers can still join the next transmission.
+    // The action runs after each received burst, when answers can still join the next transmission.
     void set_burst_end(std::function<void()> action) { on_burst_end_ = std::move(action); }
-    // Keeps polling meanwhile.
+    // Keeps polling the port for as long as `is_pending` holds, but no longer than `limit`.
     void linger_while(Duration limit, const std::function<bool()>& is_pending);
-    // Only until it `has_stopped`.
+    // The NIC may be used only until the transport `has_stopped`.
     Nic& nic() { return *nic_; }
     tcpip::Stack& stack() { return stack_; }
 
@@ -82,7 +82,7 @@ private:
     bool stopped_ = false;
     bool reported_offloads_ = false;
 
-    // What `wait` needs to know without the lock.
+    // `wait` reads these without the lock.
     std::atomic<Instant> deadline_{never};
     std::atomic<bool> backlog_{false};
     std::atomic<bool> polled_{false};

@@ -30,7 +30,7 @@ void replace_link(int old, int next) {
     }
 }
 
-// It stays guarded until DPDK closes it.
+// The descriptor stays guarded until DPDK closes it.
 int shelter(long result) {
     if (result < 0) return -1;
     const int descriptor = sys::sheltered(static_cast<int>(result)).release();
@@ -108,7 +108,7 @@ int __wrap_pipe(int* ends) {
     return 0;
 }
 
-// These three make EAL's memory, and memif's rings and bells, which its client sends to its server.
+// These three make EAL's memory, and memif's rings and eventfds, which its client sends to its server.
 int __wrap_memfd_create(const char* name, unsigned flags) {
     return shelter(::syscall(SYS_memfd_create, name, flags | MFD_CLOEXEC));
 }

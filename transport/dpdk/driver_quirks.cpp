@@ -1,5 +1,5 @@
-// What DPDK's drivers do that a guest in someone else's process must not. The linker sends their calls here
-// (--wrap).
+// Overrides calls by which DPDK's drivers would disturb the application's process. The linker sends those
+// calls here (--wrap).
 #include <linux/if_packet.h>
 #include <poll.h>
 #include <sys/socket.h>
@@ -33,7 +33,7 @@ int __wrap_poll(pollfd* watched, nfds_t count, int /*milliseconds*/) {
 int __real_sigaction(int number, const struct sigaction* action, struct sigaction* old);
 
 // tap has the kernel send a real-time signal for each packet, and reads only after one. That interrupts the
-// application's calls, and all input stops if it blocks signals. With none free, tap reads at every look.
+// application's calls, and all input stops if it blocks signals. With none free, tap reads at every poll.
 int __wrap_sigaction(int number, const struct sigaction* action, struct sigaction* old) {
     const int result = __real_sigaction(number, action, old);
     if (number >= SIGRTMIN && action == nullptr && old != nullptr) old->sa_handler = SIG_IGN;

@@ -1,4 +1,4 @@
-// EAL's command line, and the threads that it runs on.
+// Builds EAL's command line, starts EAL, and runs work on its threads.
 #include "transport/dpdk/eal.hpp"
 
 #include <getopt.h>
@@ -18,7 +18,7 @@ namespace weft::transport::dpdk::eal {
 namespace {
 
 std::vector<std::string> command_line(const Device& device, const DpdkSettings& settings) {
-    // One lcore, so no worker threads. The application's threads do the polling.
+    // With one lcore, EAL starts no worker threads. The application's threads do the polling.
     std::vector<std::string> words{"weft", fmt::format("--lcores=0@{}", std::max(sched_getcpu(), 0)),
                                    "--no-telemetry"};
     if (device.kind == Device::Kind::pci) {
@@ -38,7 +38,7 @@ Result<void, std::string> initialise(const Device& device, const DpdkSettings& s
     log::debug("dpdk: starting EAL as: {}", join(words, " "));
     std::vector<char*> arguments;
     for (std::string& word : words) {
-        // EAL would end the process.
+        // EAL would print its help and end the process.
         if (word == "-h" || word.starts_with("--he"))
             return failure("dpdk.eal cannot ask for help: leave out " + word);
         arguments.push_back(word.data());
@@ -88,7 +88,7 @@ Result<void, std::string> run_apart(std::function<void()> work) {
     return {};
 }
 
-// A failure stands too, because EAL cannot be started twice.
+// A failure is remembered too, because EAL cannot be started twice.
 Result<void, std::string> start(const Device& device, const DpdkSettings& settings) {
     static const pid_t owner = getpid();
     static const auto outcome = initialise(device, settings);

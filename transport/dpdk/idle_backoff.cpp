@@ -1,4 +1,4 @@
-// Spinning, then naps that grow with the silence.
+// The background thread spins at first, and then takes naps that grow with the silence.
 #include "transport/dpdk/idle_backoff.hpp"
 
 #include <linux/futex.h>

@@ -1,4 +1,4 @@
-// The background thread's pace. A port has no descriptor to wait on, so it looks, ever less often.
+// Paces the background thread. A DPDK port has no descriptor to wait on, so it is polled ever less often.
 #pragma once
 
 #include <atomic>
@@ -12,12 +12,12 @@ class IdleBackoff {
 public:
     explicit IdleBackoff(Duration spin) : spin_(spin) {}
 
-    // For the background thread. Both return whether `wake` was called.
-    // Waits for as long as the time since the last traffic warrants, but not beyond `limit`.
+    // The background thread calls these two, which return whether `wake` was called. `nap` waits for as long
+    // as the time since the last traffic warrants, but not beyond `limit`.
     bool nap(Instant now, Instant limit);
     bool sleep_until(Instant limit);
 
-    // For any thread.
+    // Any thread may call the next two.
     void wake();
     // More traffic is likely, so a long nap ends.
     void note_traffic(Instant now);

@@ -24,7 +24,7 @@ struct Errors {
     std::vector<std::string> lines;
 };
 
-// Never destroyed: DPDK's thread runs until the process is gone.
+// The list is never destroyed, because DPDK's thread runs until the process is gone.
 Errors& errors() {
     static auto* const kept = new Errors;
     return *kept;
@@ -94,7 +94,7 @@ int __wrap_puts(const char* text) {
 
 int __wrap_putchar(int letter) { return letter; }
 
-// It would rename the application's own syslog messages.
+// openlog would rename the application's own syslog messages.
 void __wrap_openlog(const char* /*name*/, int /*options*/, int /*facility*/) {}
 }
 

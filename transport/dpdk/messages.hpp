@@ -7,7 +7,7 @@ namespace weft::transport::dpdk::messages {
 
 // libbpf and libxdp have one log for the whole process, so it is taken only `with_xdp`.
 void capture(bool with_xdp);
-// DPDK's first few errors since the last call, on one line.
+// Returns DPDK's first few errors since the last call, on one line.
 std::string take_errors();
 
 }  // namespace weft::transport::dpdk::messages

@@ -1,4 +1,4 @@
-// Goes from the settings to a running transport.
+// The entry point of the DPDK module, which builds a running transport from the settings.
 #include "transport/dpdk/module.hpp"
 
 #include "core/base/random.hpp"
@@ -58,7 +58,7 @@ Opened open_port(const DpdkSettings& settings) {
 }
 
 Opened open(const Settings& settings, const sys::Shelter& shelter) {
-    // The module has its own copies of these.
+    // The module has its own copies of these two globals.
     log::set_level(settings.log);
     sys::shelter = shelter;
     Opened opened;

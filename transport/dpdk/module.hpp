@@ -16,7 +16,7 @@ struct Module {
     static constexpr const char* file_name = "libweft-dpdk.so";
     static constexpr const char* symbol = "weft_dpdk_module";
 
-    const char* version;  // C++ types cross this edge, so both sides must be of one build.
+    const char* version;  // C++ types cross this interface, so both sides must be of one build.
     Opened (*open)(const Settings& settings, const sys::Shelter& shelter);
 };
 

@@ -1,4 +1,4 @@
-// Bursts in and out.
+// Sends and receives bursts of packets on a DPDK port.
 #include "transport/dpdk/nic.hpp"
 
 #include <pthread.h>

@@ -49,7 +49,7 @@ private:
     static constexpr std::size_t burst_size = 32;
     static constexpr std::size_t max_outgoing = 512;  // Data may fill half. The rest is for replies.
 
-    // nic_setup.cpp
+    // These three are defined in nic_setup.cpp.
     Result<void, std::string> attach();
     Result<void, std::string> configure(const DpdkSettings& settings);
     Result<void, std::string> start();

@@ -14,7 +14,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// More than the rings, AF_XDP's larger ones and our own queues can hold together.
+// The pool holds more mbufs than the rings, AF_XDP's larger ones and our own queues can together.
 constexpr unsigned pool_size = 8191;
 constexpr unsigned pool_cache_size = 256;
 constexpr std::uint16_t receive_descriptors = 1024;

@@ -123,7 +123,7 @@ Check check_pci(const Device& device, const DpdkSettings& settings) {
     return check_hugepages(settings);
 }
 
-// What two processes cannot share.
+// Names the part of the device that two processes cannot share.
 std::string exclusive_part(const Device& device) {
     if (device.kind == Device::Kind::memif) {
         return fmt::format("the {} end of {}", device.is_memif_client() ? "client" : "server",

@@ -1,4 +1,4 @@
-// Holds memif's unmapping back until no burst is under way.
+// Delays memif's unmapping of its rings until no burst is under way.
 #include "transport/dpdk/queue_lock.hpp"
 
 #include <rte_config.h>

@@ -1,6 +1,6 @@
 // Admits one thread at a time to each of a port's two queues.
 //
-// The worker's lock is not enough. The background thread looks for input without it. And when a memif peer
+// The worker's lock is not enough. The background thread polls for input without it. And when a memif peer
 // leaves, EAL's thread unmaps the shared rings with no regard for a burst that is reading them.
 #pragma once
 

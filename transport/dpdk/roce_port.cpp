@@ -5,7 +5,7 @@
 namespace weft::transport::dpdk {
 namespace {
 
-// It stays open, as a socket's does, because peers take a closed one for the end of its process.
+// The source port stays open, because peers take a closed one to mean that its process has ended.
 class SourcePort final : public tcpip::UdpEvents {
 public:
     explicit SourcePort(RoceEvents& events) : events_(events) {}
@@ -125,7 +125,7 @@ public:
 private:
     using GsoBatches = PacketQueue::GsoBatches;
 
-    // Returns the trains that the link has no room for. Some packets of the first may have left.
+    // Returns the GSO batches that the link has no room for. Some packets of the first may have left.
     GsoBatches write(GsoBatches gso_batches, std::size_t& lost) {
         transport_.act([&](tcpip::Stack& stack, Instant now) {
             for (; !gso_batches.empty(); gso_batches = gso_batches.subspan(1)) {
@@ -181,7 +181,7 @@ private:
     RoceEvents& events_;
     SourcePort source_{events_};
     PacketQueue queue_;
-    std::uint16_t next_packet_ = 0;  // Of the first train that has not left whole.
+    std::uint16_t next_packet_ = 0;  // It indexes the first GSO batch that has not left whole.
     Intake own_;
     Intake peer_;
     Instant asked_at_ = Instant::min();

@@ -1,4 +1,4 @@
-// Passes the engine's calls on to the stack.
+// Implements `Port` and `Stream` by passing the engine's calls on to the TCP/IP stack.
 #include "transport/dpdk/tcp_port.hpp"
 
 namespace weft::transport::dpdk {

@@ -10,7 +10,7 @@ namespace weft::transport::sockets {
 namespace {
 
 constexpr unsigned heavy_read = 4096;
-// The kernel doubles it. A longer queue would delay every QP, and the interface would begin to drop from it.
+// The kernel doubles this size. A longer queue would delay every QP, and the interface would drop from it.
 constexpr int usual_send_buffer_size = 128 << 10;
 constexpr int tries_per_gso_batch = 8;
 
@@ -101,7 +101,7 @@ Result<> PacketReader::prepare(int fd) {
     WEFT_TRY(set_option(fd, SOL_SOCKET, SO_RCVBUF, packet_buffer_size));
     WEFT_TRY(set_option(fd, IPPROTO_IP, IP_RECVTOS, 1));
     WEFT_TRY(set_option(fd, IPPROTO_IP, IP_RECVTTL, 1));
-    WEFT_TRY(set_option(fd, IPPROTO_IP, IP_MULTICAST_ALL, 0));  // Only the groups that this socket joins.
+    WEFT_TRY(set_option(fd, IPPROTO_IP, IP_MULTICAST_ALL, 0));  // The socket gets only its own groups.
     (void)set_option(fd, IPPROTO_UDP, UDP_GRO, 1);
     if (get_option(fd, SOL_SOCKET, SO_DOMAIN) == AF_INET) return set_option(fd, IPPROTO_IP, IP_PKTINFO, 1);
 
@@ -114,9 +114,9 @@ Result<> PacketReader::prepare(int fd) {
 }
 
 std::span<const PacketReader::Read> PacketReader::read(int fd, std::uint16_t port) {
-    // Asking for several ends with one try in vain, which an exchange of small messages would feel.
+    // A read of several datagrams ends with one try in vain, which would slow an exchange of small messages.
     const std::size_t wanted = wanted_;
-    std::array<mmsghdr, max_reads> messages;  // Filled as far as used.
+    std::array<mmsghdr, max_reads> messages;  // Only the entries in use are filled in.
     for (std::size_t i = 0; i < wanted; ++i) {
         MessageParts& parts = parts_.at(i);
         parts.body = {buffers_->at(i).data(), buffers_->at(i).size()};

@@ -1,4 +1,4 @@
-// Many datagrams in one system call, each with its own addresses and header fields.
+// Reads and writes many datagrams in one system call, each with its own addresses and header fields.
 #pragma once
 
 #include <sys/socket.h>
@@ -8,7 +8,7 @@
 
 namespace weft::transport::sockets {
 
-// For a socket, each way. The kernel grants at most net.core.rmem_max and wmem_max.
+// Sockets ask for this much each way. The kernel grants at most net.core.rmem_max and wmem_max.
 inline constexpr int packet_buffer_size = 4 << 20;
 
 struct MessageParts {
@@ -31,8 +31,7 @@ public:
     // Asks for the addresses and header fields of each datagram, and for room to queue many.
     static Result<> prepare(int fd);
 
-    // From a socket that is bound to `port`. The result is good until the next call, and may leave some
-    // unread.
+    // Reads from a socket that is bound to `port`, but maybe not all. The result lasts until the next call.
     std::span<const Read> read(int fd, std::uint16_t port);
 
 private:
@@ -53,8 +52,8 @@ public:
     // Lets the socket queue all that the kernel allows, or only the usual amount again.
     static void use_reserve(int fd, bool use);
 
-    // Sends from the start of `trains`, and returns how many left, or why the first did not. EAGAIN means
-    // that the link will have room for it later.
+    // Sends from the start of `gso_batches`, and returns how many left, or why the first did not. EAGAIN
+    // means that the link will have room for it later.
     Result<std::size_t> write(int fd, std::span<const PacketBatch::GsoBatch> gso_batches);
 
 private:

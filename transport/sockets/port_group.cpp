@@ -16,7 +16,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::size_t most_descriptors = 253;  // In one message: Linux's SCM_MAX_FD.
+constexpr std::size_t most_descriptors = 253;  // Linux's SCM_MAX_FD limits one message to this.
 constexpr unsigned most_slots = 250;
 
 // Where a RoCEv2 packet names its receiver. Those to QP 1 carry a management datagram from byte 20 on.
@@ -46,7 +46,7 @@ constexpr auto steering = std::to_array<sock_filter>({
     BPF_STMT(BPF_RET | BPF_K, 0),
 });
 
-// Rendezvous 0 is no member's. Whoever holds it may found the group.
+// Slot 0 belongs to no process. Whoever binds its rendezvous name may found the group.
 struct RendezvousName {
     sockaddr_un address{.sun_family = AF_UNIX};
     socklen_t size = 0;
@@ -74,7 +74,7 @@ bool is_our_user(int fd) {
     return sys::call(SYS_getsockopt, fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) && peer.uid == geteuid();
 }
 
-// The secret, with the lock_file and the sockets attached.
+// The message that gives a new process the secret, with the lock file and the sockets attached.
 struct Handover {
     std::uint64_t secret = 0;
     iovec body{&secret, sizeof secret};
@@ -99,7 +99,7 @@ Result<PortGroup> receive_group(int fd) {
     return group;
 }
 
-// Gives ENOENT if there is no member. One may be stopped in a debugger, so each gets only a head start.
+// Gives ENOENT if no slot is taken. A holder may be stopped in a debugger, so each gets only a head start.
 Result<PortGroup> ask_slots(std::uint16_t port, Instant deadline) {
     std::vector<sys::Descriptor> asked;
     for (unsigned slot = 1; slot <= most_slots || !asked.empty();) {
@@ -205,7 +205,7 @@ void explain(std::errc error, std::uint32_t port) {
 
 Result<PortGroup> PortGroup::enter(const RoceSettings& settings) {
     const Instant deadline = Clock::now() + 20s;
-    // The port also looks taken for a moment while the last member leaves, or the first one arrives.
+    // The port also seems taken for a moment while the last process leaves, or the first one arrives.
     for (int tries_left = 200;;) {
         auto group = try_to_enter(settings, deadline);
         if (group) return group;
@@ -233,7 +233,8 @@ Result<> PortGroup::admit(int rendezvous_fd) const {
     *header = {.cmsg_len = CMSG_LEN(size), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
     std::memcpy(CMSG_DATA(header), numbers.data(), size);
     handover.message.msg_controllen = CMSG_SPACE(size);
-    (void)sys::call(SYS_sendmsg, newcomer->get(), &handover.message, MSG_NOSIGNAL);  // If not, it asks again.
+    // If this send fails, the new process asks again.
+    (void)sys::call(SYS_sendmsg, newcomer->get(), &handover.message, MSG_NOSIGNAL);
     return {};
 }
 

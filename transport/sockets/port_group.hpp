@@ -1,9 +1,9 @@
 // Shares one UDP port between the processes of one user, with no daemon.
 //
 // The port is a SO_REUSEPORT group with a fixed number of sockets, and a classic BPF program picks one by its
-// position. Closing a socket would move another into its position, so every member keeps all of them open,
-// and reads only its own. A newcomer gets them from any member, over a Unix socket with an abstract name.
-// That name is also the member's claim to its number, and the kernel frees it however the process ends.
+// position. Closing a socket would move another into its position, so every process keeps all of them open,
+// and reads only its own. A new process gets them from any other, over a rendezvous socket: a Unix socket
+// whose abstract name also reserves its holder's slot. The kernel frees the name however a process ends.
 #pragma once
 
 #include <vector>
@@ -15,21 +15,21 @@
 namespace weft::transport::sockets {
 
 struct PortGroup {
-    // The first is read by every member, and gets the connection requests. Then one for each member.
+    // Every process reads the first socket, which gets the connection requests. Each slot has one more.
     std::vector<sys::Descriptor> sockets;
-    sys::Descriptor lock_file;  // Its locks are the members' claims, and its content is their table.
-    std::uint64_t secret = 0;   // Known only to members.
+    sys::Descriptor lock_file;  // Its locks are the processes' claims, and its content is the `SlotTable`.
+    std::uint64_t secret = 0;   // Only the processes of the group know it.
 
     std::uint8_t slot = 0;
-    sys::Descriptor rendezvous;  // Where newcomers ask.
+    sys::Descriptor rendezvous;  // New processes connect here to join.
 
-    // Joins the group, or founds it. Says in the log why not.
+    // Joins the group, or founds it. On failure, it logs why.
     static Result<PortGroup> enter(const RoceSettings& settings);
-    // Serves one newcomer who waits at the rendezvous. Gives EAGAIN if there is none.
+    // Serves one process that waits at the rendezvous socket. Gives EAGAIN if there is none.
     [[nodiscard]] Result<> admit(int rendezvous_fd) const;
 };
 
-// The socket of the group that a UDP payload belongs to, as the BPF program decides it.
+// Returns the slot whose socket a UDP payload belongs to, as the BPF program decides it.
 std::uint8_t slot_for(ByteView packet);
 
 }  // namespace weft::transport::sockets

@@ -13,20 +13,20 @@
 namespace weft::transport::sockets {
 namespace {
 
-constexpr int max_rounds = 4;  // Of reading one socket, before the others get their turn.
+constexpr int max_rounds = 4;  // After this many reads of one socket, the others get their turn.
 // Packets for a host that does not answer ARP stay in the socket for seconds. Others must get past them.
 constexpr Duration longest_stall = std::chrono::milliseconds{100};
 constexpr Duration drain_pause = std::chrono::microseconds{200};
 
 RocePort::Name name_of_slot(std::uint8_t slot) { return RocePort::Name{1U << 30 | slot}; }
 
-// A claim is a lock on the lock_file: it begins where its name says, and its length is the holder's own UDP
+// A claim is a lock on the lock file: it begins where its name says, and its length is the holder's own UDP
 // port. So asking for a lock finds the holder, and the kernel cleans up after a process that dies.
 struct flock range_of(RocePort::Name name, short type, std::uint16_t length) {
     return {.l_type = type, .l_whence = SEEK_SET, .l_start = static_cast<off_t>(name) << 17, .l_len = length};
 }
 
-// Goes before a packet that one member passes to another.
+// This header precedes a packet that one process passes to another.
 struct Envelope {
     std::uint64_t secret;
     Arrival arrival;
@@ -38,7 +38,7 @@ void clear_padding([[maybe_unused]] Envelope& envelope) {
 #endif
 }
 
-// The socket that it derives from is this member's own: it sends everything, and receives what is passed on.
+// The `Socket` base is this process's own socket: it sends everything, and receives what is passed on.
 class SharedPort final : public RocePort, public Socket {
 public:
     SharedPort(Reactor& reactor, sys::Descriptor own, std::uint16_t source_port, PortGroup group,
@@ -51,7 +51,7 @@ public:
           events_(events) {}
 
     Result<> start() {
-        // What was sent to an earlier holder of our number is of no use to us.
+        // What was sent to an earlier holder of our slot is of no use to us.
         const int ours = group_.sockets.at(slot()).get();
         for (int round = 0; round < 4096 && !reader_.read(ours, port_).empty(); ++round) {
         }
@@ -133,7 +133,7 @@ public:
 
     Result<Handle<Resource>> join(const Address& group, std::span<const std::uint32_t> interfaces) override {
         if (fd() < 0) return failure(std::errc::network_down);
-        // A socket of its own, so that the membership ends with this process.
+        // Each group gets a socket of its own, so that the membership ends with this process.
         auto socket = open_socket(group, SOCK_DGRAM);
         if (!socket) return failure(socket.error());
         WEFT_TRY(set_option(socket->get(), SOL_SOCKET, SO_REUSEPORT, 1));
@@ -177,7 +177,7 @@ public:
         if (sys::call(SYS_sendmsg, fd(), &message, 0)) return true;
         // The socket was full of other packets, or had an ICMP error to report.
         PacketWriter::use_reserve(fd(), true);
-        (void)sys::call(SYS_sendmsg, fd(), &message, 0);  // A loss is made good like any other.
+        (void)sys::call(SYS_sendmsg, fd(), &message, 0);  // A lost packet is retransmitted as usual.
         PacketWriter::use_reserve(fd(), false);
         return true;
     }
@@ -231,7 +231,7 @@ private:
         return range;
     }
 
-    // These two return the trains that the link has no room for.
+    // These two return the GSO batches that the link has no room for.
     GsoBatches write_some(GsoBatches gso_batches, std::size_t& lost) {
         while (!gso_batches.empty() && fd() >= 0) {
             const auto sent = writer_.write(fd(), gso_batches);
@@ -258,7 +258,7 @@ private:
         return rest;
     }
 
-    // GRO may also join packets that are for different members.
+    // GRO may also join packets that are for different processes.
     void deliver(const Arrival& arrival, ByteView packet, Role role) {
         const std::uint8_t addressee = role == Role::multicast ? 0 : slot_for(packet);
         if (addressee == 0 || addressee == slot() || !pass_on(name_of_slot(addressee), arrival, packet))
@@ -269,7 +269,7 @@ private:
         table_.set_reading(role == Role::own);
         const auto reads = reader_.read(from, port_);
         for (const PacketReader::Read& read : reads) {
-            // GRO keeps a train together, and one of ours has the IDs 0, 1, 2...
+            // GRO keeps a GSO batch together, and one of ours has the IPv4 IDs 0, 1, 2...
             Arrival arrival{.path = read.path};
             ByteView rest = read.bytes;
             do {

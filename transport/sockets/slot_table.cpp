@@ -9,9 +9,9 @@
 
 namespace weft::transport::sockets {
 
-// Only its own member writes a row.
+// Only the process that holds a slot writes its row.
 struct alignas(64) SlotTable::Row {
-    // Odd from just before the member reads its socket until it has answered all that it read.
+    // The phase is odd from just before the process reads its socket until it has answered all that it read.
     std::atomic<std::uint64_t> phase;
     std::array<std::atomic<std::uint8_t>, (1 << 16) / 8> receiving;  // A bit for each QP.
 };
@@ -50,7 +50,7 @@ SlotTable::SlotTable(const PortGroup& group) : group_(group), samples_(group.soc
     const auto address = sys::call(SYS_mmap, nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (!address) return;
     rows_ = {std::bit_cast<Row*>(*address), samples_.size()};
-    // An earlier holder of our number may have been killed.
+    // An earlier holder of our slot may have been killed.
     for (auto& bits : rows_[group.slot].receiving) bits.store(0, std::memory_order_relaxed);
     publish_phase();
 }

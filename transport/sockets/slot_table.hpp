@@ -1,4 +1,4 @@
-// What the members of a port can see of each other: which QPs exist, and how far each has read its socket.
+// A table shared by the processes of a RoCE port: which QPs exist, and how far each has read its socket.
 //
 // A card answers whether or not its process is running, and its fabric loses nothing. With this table, a
 // sender tells a peer that is late, or whose socket has overflowed, from one that is gone.
@@ -11,14 +11,13 @@ namespace weft::transport::sockets {
 
 class SlotTable : NonMovable {
 public:
-    // The table is the content of the group's lock_file. If that cannot be mapped, the table is not
-    // `shared()`.
+    // The table is the content of the group's lock file. If that cannot be mapped, it is not `shared()`.
     explicit SlotTable(const PortGroup& group);
     ~SlotTable() { close(); }
     void close();
     [[nodiscard]] bool shared() const { return !rows_.empty(); }
 
-    // For this member's own row.
+    // These three write this process's own row.
     void set_receiving(std::uint32_t qp_number, bool receiving);
     void set_reading(bool reading);
     void set_answering(bool answering);
@@ -28,11 +27,11 @@ public:
 
 private:
     struct Row;
-    // What this process saw when it last looked at a member.
+    // What this process saw when it last sampled a slot.
     struct Sample {
         std::uint32_t drops = 0;
         RocePort::Intake intake;
-        Instant empty_at = never;  // The socket was empty, but the member was in the middle of `phase`.
+        Instant empty_at = never;  // The socket was empty then, but its process was within `phase`.
         std::uint64_t phase = 0;
     };
 

@@ -14,14 +14,14 @@ Result<sys::Descriptor> open_dual_socket(std::uint16_t port, bool shared);
 Result<> set_option(int fd, int level, int name, int value);
 Result<int> get_option(int fd, int level, int name);
 Result<> bind_socket(int fd, const Address& local);
-// Succeeds also if the connection is only under way.
+// This also succeeds if the connection is only under way.
 Result<> connect_socket(int fd, const Address& remote);
 Result<Address> local_address(int fd);
 
-// For a UDP socket. Each ICMP error then makes it ready until it is taken, and may fail one send in passing.
+// Each ICMP error then makes the UDP socket ready until it is taken, and may fail one send in passing.
 Result<> queue_icmp_errors(int fd);
 struct IcmpError {
-    Address destination;  // Of the datagram that drew it.
+    Address destination;  // The datagram that caused the error was sent here.
     std::errc reason{};
 };
 Result<IcmpError> take_icmp_error(int fd);

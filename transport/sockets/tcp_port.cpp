@@ -53,7 +53,7 @@ Result<> keep_alive(int fd, std::chrono::milliseconds limit) {
     return set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
 }
 
-// Accepted sockets inherit these.
+// Accepted sockets inherit these options.
 Result<> configure(int fd, const Address& local, const StreamOptions& options) {
     WEFT_TRY(set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1));
     if (options.keepalive.count() != 0 && !local.unmapped().is_loopback())

@@ -15,7 +15,7 @@ namespace {
 constexpr std::chrono::seconds linger_interval{10};
 // The MSS grows with the peer's window, and shrinks with the path's MTU.
 constexpr std::size_t bytes_between_mss_reads = std::size_t{1} << 20;
-// It has to be copied first, because application memory is touched only under the lock.
+// Only small sends go unlocked, since they are copied first: application memory needs the lock.
 constexpr std::size_t largest_unlocked_send = std::size_t{16} * 1024;
 
 // Yielding is quicker, but does not help a thread of lower priority.
@@ -69,7 +69,7 @@ void TcpStream::send_unlocked(const FrameBatch& frames, UnlockedSend& offer) {
     offer.with_lock_again = [&reactor = reactor(), token = token()] { reactor.revisit(token); };
 }
 
-// Returns whether there was one. The peer's answer must not be read before this.
+// Returns whether an unlocked send was pending. The peer's answer must not be read before this.
 bool TcpStream::conclude_unlocked_send() {
     if (unlocked_send_ == Late::none) return false;
     UnlockedSend::hurry();
@@ -200,7 +200,7 @@ bool TcpStream::finish_connecting() {
     return true;
 }
 
-// One read at a time, so that no connection keeps the others waiting.
+// Each call makes only one read, so that no connection keeps the others waiting.
 bool TcpStream::receive() try {
     const MutableBytes buffer = reactor().receive_buffer();
     const auto size =

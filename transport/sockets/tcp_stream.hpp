@@ -62,7 +62,7 @@ private:
     bool segment_per_frame_;
     bool is_shut_down_ = false;
     bool peer_closed_ = false;
-    std::errc error_{};  // From a write. It is reported after whatever can still be read.
+    std::errc error_{};  // A write's error is reported after whatever can still be read.
     std::size_t mss_ = 536;
     std::size_t sent_since_mss_read_ = 0;
 
@@ -70,7 +70,7 @@ private:
     std::size_t backlog_sent_ = 0;
     std::atomic<Late> unlocked_send_ = Late::none;
     Result<long> unlocked_result_;
-    std::vector<std::uint32_t> record_ends_;  // Within the backlog, the last first.
+    std::vector<std::uint32_t> record_ends_;  // These are offsets in the backlog, in reverse order.
 };
 
 }  // namespace weft::transport::sockets

@@ -20,7 +20,7 @@ const Assignment* last_to_set(const Assignments& assignments, std::string_view k
     return last;
 }
 
-// The environment's assignments, then the flags'.
+// Returns the environment's assignments, then the flags'.
 Result<Assignments, std::string> above_files(Environment environment, const Assignments& flags) {
     for (const Assignment& flag : flags) environment.erase(flag.setting->variable());
     auto assignments = assignments_in(environment);
@@ -32,7 +32,7 @@ Result<Assignments, std::string> above_files(Environment environment, const Assi
     return assignments;
 }
 
-// The profile's assignments, then the file's.
+// Returns the profile's assignments, then the file's.
 Result<Assignments, std::string> from_files(const std::string& config, const Assignments& above) {
     const auto file = config.empty() ? SettingsFile{} : load_file(config);
     if (!file) return failure(file.error());

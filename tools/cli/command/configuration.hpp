@@ -12,11 +12,11 @@ namespace weft::command {
 
 struct Configuration {
     Settings settings;
-    Assignments assignments;  // In rising precedence.
+    Assignments assignments;  // They are in rising order of precedence.
     Environment variables;    // The WEFT_ variables that give a provider these settings.
 };
 
-// --protocol, --transport, --profile, --check, --trace, --config and --set.
+// This handles --protocol, --transport, --profile, --check, --trace, --config and --set.
 class SettingOptions {
 public:
     std::vector<Option> options();

@@ -22,7 +22,7 @@ std::string for_systemd(const std::string& name, const std::string& value) {
     return fmt::format("{}=\"{}\"\n", name, quoted);
 }
 
-// Names alone, which need no quoting: mpirun takes each value from its own environment.
+// Only the names are printed, which need no quoting: mpirun takes each value from its own environment.
 std::string for_mpirun(const std::string& name, const std::string& /*value*/) { return "-x " + name + "\n"; }
 
 class EnvCommand : public Subcommand {

@@ -20,7 +20,7 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view shim_name = "libweft-shim.so";
 
-// Relative to this program, so that a build tree or an installation can be copied anywhere.
+// The search is relative to this program, so that a build tree or an installation can be copied anywhere.
 Result<fs::path, std::string> find_libraries() {
     std::error_code error;
     const fs::path here = fs::read_symlink("/proc/self/exe", error).parent_path();
@@ -46,7 +46,7 @@ Result<fs::path, std::string> listable(const fs::path& libraries, const fs::path
     return failure(fmt::format("cannot make {}: {}", link.native(), error.message()));
 }
 
-// The shim goes first, and in place of that of any weft that this one runs under.
+// The shim goes first, and replaces that of any weft that this one runs under.
 std::string preload_list(const fs::path& shim, const std::string& before) {
     std::vector<std::string> list{shim};
     for (const std::string_view library : split(before, ": ")) {

@@ -9,7 +9,7 @@
 
 namespace weft::command {
 
-// The variables to set on top of `environment`. Writes the sysfs tree that they point to.
+// Returns the variables to set on top of `environment`. Writes the sysfs tree that they point to.
 Result<Environment, std::string> launch_variables(const Configuration& configuration,
                                                   const Environment& environment);
 
@@ -18,8 +18,8 @@ struct Launch {
     Environment variables;
 };
 
-// All that comes before a user's program: the settings, the trace's file and the variables. On failure it has
-// said why, and returns the exit status.
+// Prepares the settings, the trace file and the variables for a user's program. On failure it has said why,
+// and returns the exit status.
 Result<Launch, int> prepare_launch(const SettingOptions& options);
 
 // Replaces this process, searching PATH. Returns only if that fails.

@@ -96,7 +96,7 @@ rdma_cm_id* create_bound_id(const Address& own) {
 Connection connect_over_loopback(const Address& own) {
     constexpr int timeout_ms = 5000;
     rdma_cm_id* listener = create_bound_id(own);
-    // One channel for both ends, so that a failure of either ends the wait.
+    // Both ends share one channel, so that a failure of either ends the wait.
     rdma_event_channel* channel = listener->channel;
     STOCK(rdma_listen, listener, 1);
 
@@ -125,7 +125,7 @@ struct Region {
         remote_key = registered->rkey;
     }
 
-    std::vector<std::uint8_t> bytes = std::vector<std::uint8_t>(100'000);  // More than one FPDU.
+    std::vector<std::uint8_t> bytes = std::vector<std::uint8_t>(100'000);  // It takes more than one FPDU.
     ibv_sge entry{};
     std::uint32_t remote_key = 0;
 };

@@ -67,7 +67,7 @@ bool is_static(const std::string& path) {
     return true;
 }
 
-// What would start the program in the secure-execution mode of ld.so(8). Null if nothing would.
+// Returns what would start the program in the secure-execution mode of ld.so(8), or null.
 const char* privilege_of(const std::string& path, const struct stat& status) {
     struct statvfs mount{};
     if (statvfs(path.c_str(), &mount) == 0 && (mount.f_flag & ST_NOSUID) != 0) return nullptr;

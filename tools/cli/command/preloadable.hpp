@@ -6,7 +6,7 @@
 
 namespace weft::command {
 
-// Why `command`, looked up as execvp would, will not see the device, and what to do about it.
+// Returns why `command`, looked up as execvp would, will not see the device, and what to do about it.
 std::optional<std::string> why_not_preloadable(const std::string& command);
 
 }  // namespace weft::command

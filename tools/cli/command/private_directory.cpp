@@ -27,7 +27,7 @@ bool is_safe_parent(const fs::path& directory) {
     }
 }
 
-// `parent` with its links resolved, or nothing if it will not do.
+// Returns `parent` with its links resolved, or nothing if it will not do.
 fs::path checked_parent(const fs::path& parent) {
     std::error_code error;
     const fs::path real = parent.is_absolute() ? fs::canonical(parent, error) : fs::path{};

@@ -11,7 +11,7 @@ namespace weft::command {
 // LD_PRELOAD and RDMAV_DRIVERS are lists with no way to quote: this says whether a path can stand in them.
 bool fits_in_a_list(const std::filesystem::path& path);
 
-// Makes the directory if need be. It prefers a place that outlives a login, so that `weft env` does too.
+// Makes the directory if need be. It prefers a location that outlives a login, so that `weft env` does too.
 Result<std::filesystem::path, std::string> private_directory(const Environment& environment);
 
 }  // namespace weft::command

@@ -18,7 +18,7 @@ struct BuiltInProfile {
 std::span<const BuiltInProfile> built_in_profiles();
 Result<BuiltInProfile, std::string> find_built_in_profile(const std::string& name);
 
-// A built-in name as it is, and a file's name made absolute, so that it holds in any directory.
+// Returns a built-in name as it is, and a file's name made absolute, so that it holds in any directory.
 std::string locate_profile(const std::string& name, const std::string& relative_to = ".");
 
 // Reads a settings file, and locates the profile that it names relative to it.

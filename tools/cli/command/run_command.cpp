@@ -7,7 +7,7 @@
 namespace weft::command {
 namespace {
 
-// As in the shell.
+// These exit statuses are the shell's.
 constexpr int exit_not_executable = 126;
 constexpr int exit_not_found = 127;
 
@@ -24,7 +24,7 @@ public:
             return stop(exit_bad_usage, "`weft run` needs a command, as in `weft run ibv_devinfo`");
         const auto launch = prepare_launch(settings_);
         if (!launch) return launch.error();
-        // It runs all the same: it may only start the program that matters.
+        // The command runs despite the warning, since it may only start the program that matters.
         if (launch->settings.log >= log::Level::warn) {
             if (const auto reason = why_not_preloadable(command_.front())) log::warn("{}", *reason);
         }

@@ -36,7 +36,7 @@ bool quote_bare_value(std::string& text, std::size_t line_number) {
     return true;
 }
 
-// Of the TOML string that `text` starts with.
+// Returns the length of the TOML string that `text` starts with.
 std::size_t length_of_string(std::string_view text) {
     const bool is_long = text.starts_with("'''") || text.starts_with(R"(""")");
     const std::string_view quotes = text.substr(0, is_long ? 3 : 1);
@@ -44,7 +44,7 @@ std::size_t length_of_string(std::string_view text) {
     while (at < text.size() && !text.substr(at).starts_with(quotes)) {
         at += text[0] == '"' && text[at] == '\\' ? 2U : 1U;
     }
-    // A long one may end with quotes of its own.
+    // A multi-line string may end with quotes of its own.
     return std::min(is_long ? text.find_first_not_of(text[0], at) : at + 1, text.size());
 }
 
@@ -106,7 +106,7 @@ std::optional<std::vector<std::string>> texts_of(const toml::node& node) {
 }
 
 struct Entry {
-    std::string key;  // With its tables' names: "mpa.crc".
+    std::string key;  // The key includes its tables' names, as in "mpa.crc".
     std::size_t line;
     const toml::node* value;
 };

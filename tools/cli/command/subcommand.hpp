@@ -1,4 +1,4 @@
-// What a subcommand of `weft` provides. To add one, list in tools/cli/meson.build a file that ends with
+// The interface of a `weft` subcommand. To add one, list in tools/cli/meson.build a file that ends with
 //
 //     const Registration<MyCommand> name_command{"name", "What it does."};
 //
@@ -23,7 +23,7 @@ struct Option {
     std::string name;  // "--json", or "HOST" for a positional argument.
     // A flag, one value, or a value that may be given many times.
     std::variant<bool*, std::string*, std::vector<std::string>*> target;
-    std::string help;        // An option without it is for weft's own use, and is not listed.
+    std::string help;        // An option without help is for weft's own use, and is not listed.
     std::string value_name;  // The FILE of "--config FILE".
 };
 
@@ -37,7 +37,7 @@ struct Usage {
 class Subcommand : public Interface {
 public:
     virtual Usage usage() = 0;
-    // Called once the options' targets are filled in. Returns the exit status.
+    // This is called once the options' targets are filled in, and returns the exit status.
     virtual int run() = 0;
 };
 
@@ -45,7 +45,7 @@ struct RegisteredSubcommand {
     std::string summary;
     std::unique_ptr<Subcommand> (*make)();
 
-    // One without a summary is for weft's own use.
+    // A subcommand without a summary is for weft's own use.
     [[nodiscard]] bool is_listed() const { return !summary.empty(); }
 };
 

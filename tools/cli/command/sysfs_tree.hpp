@@ -1,4 +1,4 @@
-// The stand-in for /sys in which libibverbs and librdmacm find the device, by way of SYSFS_PATH.
+// Generates the copy of /sys in which libibverbs and librdmacm find the device, by way of SYSFS_PATH.
 #pragma once
 
 #include <filesystem>
@@ -9,7 +9,7 @@
 
 namespace weft::command {
 
-// From a path within the tree to the one line that the file holds.
+// This maps from a path within the tree to the one line that the file holds.
 using SysfsFiles = std::map<std::string, std::string>;
 
 SysfsFiles describe_device(const Settings& settings);

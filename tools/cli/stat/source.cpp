@@ -63,7 +63,7 @@ bool is_a_visitors(const std::string& directory, int fd) {
     return at == std::string::npos || (std::strtol(&info[at + label.size()], nullptr, 8) & O_NONBLOCK) != 0;
 }
 
-// Within the process's directory. Empty if it has none.
+// Returns the mailbox's path within the process's /proc directory, or "" if it has no mailbox.
 Result<std::string> mailbox_path(int pid) {
     const std::string directory = directory_of(pid);
     const auto descriptors = numbers_in(directory + "/fd");
@@ -176,7 +176,7 @@ Result<Snapshot, Trouble> Source::exchange() {
     auto snapshot = size == std::ssize(bytes) ? Snapshot::parse(bytes) : std::nullopt;
     if (!snapshot)
         return trouble(pid_, "could not write its counters: it lacks memory, or `ulimit -f` is too low");
-    snapshot->process.pid = static_cast<std::uint32_t>(pid_);  // In a container it knows itself by another.
+    snapshot->process.pid = static_cast<std::uint32_t>(pid_);  // Its own PID differs in a container.
     return std::move(*snapshot);
 }
 

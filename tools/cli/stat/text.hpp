@@ -1,4 +1,4 @@
-// A snapshot as tables for people.
+// Formats a snapshot as tables for people to read.
 #pragma once
 
 #include "core/queues/snapshot.hpp"
