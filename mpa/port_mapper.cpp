@@ -80,7 +80,7 @@ MapperQuery::MapperQuery(const Address& initiator, const Address& listener, std:
 std::optional<MapperMessage> MapperQuery::on_time(Instant now) {
     if (done_ || now < deadline_) return std::nullopt;
     done_ = attempts_left_-- == 0;
-    deadline_ = now + patience;
+    deadline_ = now + attempt_timeout;
     return done_ ? std::nullopt : std::optional{request_};
 }
 

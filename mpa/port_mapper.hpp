@@ -35,7 +35,8 @@ MapperMessage answer_to(const MapperMessage& request, bool listening);
 class MapperQuery {
 public:
     static constexpr int attempts = 3;
-    static constexpr Duration patience = std::chrono::milliseconds{150};  // Each attempt waits this long.
+    static constexpr Duration attempt_timeout =
+        std::chrono::milliseconds{150};  // Each attempt waits this long.
 
     MapperQuery(const Address& initiator, const Address& listener, std::uint64_t handle);
 

@@ -45,11 +45,11 @@ bool on_copied(int fd, int copy) {
            }) == 0;
 }
 
-void shelter_descriptors(const shim::Shim& shim) {
+void set_descriptor_policy(const shim::Shim& shim) {
     static const auto claim = shim.claim;
     rlimit limit{};
     getrlimit(RLIMIT_NOFILE, &limit);
-    sys::shelter = {
+    sys::descriptor_policy = {
         .lowest = static_cast<int>(std::min<rlim_t>(limit.rlim_max / 2, FD_SETSIZE)),
         .guard = [](int fd, bool guarded) { claim(fd, guarded ? shim::Claim::own : shim::Claim::none); }};
 }
@@ -99,7 +99,7 @@ std::uint64_t read_guid() {
         return log::error("libweft-shim.so is not in LD_PRELOAD: start the program with `weft run`");
     }
     const shim::Shim& shim = *attach(&for_shim);
-    shelter_descriptors(shim);
+    set_descriptor_policy(shim);
     shim::memory_watch = watch_memory();
     registered_pages = shim::memory_watch->pages;
     settings->guard_memory |= check::is_wanted(settings->check) || !shim::memory_watch->sees_allocator;

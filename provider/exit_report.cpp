@@ -15,7 +15,7 @@ namespace {
 void report_at_exit(int status, void* /*argument*/) {
     end_connections();
     if (!stats::reports_at_exit() && !check::is_installed()) return;
-    std::unique_lock lock{Device::get().worker().mutex(), patience_for_lock};
+    std::unique_lock lock{Device::get().worker().mutex(), exit_lock_timeout};
     if (!lock) log::error("exit was called inside a verb, so there are no final counters and no leak check");
     const auto fails = without_exceptions([&](Device&) -> Result<bool> {
         if (lock) stats::finish();

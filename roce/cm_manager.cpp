@@ -20,7 +20,7 @@ constexpr Duration first_interval = 200ms;
 // Linux takes a lookup that crosses its reply for a new one, so lookups are repeated less eagerly.
 constexpr Duration first_lookup_interval = 1s;
 constexpr Duration longest_interval = 2s;
-constexpr Duration disconnect_patience = 3s;  // The peer has often just exited.
+constexpr Duration disconnect_timeout = 3s;  // The peer has often just exited.
 constexpr Duration time_to_listen_again = 1s;
 constexpr Duration quiet_time = 2s;
 // A closed exchange is kept to answer repeats, but a flood of them must not fill our memory.
@@ -388,7 +388,7 @@ void Manager::send(Exchange& exchange, Message message) {
 void Manager::send_until_answered(Exchange& exchange, State state, const Message& message, Instant now) {
     exchange.state = state;
     exchange.interval = exchange.is_lookup ? first_lookup_interval : first_interval;
-    exchange.give_up = now + (state == State::disconnect_sent ? disconnect_patience : config_.patience);
+    exchange.give_up = now + (state == State::disconnect_sent ? disconnect_timeout : config_.patience);
     schedule(exchange, std::min(now + exchange.interval, exchange.give_up));
     send(exchange, message);
 }

@@ -36,8 +36,8 @@ bool IpIds::admit(const Address& sender, std::optional<std::uint16_t> implied, B
     const auto ip = load_be<std::uint32_t>(sender.ip, 0);
     const std::uint64_t name = std::uint64_t{ip} << 16 | sender.port;
     Host& host = hosts_[(ip ^ ip >> 8 ^ ip >> 16 ^ ip >> 24) % hosts_.size()];
-    Flow& place = flows_[(name * 0x9e37'79b9'7f4a'7c15 >> 32) % flows_.size()];
-    Flow flow = place.sender == name ? place : Flow{};
+    Flow& stored = flows_[(name * 0x9e37'79b9'7f4a'7c15 >> 32) % flows_.size()];
+    Flow flow = stored.sender == name ? stored : Flow{};
 
     if (!implied) {
         host.credit = std::min(host.credit - reach(host, flow, now) + credit_per_damaged_packet, full_credit);
@@ -53,7 +53,7 @@ bool IpIds::admit(const Address& sender, std::optional<std::uint16_t> implied, B
     flow.last = id;
     flow.counts |= id >= gso_ids;
     if (id == 0 && flow.zeros < zeros_of_no_counter) ++flow.zeros;
-    place = flow;
+    stored = flow;
     if (flow.counts) {
         host.last = id;
         host.heard_at = now;

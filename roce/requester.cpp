@@ -270,10 +270,10 @@ void Requester::go_back() {
 
 void Requester::on_timer(Instant now, const LocalCauses& causes) {
     if (now >= paused_until_) paused_until_ = never;
-    const RetryTimer::Verdict verdict = timer_.check(now, causes);
-    if (verdict == RetryTimer::Verdict::wait) return;
+    const RetryTimer::Action action = timer_.check(now, causes);
+    if (action == RetryTimer::Action::wait) return;
     context_.counters.count(Counter::ack_timeout);
-    if (verdict == RetryTimer::Verdict::give_up) return fail(IBV_WC_RETRY_EXC_ERR);
+    if (action == RetryTimer::Action::give_up) return fail(IBV_WC_RETRY_EXC_ERR);
     recovering_ = probing_ = true;
     is_rnr_retry_ = is_being_answered_ = false;
     on_congestion();

@@ -28,7 +28,7 @@ void Responder::resize() {
 void Responder::forget_answers() {
     if (failed_at_ || due_ == answers_.size()) return;
     due_ = answers_.size();
-    verdict_.reset();
+    pending_ack_.reset();
 }
 
 void Responder::on_request(const Packet& packet) {
@@ -36,11 +36,11 @@ void Responder::on_request(const Packet& packet) {
     if (ahead < 0) return on_duplicate(packet);
     if (ahead > 0) {
         context_.counters.count(Counter::out_of_sequence);
-        if (!std::exchange(awaiting_retry_, true)) verdict_ = Syndrome::of(Nak::sequence);
+        if (!std::exchange(awaiting_retry_, true)) pending_ack_ = Syndrome::of(Nak::sequence);
         return;
     }
     // A NAK for this PSN that has not left yet is now out of date, but it acknowledged earlier packets too.
-    if (std::exchange(awaiting_retry_, false) && verdict_) verdict_ = Syndrome{};
+    if (std::exchange(awaiting_retry_, false) && pending_ack_) pending_ack_ = Syndrome{};
     if (const auto done = execute(packet); !done) turn_down(done.error(), packet.psn);
 }
 
@@ -51,7 +51,7 @@ Result<void, Fault> Responder::execute(const Packet& packet) {
     WEFT_TRY(placer_.place(packet));
     expected_ = expected_ + 1;
     if (layout.last) ++msn_;
-    if (layout.last || packet.ack_request) verdict_ = Syndrome{};
+    if (layout.last || packet.ack_request) pending_ack_ = Syndrome{};
     return {};
 }
 
@@ -93,7 +93,7 @@ Result<void, Fault> Responder::accept_query(const Packet& packet) {
     skip_answered();
     expected_ = expected_ + answer.packets;
     ++msn_;
-    verdict_.reset();  // The answer acknowledges all before it.
+    pending_ack_.reset();  // The answer acknowledges all before it.
     return {};
 }
 
@@ -119,7 +119,7 @@ void Responder::on_duplicate(const Packet& packet) {
     context_.counters.count(Counter::duplicate_request);
     const Kind kind = packet.layout().kind;
     if (!packet.layout().is_query()) {
-        if (!verdict_) verdict_ = Syndrome{};
+        if (!pending_ack_) pending_ack_ = Syndrome{};
         return;
     }
     for (std::size_t i = answers_.size(); i-- != 0;) {
@@ -145,14 +145,14 @@ void Responder::turn_down(Fault fault, Psn psn) {
     context_.counters.count(counter_for(fault));
     awaiting_retry_ = true;
     if (fault == Fault::no_receive) {
-        verdict_ = Syndrome{Syndrome::Type::rnr_nak, context_.attributes.min_rnr_timer};
+        pending_ack_ = Syndrome{Syndrome::Type::rnr_nak, context_.attributes.min_rnr_timer};
         return;
     }
     failed_at_ = psn;
     context_.breakdown = explain(fault);
-    verdict_ = Syndrome::of(fault == Fault::bad_key            ? Nak::access
-                            : fault == Fault::receive_unusable ? Nak::operation
-                                                               : Nak::invalid_request);
+    pending_ack_ = Syndrome::of(fault == Fault::bad_key            ? Nak::access
+                                : fault == Fault::receive_unusable ? Nak::operation
+                                                                   : Nak::invalid_request);
     // The application hears of the fault by a completion, or else by an event.
     if (fault == Fault::receive_too_small || fault == Fault::receive_unusable) {
         context_.qp.set_state(IBV_QPS_ERR);
@@ -166,16 +166,16 @@ void Responder::fill(PacketBatch& batch) {
         write_answer(batch, answers_[due_]);
         skip_answered();
     }
-    if (!batch.has_room() || !verdict_) return;
+    if (!batch.has_room() || !pending_ack_) return;
     // An ACK names the last packet that was carried out, and a NAK the first that was not.
-    const bool is_ack = verdict_->type == Syndrome::Type::ack;
-    write_verdict(batch, *verdict_, is_ack ? previous(expected_) : failed_at_.value_or(expected_));
-    verdict_.reset();
+    const bool is_ack = pending_ack_->type == Syndrome::Type::ack;
+    write_acknowledge(batch, *pending_ack_, is_ack ? previous(expected_) : failed_at_.value_or(expected_));
+    pending_ack_.reset();
 }
 
-void Responder::write_verdict(PacketBatch& batch, Syndrome verdict, Psn psn) {
+void Responder::write_acknowledge(PacketBatch& batch, Syndrome syndrome, Psn psn) {
     Packet packet = context_.packet(Opcode::acknowledge, psn);
-    packet.syndrome = verdict;
+    packet.syndrome = syndrome;
     packet.msn = msn_;
     write_datagram(batch, context_.path, packet);
 }
@@ -200,7 +200,7 @@ void Responder::write_answer(PacketBatch& batch, Answer& answer) {
         // and the NAK counts only with a requester that is still waiting.
         context_.counters.count(Counter::bad_rkey);
         answer.due = false;
-        return write_verdict(batch, Syndrome::of(Nak::access), packet.psn);
+        return write_acknowledge(batch, Syndrome::of(Nak::access), packet.psn);
     }
     if (!source) {
         answers_.clear();

@@ -12,9 +12,9 @@ public:
 
     void on_request(const Packet& packet);
     // This stays true in the error state, until the NAK that explains it has left.
-    [[nodiscard]] bool has_output() const { return due_ < answers_.size() || verdict_.has_value(); }
+    [[nodiscard]] bool has_output() const { return due_ < answers_.size() || pending_ack_.has_value(); }
     [[nodiscard]] bool owes_only_an_ack() const {
-        return due_ == answers_.size() && verdict_ && verdict_->type == Syndrome::Type::ack;
+        return due_ == answers_.size() && pending_ack_ && pending_ack_->type == Syndrome::Type::ack;
     }
     void fill(PacketBatch& batch);
     // Drops the due responses of a QP that failed for another reason: the peer may no longer read it.
@@ -49,7 +49,7 @@ private:
     void turn_down(Fault fault, Psn psn);
     void skip_answered();
     void write_answer(PacketBatch& batch, Answer& answer);
-    void write_verdict(PacketBatch& batch, Syndrome verdict, Psn psn);
+    void write_acknowledge(PacketBatch& batch, Syndrome syndrome, Psn psn);
 
     Context& context_;
     Placer placer_;
@@ -58,7 +58,7 @@ private:
     Ring<Answer> answers_;
     std::size_t due_ = 0;  // The first of `answers_` with something to send.
     // One acknowledgement waits at most, behind the answers. A later one says all that an earlier one did.
-    std::optional<Syndrome> verdict_;
+    std::optional<Syndrome> pending_ack_;
     bool awaiting_retry_ = false;  // After a NAK, packets already on their way get no further NAK.
     std::optional<Psn> failed_at_;
 };

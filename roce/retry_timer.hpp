@@ -21,7 +21,7 @@ struct LocalCauses {
 // count if weft itself may have spoilt it.
 class RetryTimer {
 public:
-    enum class Verdict : std::uint8_t { wait, send_again, give_up };
+    enum class Action : std::uint8_t { wait, send_again, give_up };
 
     explicit RetryTimer(const ibv_qp_attr& attributes) : attributes_(attributes) {}
 
@@ -74,12 +74,12 @@ public:
         if (doubtful_) on_round_trip(*doubtful_);
     }
 
-    Verdict check(Instant now, const LocalCauses& causes) {
-        if (now < deadline()) return Verdict::wait;
+    Action check(Instant now, const LocalCauses& causes) {
+        if (now < deadline()) return Action::wait;
         if (causes.is_queued) {
             early_ = now + interval_;
             begin_try(now);
-            return Verdict::wait;
+            return Action::wait;
         }
         const bool overflowed = std::max(causes.overflowed_at, notified_at_) > oldest_sent_at_;
         const bool is_unread = causes.read_up_to < sent_at_;
@@ -87,15 +87,15 @@ public:
         if (overflowed) {
             begin_try(now);
         } else if (now >= timeout_) {
-            if (retries_ >= attributes_.retry_cnt) return is_unread ? extend_try(now) : Verdict::give_up;
+            if (retries_ >= attributes_.retry_cnt) return is_unread ? extend_try(now) : Action::give_up;
             ++retries_;
             begin_try(now);
         }
         interval_ = std::min(2 * interval_, longest_interval);
         early_ = now + interval_;
-        if (attributes_.retry_cnt == 0 && !overflowed) return Verdict::wait;
+        if (attributes_.retry_cnt == 0 && !overflowed) return Action::wait;
         has_sent_again_ = true;
-        return Verdict::send_again;
+        return Action::send_again;
     }
 
 private:
@@ -112,11 +112,11 @@ private:
         timeout_ = code == 0 ? never : now + 2 * time_of(std::max(code, least_timeout));
         extension_ = first_extension;
     }
-    Verdict extend_try(Instant now) {
+    Action extend_try(Instant now) {
         early_ = never;
         timeout_ = now + extension_;
         extension_ = std::min(2 * extension_, longest_extension);
-        return Verdict::wait;
+        return Action::wait;
     }
 
     const ibv_qp_attr& attributes_;

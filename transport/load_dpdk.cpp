@@ -24,7 +24,7 @@ dpdk::Opened open_dpdk(const Settings& settings, const std::filesystem::path& li
         return failure(
             fmt::format("{} is not of weft {}: build or install weft again", file.native(), WEFT_VERSION));
     }
-    return module->open(settings, sys::shelter);
+    return module->open(settings, sys::descriptor_policy);
 }
 
 }  // namespace weft::transport

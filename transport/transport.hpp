@@ -152,7 +152,7 @@ public:
 
     // The process is exiting. Does what a kernel would go on to do for its sockets: closes every stream, and
     // blocks while the peers acknowledge that, for at most `timeout`. Delivers no event, now or later.
-    virtual void finish(Duration /*patience*/) {}
+    virtual void finish(Duration /*timeout*/) {}
 
     // In a forked child: lets go of the parent's descriptors and devices without touching the network.
     // Handles stay safe to use and to drop, but do nothing. The transport is never destroyed afterwards.

@@ -100,7 +100,7 @@ public:
     std::size_t lend(std::span<pollfd> room) override { return inner_->lend(room); }
     void count(NamedCounts& counts) const override { inner_->count(counts); }
     [[nodiscard]] std::uint64_t undelivered() const override { return inner_->undelivered(); }
-    void finish(Duration patience) override { inner_->finish(patience); }
+    void finish(Duration timeout) override { inner_->finish(timeout); }
     void abandon() override { inner_->abandon(); }
 
 private:

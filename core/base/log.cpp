@@ -42,12 +42,12 @@ std::uint32_t count_line(const char* format) {
 }
 
 // Lines are written under the engine's lock, so a pipe that nobody reads would stop every connection.
-constexpr std::chrono::seconds patience_for_reader{1};
+constexpr std::chrono::seconds stderr_timeout{1};
 std::atomic<std::uint64_t> lines_dropped;
 
 bool has_room() {
     pollfd output{.fd = STDERR_FILENO, .events = POLLOUT};
-    timespec left = sys::to_timespec(lines_dropped == 0 ? patience_for_reader : Duration{});
+    timespec left = sys::to_timespec(lines_dropped == 0 ? stderr_timeout : Duration{});
     Result<long> ready;
     do {
         ready = sys::call(SYS_ppoll, &output, 1, &left, nullptr, 0);

@@ -39,17 +39,17 @@ inline void sleep_for(Duration pause) {
 }
 
 // How weft's descriptors are kept out of an application's way. Only the provider sets this.
-struct Shelter {
+struct DescriptorPolicy {
     int lowest = 0;  // Programs choose low numbers for dup2, and need them for select.
     void (*guard)(int number, bool guarded) = [](int, bool) {};
 };
-inline Shelter shelter;
+inline DescriptorPolicy descriptor_policy;
 
 class Descriptor {
 public:
     Descriptor() = default;
     explicit Descriptor(int number) : number_(number) {
-        if (number_ >= 0) shelter.guard(number_, true);
+        if (number_ >= 0) descriptor_policy.guard(number_, true);
     }
     Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
     Descriptor& operator=(Descriptor&& other) noexcept {
@@ -61,7 +61,7 @@ public:
     [[nodiscard]] int get() const { return number_; }
     explicit operator bool() const { return number_ >= 0; }
     int release() {
-        if (number_ >= 0) shelter.guard(number_, false);
+        if (number_ >= 0) descriptor_policy.guard(number_, false);
         return std::exchange(number_, -1);
     }
     void close() {
@@ -96,8 +96,8 @@ Result<long> call_up_to_hard_limit(long number, Args... args) {
 // Takes a new descriptor, and gives it a high number if one is free.
 inline Descriptor sheltered(int number) {
     Descriptor low{number};
-    if (number >= shelter.lowest) return low;
-    const auto high = call_up_to_hard_limit(SYS_fcntl, number, F_DUPFD_CLOEXEC, shelter.lowest);
+    if (number >= descriptor_policy.lowest) return low;
+    const auto high = call_up_to_hard_limit(SYS_fcntl, number, F_DUPFD_CLOEXEC, descriptor_policy.lowest);
     return high ? Descriptor{static_cast<int>(*high)} : std::move(low);
 }
 

@@ -50,12 +50,12 @@ public:
     // Asks every observer about an event that returns a `Result<>`, and returns the first failure.
     template <typename Event>
     static Result<> ask(Event event) {
-        Result<> verdict;
+        Result<> first_failure;
         tell([&](Observer& observer) {
             const Result<> answer = event(observer);
-            if (verdict) verdict = answer;
+            if (first_failure) first_failure = answer;
         });
-        return verdict;
+        return first_failure;
     }
 
     // `object` is the provider's `Object`. It is `abandoned` if it goes only because its context is closed.

@@ -45,8 +45,8 @@ std::optional<std::uint64_t> scale(std::string_view decimal, std::uint64_t facto
     std::uint64_t divisor = 1;
     if (const std::size_t point = digits.find('.'); point != std::string::npos) {
         digits.erase(point, 1);
-        for (std::size_t place = point; place < digits.size(); ++place) {
-            if (digits[place] == '_' || __builtin_mul_overflow(divisor, 10, &divisor)) return std::nullopt;
+        for (std::size_t digit_at = point; digit_at < digits.size(); ++digit_at) {
+            if (digits[digit_at] == '_' || __builtin_mul_overflow(divisor, 10, &divisor)) return std::nullopt;
         }
     }
     const std::uint64_t common = std::gcd(factor, divisor);

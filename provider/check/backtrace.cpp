@@ -64,7 +64,7 @@ std::string demangled(const char* name) {
 }
 
 // Returns "FILE+OFFSET" for addr2line. Unlike dladdr, this does not wait for a thread that is in dlopen.
-std::string place_in_file(std::uintptr_t address) {
+std::string file_and_offset(std::uintptr_t address) {
     struct Search {
         std::uintptr_t address;
         const char* file = "?";
@@ -102,22 +102,22 @@ public:
 
     [[nodiscard]] std::vector<std::string> describe(std::uintptr_t address) const {
         Dwfl_Module* module = session_ != nullptr ? dw.dwfl_addrmodule(session_, address) : nullptr;
-        if (module == nullptr) return {place_in_file(address)};
-        std::string place = place_in_file(address);
+        if (module == nullptr) return {file_and_offset(address)};
+        std::string location = file_and_offset(address);
         std::vector<std::string> frames;
         int number = 0;
         Dwfl_Line* line = dw.dwfl_module_getsrc(module, address);
         if (const char* file = dw.dwfl_lineinfo(line, nullptr, &number, nullptr, nullptr, nullptr)) {
-            place = fmt::format("{}:{}", file, number);
-            add_inlined_frames(module, address, place, frames);
+            location = fmt::format("{}:{}", file, number);
+            add_inlined_frames(module, address, location, frames);
         }
-        frames.push_back(demangled(dw.dwfl_module_addrname(module, address)) + ' ' + place);
+        frames.push_back(demangled(dw.dwfl_module_addrname(module, address)) + ' ' + location);
         return frames;
     }
 
 private:
     // Most data-path verbs are inline functions, so the line that matters is one of these calls.
-    static void add_inlined_frames(Dwfl_Module* module, std::uintptr_t address, std::string& place,
+    static void add_inlined_frames(Dwfl_Module* module, std::uintptr_t address, std::string& location,
                                    std::vector<std::string>& frames) {
         Dwarf_Addr bias = 0;
         Dwarf_Die* unit = dw.dwfl_module_addrdie(module, address, &bias);
@@ -132,9 +132,9 @@ private:
         const Allocated<Dwarf_Die> scopes{found};
         for (Dwarf_Die& scope : std::span{found, static_cast<std::size_t>(std::max(count, 0))}) {
             if (dw.dwarf_tag(&scope) != DW_TAG_inlined_subroutine) continue;
-            frames.push_back(demangled(dw.dwarf_diename(&scope)) + ' ' + place);
+            frames.push_back(demangled(dw.dwarf_diename(&scope)) + ' ' + location);
             const char* file = dw.dwarf_filesrc(files, number_in(scope, DW_AT_call_file), nullptr, nullptr);
-            place = fmt::format("{}:{}", file != nullptr ? file : "?", number_in(scope, DW_AT_call_line));
+            location = fmt::format("{}:{}", file != nullptr ? file : "?", number_in(scope, DW_AT_call_line));
         }
     }
 

@@ -126,7 +126,8 @@ private:
     void on_deregistering(const Region& region) override {
         const Backtrace here = tracker_.backtraces.here();
         buffers_.on_deregistering(region, here);
-        keys_.bury(region.key, {.finding = Finding::deregistered, .what = "deregistered", .where = here});
+        keys_.record_end(region.key,
+                         {.finding = Finding::deregistered, .what = "deregistered", .where = here});
         remaps_.erase(index_of(region.key));
     }
 

@@ -4,7 +4,7 @@
 namespace weft::provider::check {
 namespace {
 
-constexpr std::size_t most_dead_keys = 65'536;
+constexpr std::size_t most_ended_keys = 65'536;
 
 // An iova fits if a 32-bit variable, signed or unsigned, would give it back unchanged.
 bool fits_32_bits(Iova iova) { return number(iova) >> 32 == 0 || number(iova) >> 31 == UINT64_MAX >> 31; }
@@ -31,32 +31,32 @@ const Posted* request_behind(const QpRecord& record, Key key) {
 }  // namespace
 
 void KeyRules::on_registered(const Region& region, Backtrace where) {
-    dead.erase(region.key);
-    living[region.key] = where;
+    ended_keys.erase(region.key);
+    valid_keys[region.key] = where;
 }
 
 void KeyRules::on_invalidating(const Region& region, Accessor who, Invalidation how) {
-    Death death{.finding = Finding::invalidated, .what = "invalidated"};
-    if (how == Invalidation::by_peer) death.what = "invalidated by the peer's Send with Invalidate";
-    if (how == Invalidation::rebound) death.what = "replaced by binding its window again";
+    EndedKey ended{.finding = Finding::invalidated, .what = "invalidated"};
+    if (how == Invalidation::by_peer) ended.what = "invalidated by the peer's Send with Invalidate";
+    if (how == Invalidation::rebound) ended.what = "replaced by binding its window again";
     if (const QpRecord* record = tracker.find(who.qp); record != nullptr && how == Invalidation::local) {
         const auto send = std::ranges::find_if(record->sends, [&](const PostedSend& each) {
             return !record->is_retired(each) && each.invalidates == region.key;
         });
-        if (send != record->sends.end()) death.where = send->where;
+        if (send != record->sends.end()) ended.where = send->where;
     }
-    bury(region.key, death);
+    record_end(region.key, ended);
 }
 
-void KeyRules::bury(Key key, Death death) {
-    const auto registration = living.extract(key);
+void KeyRules::record_end(Key key, EndedKey ended) {
+    const auto registration = valid_keys.extract(key);
     if (!registration) return;
-    death.registered = registration.mapped();
-    dead[key] = death;
-    order_of_death.push_back(key);
-    if (order_of_death.size() <= most_dead_keys) return;
-    dead.erase(order_of_death.front());
-    order_of_death.pop_front();
+    ended.registered = registration.mapped();
+    ended_keys[key] = ended;
+    ended_order.push_back(key);
+    if (ended_order.size() <= most_ended_keys) return;
+    ended_keys.erase(ended_order.front());
+    ended_order.pop_front();
 }
 
 void KeyRules::on_refused(const MemoryAccess& access, AccessError error) {
@@ -65,26 +65,27 @@ void KeyRules::on_refused(const MemoryAccess& access, AccessError error) {
     const bool by_peer = (access.access & remote_access) != 0;
     const Posted* request = by_peer ? nullptr : request_behind(*record, access.key);
     const Site post{"the request was posted", request != nullptr ? request->where : nullptr};
-    const std::string deed =
+    const std::string attempted =
         fmt::format("{} of QP {} {} {} bytes at {:#x} with key {:#x}",
                     by_peer ? "the peer" : fmt::format("request {:#x}", request != nullptr ? request->id : 0),
                     record->number(), (access.access & any_change) != 0 ? "tried to write" : "tried to read",
                     access.length, number(access.iova), number(access.key));
 
-    if (const auto grave = dead.find(access.key); grave != dead.end() && error == AccessError::invalid_key) {
-        const Death& death = grave->second;
+    if (const auto ended_entry = ended_keys.find(access.key);
+        ended_entry != ended_keys.end() && error == AccessError::invalid_key) {
+        const EndedKey& ended = ended_entry->second;
         return reporter.report(
-            death.finding, fmt::format("{}, which had been {}", deed, death.what),
-            {post, {"the key was ended", death.where}, {"it was registered", death.registered}});
+            ended.finding, fmt::format("{}, which had been {}", attempted, ended.what),
+            {post, {"the key was ended", ended.where}, {"it was registered", ended.registered}});
     }
     const Region* region = Device::get().memory().find(access.key);
-    const auto registration = living.find(access.key);
-    if (region == nullptr || registration == living.end()) return;
+    const auto registration = valid_keys.find(access.key);
+    if (region == nullptr || registration == valid_keys.end()) return;
     const Site registered{"the key was registered", registration->second};
 
     const Region& backing = region->parent != nullptr ? *region->parent : *region;
     if (error == AccessError::not_mapped && (backing.access & IBV_ACCESS_ON_DEMAND) == 0) {
-        reporter.report(Finding::unmapped, deed + ", whose memory has been unmapped or protected",
+        reporter.report(Finding::unmapped, attempted + ", whose memory has been unmapped or protected",
                         {post, registered});
     } else if (const auto whole = untruncated(*region, access);
                whole && error == AccessError::out_of_bounds) {
@@ -92,7 +93,7 @@ void KeyRules::on_refused(const MemoryAccess& access, AccessError error) {
             Finding::truncated_iova,
             fmt::format(
                 "{}; the region starts at {:#x}, so {:#x}, which has the same low 32 bits, would have hit",
-                deed, number(region->iova), number(*whole)),
+                attempted, number(region->iova), number(*whole)),
             {post, registered});
     }
 }

@@ -64,9 +64,9 @@ Reporter::Reporter(std::string_view ignored_names) {
 
 void Reporter::report(Finding finding, std::string_view text, std::initializer_list<Site> sites) {
     if (!wants(finding)) return;
-    std::vector<Backtrace> places;
-    for (const Site& site : sites) places.push_back(site.where);
-    if (!reported_.emplace(finding, std::move(places)).second) {
+    std::vector<Backtrace> backtraces;
+    for (const Site& site : sites) backtraces.push_back(site.where);
+    if (!reported_.emplace(finding, std::move(backtraces)).second) {
         ++repeats_;
         return;
     }

@@ -33,7 +33,7 @@ struct BufferRules {
 
 // These rules explain refused accesses as deregistered, invalidated, unmapped or truncated-iova.
 struct KeyRules {
-    struct Death {
+    struct EndedKey {
         Finding finding{};
         std::string_view what;
         Backtrace where = nullptr;
@@ -42,13 +42,13 @@ struct KeyRules {
 
     Tracker& tracker;
     Reporter& reporter;
-    std::unordered_map<Key, Backtrace> living{};  // This says where each valid key was registered.
-    std::unordered_map<Key, Death> dead{};
-    std::deque<Key> order_of_death{};
+    std::unordered_map<Key, Backtrace> valid_keys{};  // This says where each valid key was registered.
+    std::unordered_map<Key, EndedKey> ended_keys{};
+    std::deque<Key> ended_order{};
 
     void on_registered(const Region& region, Backtrace where);
     void on_invalidating(const Region& region, Accessor who, Invalidation how);
-    void bury(Key key, Death death);
+    void record_end(Key key, EndedKey ended);
     void on_refused(const MemoryAccess& access, AccessError error);
 };
 

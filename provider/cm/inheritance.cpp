@@ -12,7 +12,7 @@ using namespace std::chrono_literals;
 
 constexpr Duration shortest_pause = 1ms;
 constexpr Duration longest_pause = 100ms;
-constexpr Duration patience_before_warning = 2s;
+constexpr Duration takeover_warning_delay = 2s;
 
 // A process that has exited keeps its id until it is reaped, so kill(2) would not tell.
 bool has_exited(pid_t process) {
@@ -70,7 +70,7 @@ void Id::try_to_take_over() {
     const Duration pause = std::clamp(waited_for_owner_ / 4, shortest_pause, longest_pause);
     const Duration before = std::exchange(waited_for_owner_, waited_for_owner_ + pause);
     takeover_->start(pause);
-    if (before >= patience_before_warning || waited_for_owner_ < patience_before_warning) return;
+    if (before >= takeover_warning_delay || waited_for_owner_ < takeover_warning_delay) return;
     log::warn("the inherited listener on {} gets no requests yet: {}", connector_->local().to_string(),
               owner_lives ? fmt::format("its port stays with process {} until that exits", owner_)
                           : log::describe(reopened.error()));

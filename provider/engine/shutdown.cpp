@@ -18,13 +18,13 @@ pid_t catcher;
 
 // An exiting process gives up on its peers if they take fewer bytes than this within the timeout.
 constexpr std::uint64_t least_progress = 16 << 10;
-constexpr std::chrono::seconds patience_for_peers{10};
+constexpr std::chrono::seconds delivery_timeout{10};
 constexpr std::chrono::microseconds time_between_checks{500};
 
 // Nothing changes while a signal handler has interrupted the lock's holder, so that thread may read too.
 std::uint64_t pause_and_count_undelivered(Device& device) {
     WorkerMutex& mutex = device.worker().mutex();
-    const std::unique_lock lock{mutex, patience_for_lock};
+    const std::unique_lock lock{mutex, exit_lock_timeout};
     const transport::Transport* transport =
         lock || mutex.is_held_by_this_thread() ? device.worker().opened_transport() : nullptr;
     if (transport == nullptr) return 0;
@@ -72,10 +72,10 @@ void catch_signals() {
 bool deliver_completed_requests() {
     Device& device = Device::get();
     std::uint64_t left = pause_and_count_undelivered(device);
-    if (const std::unique_lock lock{device.worker().mutex(), patience_for_lock}) device.protocol().drain();
+    if (const std::unique_lock lock{device.worker().mutex(), exit_lock_timeout}) device.protocol().drain();
     while (left != 0) {
         const std::uint64_t goal = left - std::min(left, least_progress);
-        for (const Instant end = Clock::now() + patience_for_peers; left > goal && Clock::now() < end;) {
+        for (const Instant end = Clock::now() + delivery_timeout; left > goal && Clock::now() < end;) {
             sys::sleep_for(time_between_checks);
             left = pause_and_count_undelivered(device);
         }
@@ -83,14 +83,14 @@ bool deliver_completed_requests() {
         log::error(
             "{} bytes that were reported complete may be lost: the process is leaving, and has waited {} s "
             "for its peers to take them",
-            left, patience_for_peers.count());
+            left, delivery_timeout.count());
         return false;
     }
     return true;
 }
 
 void resume_requests() {
-    const std::unique_lock lock{Device::get().worker().mutex(), patience_for_lock};
+    const std::unique_lock lock{Device::get().worker().mutex(), exit_lock_timeout};
     if (!lock) return;
     (void)without_exceptions([](Device& device) -> Result<> {
         device.protocol().set_paused(false);
@@ -100,12 +100,12 @@ void resume_requests() {
 
 void end_connections() {
     const bool delivered = deliver_completed_requests();
-    const std::unique_lock lock{Device::get().worker().mutex(), patience_for_lock};
+    const std::unique_lock lock{Device::get().worker().mutex(), exit_lock_timeout};
     if (!lock || Device::get().worker().opened_transport() == nullptr) return;
     (void)without_exceptions([&](Device& device) -> Result<> {
         device.worker().run_due_work();
         device.protocol().finish();
-        device.worker().opened_transport()->finish(delivered ? patience_for_peers : Duration{});
+        device.worker().opened_transport()->finish(delivered ? delivery_timeout : Duration{});
         return {};
     });
 }

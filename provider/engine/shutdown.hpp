@@ -7,7 +7,7 @@
 namespace weft::provider {
 
 // The wait is bounded, because a signal handler may end the process while its own thread takes the lock.
-inline constexpr Duration patience_for_lock = std::chrono::seconds{5};
+inline constexpr Duration exit_lock_timeout = std::chrono::seconds{5};
 
 // Waits until the peers have acknowledged all that has completed, and lets nothing more complete until
 // `resume_requests`. Returns false if it gave up. Unless it does, it is safe in a signal handler.

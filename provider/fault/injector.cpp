@@ -52,13 +52,13 @@ bool Injector::is_cut(std::uint32_t qp_number) const {
 void Injector::on_destroying(ObjectKind kind, Interface& object, bool /*abandoned*/) {
     if (const auto number = tracing::qp_number_of(kind, object)) {
         flows_.erase(*number);
-        doomed_.erase(*number);
+        qps_to_fail_.erase(*number);
     }
 }
 
 void Injector::on_state_changed(QueuePair& qp, ibv_qp_state /*before*/) {
     if (qp.state() == IBV_QPS_RESET) flows_.erase(qp.number());
-    if (qp.state() == IBV_QPS_RESET || qp.state() == IBV_QPS_ERR) doomed_.erase(qp.number());
+    if (qp.state() == IBV_QPS_RESET || qp.state() == IBV_QPS_ERR) qps_to_fail_.erase(qp.number());
 }
 
 Result<> Injector::on_registering() {
@@ -68,20 +68,20 @@ Result<> Injector::on_registering() {
 
 void Injector::on_completing(QueuePair& qp, const SendRequest* request, ibv_wc_status& status) {
     if (status != IBV_WC_SUCCESS) return;
-    if (doomed_.contains(qp.number())) {
+    if (qps_to_fail_.contains(qp.number())) {
         status = IBV_WC_WR_FLUSH_ERR;
     } else if ((request == nullptr || request->signaled) &&
                strikes(settings_.fault.completion, "completion", "completion", ++completions_)) {
         status = static_cast<ibv_wc_status>(settings_.fault.status);
         // The QP fails later, because the protocol is in the middle of its work on it.
-        doomed_.insert(qp.number());
+        qps_to_fail_.insert(qp.number());
         failing_.start_soon();
     }
 }
 
 void Injector::fail_qps() {
-    while (!doomed_.empty()) {
-        const tracing::QpDirectory::Entry* qp = qps_.find(doomed_.extract(doomed_.begin()).value());
+    while (!qps_to_fail_.empty()) {
+        const tracing::QpDirectory::Entry* qp = qps_.find(qps_to_fail_.extract(qps_to_fail_.begin()).value());
         if (qp == nullptr) continue;
         qp->core->set_state(IBV_QPS_ERR);
         qp->object->driver->on_modified();

@@ -77,7 +77,7 @@ private:
     std::uint64_t registrations_ = 0;
     std::uint64_t completions_ = 0;
     std::unordered_map<std::uint32_t, Flow> flows_;
-    std::set<std::uint32_t> doomed_;  // QPs with a failed completion, which have yet to enter ERR.
+    std::set<std::uint32_t> qps_to_fail_;  // QPs with a failed completion, which have yet to enter ERR.
     Timer failing_;
 };
 

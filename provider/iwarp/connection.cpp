@@ -8,10 +8,10 @@ namespace {
 
 // After this many batches, other connections and threads get their turn.
 constexpr int batches_at_a_time = 4;
-constexpr std::chrono::seconds patience_for_terminate{5};
-constexpr std::chrono::seconds patience_for_rtr_response{2};
+constexpr std::chrono::seconds terminate_timeout{5};
+constexpr std::chrono::seconds rtr_response_timeout{2};
 // The warning is delayed, because the initiator's first message may be on its way when a responder posts.
-constexpr std::chrono::seconds patience_for_initiator{2};
+constexpr std::chrono::seconds held_requests_warning_delay{2};
 
 }  // namespace
 
@@ -20,7 +20,7 @@ Connection::Connection(Stack& stack, IwarpQp& qp, const mpa::Agreement& agreemen
     : stack_(stack),
       qp_(&qp),
       on_ended_(std::move(on_ended)),
-      may_hold_requests_(agreement.rtr == mpa::Rtr::none),
+      warns_of_held_requests_(agreement.rtr == mpa::Rtr::none),
       explain_(stack.worker, [this] { explain_held_requests(); }),
       resume_(stack.worker, [this] { transmit(); }),
       nudge_(stack.worker,
@@ -33,7 +33,7 @@ Connection::Connection(Stack& stack, IwarpQp& qp, const mpa::Agreement& agreemen
     endpoint_.emplace(qp.core(), agreement,
                       rdmap::Extensions{stack.settings.atomics, stack.settings.immediate_data});
     if (agreement.role == mpa::Role::initiator && agreement.rtr == mpa::Rtr::read) {
-        nudge_.start(patience_for_rtr_response);
+        nudge_.start(rtr_response_timeout);
     }
 }
 
@@ -55,9 +55,9 @@ void Connection::start(ParkedLink& parked) {
 }
 
 void Connection::on_posted() {
-    if (may_hold_requests_ && endpoint_->holds_requests()) {
-        may_hold_requests_ = false;
-        explain_.start(patience_for_initiator);
+    if (warns_of_held_requests_ && endpoint_->holds_requests()) {
+        warns_of_held_requests_ = false;
+        explain_.start(held_requests_warning_delay);
     }
     if (burst_.should_hold(qp_->core().sends())) return resume_.defer();
     transmit();
@@ -156,7 +156,7 @@ void Connection::terminate() {
         batch.for_each_of_last(batch.size(), [&](ByteView piece) {
             unsent_terminate_.insert(unsent_terminate_.end(), piece.begin(), piece.end());
         });
-        give_up_.start(patience_for_terminate);
+        give_up_.start(terminate_timeout);
     } else {
         if (!batch.empty()) link_->stream().send(batch);
         give_up_.stop();

@@ -51,7 +51,7 @@ private:
     Address peer_;
     std::uint64_t retransmissions_counted_ = 0;
     bool is_closing_ = false;
-    bool may_hold_requests_;  // It is cleared once the warning of held requests is scheduled.
+    bool warns_of_held_requests_;  // It is cleared once the warning of held requests is scheduled.
     Timer explain_;
     BurstDetector burst_;
     Timer resume_;

@@ -25,7 +25,7 @@ MpaInitiator::MpaInitiator(Stack& stack, transport::Port& port, const Address& l
       done_(std::move(done)),
       timer_(stack.worker, [this] { on_timer(); }),
       line_(stack.lines.try_emplace(remote.to_string()).first),
-      place_in_line_(line_->second.insert(line_->second.end(), this)) {
+      line_entry_(line_->second.insert(line_->second.end(), this)) {
     stack.settings.port_mapper.query == PortMapperQuery::first ? ask_mapper() : open_connection();
 }
 
@@ -85,7 +85,7 @@ void MpaInitiator::on_timer() {
 
 // Programs match their connections to one server by the order of the requests, as a card keeps it.
 void MpaInitiator::on_connected() {
-    if (!place_in_line_ || line_->second.front() == this) return send_request();
+    if (!line_entry_ || line_->second.front() == this) return send_request();
     phase_ = Phase::awaiting_turn;
     timer_.start(longest_wait_for_turn);
 }
@@ -99,10 +99,10 @@ void MpaInitiator::send_request() {
 }
 
 void MpaInitiator::leave_line() {
-    if (!place_in_line_) return;
+    if (!line_entry_) return;
     std::list<MpaInitiator*>& line = line_->second;
-    line.erase(*place_in_line_);
-    place_in_line_.reset();
+    line.erase(*line_entry_);
+    line_entry_.reset();
     if (line.empty()) {
         stack_.lines.erase(line_);
     } else if (line.front()->phase_ == Phase::awaiting_turn) {

@@ -63,7 +63,7 @@ private:
     Timer timer_;
 
     Stack::Lines::iterator line_;
-    std::optional<std::list<MpaInitiator*>::iterator> place_in_line_;
+    std::optional<std::list<MpaInitiator*>::iterator> line_entry_;
 };
 
 }  // namespace weft::provider::iwarp

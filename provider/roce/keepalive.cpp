@@ -7,7 +7,7 @@ namespace weft::provider::rocev2 {
 namespace {
 
 constexpr Duration longest_period = std::chrono::seconds{1};
-constexpr int least_looks = 10;
+constexpr int least_checks = 10;
 // Checks are aligned to a grid, so that many connections cost no more wake-ups than this in a period.
 constexpr int steps_per_period = 8;
 
@@ -21,32 +21,32 @@ Keepalive::Keepalive(Stack& stack, roce::cm::Id exchange, std::uint32_t qp_numbe
     : stack_(stack),
       exchange_(exchange),
       qp_number_(qp_number),
-      period_(std::min(Duration{stack.settings().roce.keepalive} / least_looks, longest_period)),
-      timer_(stack.worker(), [this] { look(); }),
+      period_(std::min(Duration{stack.settings().roce.keepalive} / least_checks, longest_period)),
+      timer_(stack.worker(), [this] { check_peer(); }),
       report_timer_(stack.worker(), [this] { check_report(); }) {
-    if (period_ != Duration{}) look_later();
+    if (period_ != Duration{}) schedule_check();
 }
 
 Keepalive::~Keepalive() {
     if (port_ != nullptr) stack_.peer_ports().remove(peer_, *this);
 }
 
-void Keepalive::look_later() {
+void Keepalive::schedule_check() {
     const Instant due = Clock::now() + period_;
     timer_.start_at(due - due.time_since_epoch() % (period_ / steps_per_period));
 }
 
-void Keepalive::look() {
+void Keepalive::check_peer() {
     if (stack_.abandoned()) return;
     const roce::cm::Peer peer = stack_.manager().peer_of(exchange_);
     peer_ = peer.path.destination;
     const bool is_here = peer_.is_loopback() || peer_.same_host(peer.path.source);
     const auto slot = static_cast<std::uint8_t>(peer.id >> 24);
     const auto port = is_here ? stack_.source_port_of(slot, period_ / steps_per_period) : std::nullopt;
-    if (port) return *port == peer_.port ? look_later() : lose_peer(true);
+    if (port) return *port == peer_.port ? schedule_check() : lose_peer(true);
     if (!report_timer_.running() && is_silent_for_too_long()) return lose_peer(false);
     probe_port(peer);
-    look_later();
+    schedule_check();
 }
 
 // Only weft keeps the port open that it sends from. A card's is a hash, and may be another program's.
@@ -98,16 +98,16 @@ RoceQp* Keepalive::qp_that_can_probe() const {
 bool Keepalive::has_heard(const RoceQp& qp) {
     if (std::exchange(packets_heard_, qp.endpoint().packets_heard()) == qp.endpoint().packets_heard())
         return false;
-    silent_looks_ = 0;
+    silent_checks_ = 0;
     return true;
 }
 
 // Silent checks are counted, not timed, so that a pause of our own is not held against the peer.
 bool Keepalive::is_silent_for_too_long() {
     const RoceQp* qp = qp_that_can_probe();
-    if (qp == nullptr) silent_looks_ = 0;
+    if (qp == nullptr) silent_checks_ = 0;
     if (qp == nullptr || has_heard(*qp)) return false;
-    const Duration silence = period_ * ++silent_looks_;
+    const Duration silence = period_ * ++silent_checks_;
     const Duration limit = stack_.settings().roce.keepalive;
     if (silence >= limit / 3) stack_.probe(*qp);
     return silence >= limit;

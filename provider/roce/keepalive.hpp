@@ -17,8 +17,8 @@ public:
 
 private:
     void on_port_closed() override;
-    void look();
-    void look_later();
+    void check_peer();
+    void schedule_check();
     void probe_port(const roce::cm::Peer& peer);
     void check_report();
     void lose_peer(bool has_ended);
@@ -31,7 +31,7 @@ private:
     std::uint32_t qp_number_;
     Duration period_;
     std::uint64_t packets_heard_ = 0;
-    std::uint32_t silent_looks_ = 0;
+    std::uint32_t silent_checks_ = 0;
     Address peer_;
     PeerPorts::Port* port_ = nullptr;  // It is set by the first check of a peer on another host.
     int probes_since_report_ = 0;

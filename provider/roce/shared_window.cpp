@@ -14,19 +14,19 @@ constexpr std::size_t most_without_sharing = 32;
 Share::Share(SharedWindows& windows, const Address& peer, std::uint32_t peer_qp, RoceQp& qp)
     : windows_(windows),
       aside_{&qp},
-      place_(aside_.begin()),
+      node_(aside_.begin()),
       entry_(windows.try_emplace({peer.mapped().ip, peer_qp >> 16}).first),
       line_(&window().ordinary) {
-    window().is_crowded |= ++window().slots > most_without_sharing;
+    window().is_crowded |= ++window().qp_count > most_without_sharing;
 }
 
 Share::~Share() {
     settle(0, false);
-    if (--window().slots == 0) windows_.erase(entry_);
+    if (--window().qp_count == 0) windows_.erase(entry_);
 }
 
 void Share::leave_line() {
-    if (aside_.empty()) aside_.splice(aside_.end(), line_->waiting, place_);
+    if (aside_.empty()) aside_.splice(aside_.end(), line_->waiting, node_);
 }
 
 std::uint32_t Share::take_turn(bool is_rnr_retry, bool is_being_answered) {
@@ -34,7 +34,7 @@ std::uint32_t Share::take_turn(bool is_rnr_retry, bool is_being_answered) {
         settle(0, false);
         line_ = line;
     }
-    const bool is_first = line_->waiting.empty() || line_->waiting.front() == *place_;
+    const bool is_first = line_->waiting.empty() || line_->waiting.front() == *node_;
     if (!is_first || line_->in_flight >= line_->limit) return 0;
     // While room is scarce, a QP whose peer may be gone takes little of it.
     const bool has_waited = aside_.empty();

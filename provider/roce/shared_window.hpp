@@ -30,7 +30,7 @@ struct SharedWindow {
         }
     };
 
-    std::size_t slots = 0;
+    std::size_t qp_count = 0;
     bool is_crowded = false;
     Line ordinary{512};
     Line rnr_retries{32};
@@ -58,7 +58,7 @@ private:
 
     SharedWindows& windows_;
     std::list<RoceQp*> aside_;  // It keeps the list node while not in line, to avoid allocating.
-    std::list<RoceQp*>::iterator place_;
+    std::list<RoceQp*>::iterator node_;
     SharedWindows::iterator entry_;
     SharedWindow::Line* line_;
     std::uint64_t in_flight_ = 0;

@@ -15,7 +15,7 @@ constexpr int batches_per_flush = 4;  // After this many, it is time to receive 
 // No event says that an interface's queue or a DPDK ring has room again.
 constexpr Duration shortest_link_wait = 100us;
 constexpr Duration longest_link_wait = 4ms;
-constexpr Duration patience_at_exit = 10s;
+constexpr Duration exit_drain_timeout = 10s;
 
 // An overflow leaves a full buffer to read, so less input than this needs no check for one.
 constexpr std::size_t input_per_congestion_check = std::size_t{32} * 1024;
@@ -69,7 +69,7 @@ RoceQp* Stack::find(std::uint32_t qp_number) const {
 }
 
 std::optional<std::uint16_t> Stack::source_port_of(std::uint8_t slot, Duration age) {
-    Sighting& last = slots_.at(slot);
+    CachedPort& last = slots_.at(slot);
     if (const Instant now = Clock::now(); now - last.at >= age) last = {now, port_->source_port_of(slot)};
     return last.source_port;
 }
@@ -234,7 +234,7 @@ void Stack::set_paused(bool paused) {
 }
 
 void Stack::drain() {
-    exit_deadline_ = Clock::now() + patience_at_exit;
+    exit_deadline_ = Clock::now() + exit_drain_timeout;
     flush();
     // A message that the program has seen is acknowledged only after the responses before it.
     for (std::size_t i = 0; i < awake_.size(); ++i) {
@@ -246,13 +246,13 @@ void Stack::drain() {
     if (const std::size_t lost = port_->drain(std::exchange(exit_deadline_, never)); lost != 0) {
         log::error(
             "{} bytes of RoCE packets may be lost: the process is leaving, and has waited {} s for the link",
-            lost, patience_at_exit / 1s);
+            lost, exit_drain_timeout / 1s);
     }
 }
 
 void Stack::finish() {
     // A link that `drain` has given up on is not waited for again.
-    exit_deadline_ = Clock::now() + (has_room() ? patience_at_exit : Duration{});
+    exit_deadline_ = Clock::now() + (has_room() ? exit_drain_timeout : Duration{});
     manager_->release_all(Clock::now());
     send_batch();
     port_->drain(std::exchange(exit_deadline_, never));

@@ -104,11 +104,11 @@ private:
     Worker& worker_;
     Gids& gids_;
     transport::Handle<transport::RocePort> port_;
-    struct Sighting {
+    struct CachedPort {
         Instant at;
         std::optional<std::uint16_t> source_port;
     };
-    std::array<Sighting, 256> slots_{};
+    std::array<CachedPort, 256> slots_{};
     PeerPorts peer_ports_;
     roce::IpIds ip_ids_;
     roce::Counters counters_;

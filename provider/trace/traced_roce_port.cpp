@@ -43,7 +43,7 @@ private:
 
     [[nodiscard]] trace::Recorder& recorder() const { return tracing_.tracer.recorder(); }
     // Consecutive packets of a QP get consecutive slots.
-    Sent& place_of(const roce::Packet& packet) {
+    Sent& sent_slot_of(const roce::Packet& packet) {
         const std::uint32_t flow = 2 * packet.destination_qp + (packet.layout().is_response() ? 1 : 0);
         return lately_sent_[(value_of(packet.psn) + flow * 0x9e37'79b9U) % lately_sent_.size()];
     }
@@ -52,13 +52,15 @@ private:
         const auto packet = parse_datagram(bytes);
         const Mark mark{Mark::Kind::sent, packet ? tracing_.tracer.cause_of(path, *packet) : 0};
         const FrameNumber frame = recorder().add(trace::Packet::udp(mark, path, ip_id, bytes));
-        if (packet) place_of(*packet) = {identity_of(*packet), frame};
+        if (packet) sent_slot_of(*packet) = {identity_of(*packet), frame};
     }
 
     FrameNumber record_inbound(const Arrival& arrival, ByteView bytes) {
         if (own_addresses_.contains(Endpoint{arrival.path.source})) {
             const auto packet = parse_datagram(bytes);
-            return packet && place_of(*packet).identity == identity_of(*packet) ? place_of(*packet).frame : 0;
+            return packet && sent_slot_of(*packet).identity == identity_of(*packet)
+                       ? sent_slot_of(*packet).frame
+                       : 0;
         }
         const bool has_icrc = bytes.size() >= roce::Packet::bth_size + roce::icrc_size;
         const auto ip_id = has_icrc ? roce::check_icrc(arrival, bytes) : std::nullopt;

@@ -60,10 +60,10 @@ public:
         return Handle<DatagramPort>{wrapper.release()};
     }
 
-    void finish(Duration patience) override {
+    void finish(Duration timeout) override {
         record_closing_of_streams(tracing_);
         tracing_.ended = true;
-        TransportWrapper::finish(patience);
+        TransportWrapper::finish(timeout);
     }
 
     void abandon() override {

@@ -28,7 +28,7 @@ private:
     friend class Use;
 
     unsigned users_ = 0;
-    std::list<std::unique_ptr<Object>>::iterator place_;
+    std::list<std::unique_ptr<Object>>::iterator list_entry_;
 };
 
 // A reference that keeps its object from being destroyed. It may be null.
@@ -74,7 +74,7 @@ public:
         auto& list = objects(T::kind);
         auto object = std::make_unique<T>(std::forward<Args>(args)...);
         T* added = object.get();
-        added->place_ = list.insert(list.end(), std::move(object));
+        added->list_entry_ = list.insert(list.end(), std::move(object));
         ++in_device(T::kind);
         Observer::tell(
             [&](Observer& observer) { observer.on_created(T::kind, static_cast<Object&>(*added)); });
@@ -87,7 +87,7 @@ public:
             observer.on_destroying(T::kind, static_cast<Object&>(object), false);
         });
         --in_device(T::kind);
-        objects(T::kind).erase(object.place_);
+        objects(T::kind).erase(object.list_entry_);
     }
 
     template <typename T, typename Visit>

@@ -19,7 +19,7 @@ constexpr std::uint32_t dynamic_ports = 16'384;
 constexpr std::uint32_t tries_for_unused_port = 32;
 constexpr int bursts_per_dispatch = 4;
 // At exit, the peers get this long to close their side.
-constexpr Duration farewell_limit = 250ms;
+constexpr Duration peer_close_timeout = 250ms;
 constexpr Duration linger_pause = 50us;
 
 auto refuse_ipv6(const Address& address) {
@@ -193,18 +193,18 @@ void DpdkTransport::let_memif_peer_read(Duration limit) {
     linger_while(limit, [&] { return stack_.arp().awaits_reply() && nic_->link_is_up(); });
 }
 
-void DpdkTransport::finish(Duration patience) {
+void DpdkTransport::finish(Duration timeout) {
     if (stopped_) return;
     act([&](tcpip::Stack& stack, Instant now) {
         stack.udp().unbind_all();
         for (const std::uint16_t port : tcp_ports_) stack.tcp().stop_listening(port, now);
         for (const auto& connection : stack.tcp().connections()) connection->close(now);
     });
-    patience = std::min(patience, stack_.config().timeout);
-    if (carries_roce_ && nic_->device().kind == Device::Kind::memif) let_memif_peer_read(patience);
+    timeout = std::min(timeout, stack_.config().timeout);
+    if (carries_roce_ && nic_->device().kind == Device::Kind::memif) let_memif_peer_read(timeout);
     const auto connections = stack_.tcp().connections();
     const auto owes_peer = [](const auto& one) { return one->owes_peer(); };
-    linger_while(patience, [&] { return std::ranges::any_of(connections, owes_peer); });
+    linger_while(timeout, [&] { return std::ranges::any_of(connections, owes_peer); });
     act([](tcpip::Stack& stack, Instant now) {
         for (const auto& connection : stack.tcp().connections()) {
             if (connection->owes_peer()) connection->abort(now);
@@ -213,7 +213,7 @@ void DpdkTransport::finish(Duration patience) {
     const auto is_closing = [](const auto& one) {
         return one->owes_peer() || (one->state() != State::closed && one->state() != State::time_wait);
     };
-    linger_while(farewell_limit, [&] { return std::ranges::any_of(connections, is_closing); });
+    linger_while(peer_close_timeout, [&] { return std::ranges::any_of(connections, is_closing); });
 
     const tcpip::Counters& seen = stack_.counters();
     log::info("dpdk: closed after {} retransmissions, {} timeouts and {} bad checksums", seen.retransmissions,

@@ -36,7 +36,7 @@ public:
     [[nodiscard]] std::uint64_t undelivered() const override {
         return stopped_ ? 0 : stack_.tcp().unacknowledged();
     }
-    void finish(Duration patience) override;
+    void finish(Duration timeout) override;
     void abandon() override;
 
     // Handles use this to call `action(stack, now)` and send what it queued, unless the port is gone.

@@ -31,22 +31,22 @@ void replace_link(int old, int next) {
 }
 
 // The descriptor stays guarded until DPDK closes it.
-int shelter(long result) {
+int guard_descriptor(long result) {
     if (result < 0) return -1;
     const int descriptor = sys::sheltered(static_cast<int>(result)).release();
-    sys::shelter.guard(descriptor, true);
+    sys::descriptor_policy.guard(descriptor, true);
     return descriptor;
 }
 
-int shelter_link(long result) {
-    const int descriptor = shelter(result);
+int guard_link(long result) {
+    const int descriptor = guard_descriptor(result);
     replace_link(-1, descriptor);
     return descriptor;
 }
 
-int close_sheltered(int descriptor) {
+int close_guarded(int descriptor) {
     replace_link(descriptor, -1);
-    if (descriptor >= 0) sys::shelter.guard(descriptor, false);
+    if (descriptor >= 0) sys::descriptor_policy.guard(descriptor, false);
     return static_cast<int>(::syscall(SYS_close, descriptor));
 }
 
@@ -54,7 +54,7 @@ int close_sheltered(int descriptor) {
 
 void close_link_descriptors() {
     for (const Slot& slot : links) {
-        if (slot.descriptor >= 0) close_sheltered(slot.descriptor);
+        if (slot.descriptor >= 0) close_guarded(slot.descriptor);
     }
 }
 
@@ -72,14 +72,14 @@ std::uint32_t take_packet_socket_drops() {
 
 extern "C" {
 
-int __wrap_close(int descriptor) { return close_sheltered(descriptor); }
+int __wrap_close(int descriptor) { return close_guarded(descriptor); }
 
 int __wrap_socket(int domain, int type, int protocol) {
-    return shelter_link(::syscall(SYS_socket, domain, type | SOCK_CLOEXEC, protocol));
+    return guard_link(::syscall(SYS_socket, domain, type | SOCK_CLOEXEC, protocol));
 }
 
 int __wrap_accept(int listener, sockaddr* peer, socklen_t* size) {
-    return shelter_link(::syscall(SYS_accept4, listener, peer, size, SOCK_CLOEXEC));
+    return guard_link(::syscall(SYS_accept4, listener, peer, size, SOCK_CLOEXEC));
 }
 
 // These two serve the tap driver. Other files are not guarded, because libc may be the one to close them.
@@ -90,31 +90,31 @@ int __wrap_open64(const char* path, int flags, ...) {
     const mode_t mode = creates ? va_arg(rest, mode_t) : 0;
     va_end(rest);
     const long result = ::syscall(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC, mode);
-    return std::strcmp(path, "/dev/net/tun") == 0 ? shelter_link(result) : static_cast<int>(result);
+    return std::strcmp(path, "/dev/net/tun") == 0 ? guard_link(result) : static_cast<int>(result);
 }
 
-int __wrap_dup(int descriptor) { return shelter_link(::syscall(SYS_fcntl, descriptor, F_DUPFD_CLOEXEC, 0)); }
+int __wrap_dup(int descriptor) { return guard_link(::syscall(SYS_fcntl, descriptor, F_DUPFD_CLOEXEC, 0)); }
 
 // These three serve EAL's interrupt thread.
-int __wrap_epoll_create(int /*size*/) { return shelter(::syscall(SYS_epoll_create1, O_CLOEXEC)); }
+int __wrap_epoll_create(int /*size*/) { return guard_descriptor(::syscall(SYS_epoll_create1, O_CLOEXEC)); }
 
 int __wrap_timerfd_create(int clock, int flags) {
-    return shelter(::syscall(SYS_timerfd_create, clock, flags | O_CLOEXEC));
+    return guard_descriptor(::syscall(SYS_timerfd_create, clock, flags | O_CLOEXEC));
 }
 
 int __wrap_pipe(int* ends) {
     if (::syscall(SYS_pipe2, ends, O_CLOEXEC) != 0) return -1;
-    for (int& end : std::span{ends, 2}) end = shelter(end);
+    for (int& end : std::span{ends, 2}) end = guard_descriptor(end);
     return 0;
 }
 
 // These three make EAL's memory, and memif's rings and eventfds, which its client sends to its server.
 int __wrap_memfd_create(const char* name, unsigned flags) {
-    return shelter(::syscall(SYS_memfd_create, name, flags | MFD_CLOEXEC));
+    return guard_descriptor(::syscall(SYS_memfd_create, name, flags | MFD_CLOEXEC));
 }
 
 int __wrap_eventfd(unsigned count, int flags) {
-    return shelter(::syscall(SYS_eventfd2, count, flags | EFD_CLOEXEC));
+    return guard_descriptor(::syscall(SYS_eventfd2, count, flags | EFD_CLOEXEC));
 }
 
 ssize_t __wrap_recvmsg(int socket, msghdr* message, int flags) {
@@ -123,7 +123,8 @@ ssize_t __wrap_recvmsg(int socket, msghdr* message, int flags) {
     for (cmsghdr* header = CMSG_FIRSTHDR(message); header != nullptr; header = CMSG_NXTHDR(message, header)) {
         if (header->cmsg_level != SOL_SOCKET || header->cmsg_type != SCM_RIGHTS) continue;
         const std::size_t count = (header->cmsg_len - CMSG_LEN(0)) / sizeof(int);
-        for (int& one : std::span{reinterpret_cast<int*>(CMSG_DATA(header)), count}) one = shelter(one);
+        for (int& one : std::span{reinterpret_cast<int*>(CMSG_DATA(header)), count})
+            one = guard_descriptor(one);
     }
     return size;
 }

@@ -57,10 +57,10 @@ Opened open_port(const DpdkSettings& settings) {
                                            std::chrono::microseconds{settings.spin_us});
 }
 
-Opened open(const Settings& settings, const sys::Shelter& shelter) {
+Opened open(const Settings& settings, const sys::DescriptorPolicy& descriptor_policy) {
     // The module has its own copies of these two globals.
     log::set_level(settings.log);
-    sys::shelter = shelter;
+    sys::descriptor_policy = descriptor_policy;
     Opened opened;
     WEFT_TRY(eal::run_apart([&] { opened = open_port(settings.dpdk); }));
     return opened;

@@ -17,7 +17,7 @@ struct Module {
     static constexpr const char* symbol = "weft_dpdk_module";
 
     const char* version;  // C++ types cross this interface, so both sides must be of one build.
-    Opened (*open)(const Settings& settings, const sys::Shelter& shelter);
+    Opened (*open)(const Settings& settings, const sys::DescriptorPolicy& descriptor_policy);
 };
 
 }  // namespace weft::transport::dpdk

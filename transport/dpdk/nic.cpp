@@ -38,8 +38,8 @@ private:
 };
 
 bool port_has_checked(const rte_mbuf* mbuf) {
-    const std::uint64_t verdict = mbuf->ol_flags & RTE_MBUF_F_RX_L4_CKSUM_MASK;
-    return verdict == RTE_MBUF_F_RX_L4_CKSUM_GOOD || verdict == RTE_MBUF_F_RX_L4_CKSUM_NONE;
+    const std::uint64_t checksum_status = mbuf->ol_flags & RTE_MBUF_F_RX_L4_CKSUM_MASK;
+    return checksum_status == RTE_MBUF_F_RX_L4_CKSUM_GOOD || checksum_status == RTE_MBUF_F_RX_L4_CKSUM_NONE;
 }
 
 }  // namespace

@@ -21,10 +21,10 @@ namespace {
 constexpr unsigned child_time_limit_seconds = 30;
 
 // A note is something that weft works around. After a failure, later checks would only fail in its wake.
-enum class Verdict : std::uint8_t { ok, note, failed };
+enum class CheckStatus : std::uint8_t { ok, note, failed };
 
 struct Finding {
-    Verdict verdict;
+    CheckStatus status;
     std::string text;
     std::string remedy;
 };
@@ -32,15 +32,15 @@ struct Finding {
 Finding check_rdma_core(const Configuration& /*configuration*/) {
     const auto file = library_file(cm_library).and_then([](auto&&) { return library_file(verbs_library); });
     if (!file) {
-        return {Verdict::failed, file.error(),
+        return {CheckStatus::failed, file.error(),
                 "Install rdma-core's libraries: `apt install libibverbs1 librdmacm1` or "
                 "`dnf install libibverbs librdmacm`."};
     }
     const auto release = abi::release_from_path(*file);
     const std::string found =
         fmt::format("release {}, in {}", release ? std::to_string(*release) : "unknown", *file);
-    if (release && abi::layout_of(*release)) return {Verdict::ok, found};
-    return {Verdict::failed, found,
+    if (release && abi::layout_of(*release)) return {CheckStatus::ok, found};
+    return {CheckStatus::failed, found,
             fmt::format(
                 "weft knows releases {} to {}, by the library's file name. Point LD_LIBRARY_PATH at one of "
                 "them, or update weft.",
@@ -49,15 +49,15 @@ Finding check_rdma_core(const Configuration& /*configuration*/) {
 
 Finding check_io_uring(const Configuration& configuration) {
     const Poller poller = configuration.settings.poller;
-    if (poller == Poller::epoll) return {Verdict::ok, "not used, since poller is epoll"};
+    if (poller == Poller::epoll) return {CheckStatus::ok, "not used, since poller is epoll"};
     const auto watcher = transport::sockets::open_uring_watcher();
-    if (watcher) return {Verdict::ok, "available"};
+    if (watcher) return {CheckStatus::ok, "available"};
     const std::string cause = fmt::format("not available ({})", log::describe(watcher.error()));
     const std::string needs =
         "io_uring needs Linux 6.1, the sysctl kernel.io_uring_disabled at 0, and a seccomp profile that "
         "allows it.";
-    if (poller == Poller::automatic) return {Verdict::note, cause + ", so weft uses epoll", needs};
-    return {Verdict::failed, cause, needs + " Or set poller to auto."};
+    if (poller == Poller::automatic) return {CheckStatus::note, cause + ", so weft uses epoll", needs};
+    return {CheckStatus::failed, cause, needs + " Or set poller to auto."};
 }
 
 std::string read_to_end(const sys::Descriptor& pipe) {
@@ -96,8 +96,8 @@ Result<void, std::string> run_in_child(const std::string& step, const Configurat
 
 Finding check_loading(const Configuration& configuration) {
     const auto opened = run_in_child("open", configuration);
-    if (opened) return {Verdict::ok, "libibverbs loads the provider and opens weft0"};
-    return {Verdict::failed, opened.error(),
+    if (opened) return {CheckStatus::ok, "libibverbs loads the provider and opens weft0"};
+    return {CheckStatus::failed, opened.error(),
             "weft's libraries must be complete, readable, and on a file system that is not mounted noexec."};
 }
 
@@ -105,21 +105,22 @@ Finding check_loading(const Configuration& configuration) {
 Finding check_dpdk_port(const Configuration& configuration) {
     const DpdkSettings& dpdk = configuration.settings.dpdk;
     const auto bound = run_in_child("bind", configuration);
-    if (bound) return {Verdict::ok, fmt::format("{} comes up as {}", dpdk.device, dpdk.address)};
-    return {Verdict::failed, bound.error()};
+    if (bound) return {CheckStatus::ok, fmt::format("{} comes up as {}", dpdk.device, dpdk.address)};
+    return {CheckStatus::failed, bound.error()};
 }
 
 Finding check_dpdk_transfer(const Configuration& configuration) {
     const auto moved = run_in_child("transfer", configuration);
     if (moved)
-        return {Verdict::ok, "a Write, a Read and a Send arrived intact at our own address, off the wire"};
-    return {Verdict::failed, moved.error(), "`--set log=debug` shows more."};
+        return {CheckStatus::ok,
+                "a Write, a Read and a Send arrived intact at our own address, off the wire"};
+    return {CheckStatus::failed, moved.error(), "`--set log=debug` shows more."};
 }
 
 Finding check_transfer(const Configuration& configuration) {
     const auto moved = run_in_child("transfer", configuration);
-    if (moved) return {Verdict::ok, "a Write, a Read and a Send arrived intact over 127.0.0.1"};
-    return {Verdict::failed, moved.error(),
+    if (moved) return {CheckStatus::ok, "a Write, a Read and a Send arrived intact over 127.0.0.1"};
+    return {CheckStatus::failed, moved.error(),
             "Loopback must be up (`ip link set lo up`) and not filtered. `--set log=debug` shows more."};
 }
 
@@ -152,7 +153,7 @@ Result<void, std::string> run_child_step(std::string_view step) {
 
 void print(std::string_view name, const Finding& finding) {
     constexpr std::array labels{"ok", "note", "FAILED"};
-    std::string heading = fmt::format("{:<8}{}", labels.at(static_cast<std::size_t>(finding.verdict)), name);
+    std::string heading = fmt::format("{:<8}{}", labels.at(static_cast<std::size_t>(finding.status)), name);
     const std::string lines = finding.text + "\n" + finding.remedy;
     for (const std::string_view line : split(lines, "\n")) {
         fmt::print("{:<20}{}\n", std::exchange(heading, ""), log::printable(line));
@@ -179,7 +180,7 @@ public:
             if (check.only_for && check.only_for != configuration->settings.transport) continue;
             const Finding finding = check.run(*configuration);
             print(check.name, finding);
-            if (finding.verdict == Verdict::failed) return exit_failed;
+            if (finding.status == CheckStatus::failed) return exit_failed;
         }
         return 0;
     }

@@ -16,8 +16,8 @@
 namespace weft::stats {
 namespace {
 
-constexpr std::chrono::seconds patience{10};
-constexpr timespec between_looks{.tv_sec = 0, .tv_nsec = 20'000'000};
+constexpr std::chrono::seconds answer_timeout{10};
+constexpr timespec poll_interval{.tv_sec = 0, .tv_nsec = 20'000'000};
 
 // The numbers among a directory's entries, in order.
 Result<std::vector<int>> numbers_in(const std::string& path) {
@@ -56,7 +56,7 @@ std::string directory_of(int pid) {
 }
 
 // A `weft stat` has mailboxes open too. Only it opens them with O_NONBLOCK.
-bool is_a_visitors(const std::string& directory, int fd) {
+bool is_opened_by_stat(const std::string& directory, int fd) {
     const std::string info = start_of(fmt::format("{}/fdinfo/{}", directory, fd));
     constexpr std::string_view label = "flags:";
     const std::size_t at = info.find(label);
@@ -74,7 +74,7 @@ Result<std::string> mailbox_path(int pid) {
         std::array<char, 64> target{};
         const auto size =
             sys::call(SYS_readlinkat, AT_FDCWD, (directory + path).c_str(), target.data(), target.size() - 1);
-        if (size && target.data() == wanted && !is_a_visitors(directory, fd)) return path;
+        if (size && target.data() == wanted && !is_opened_by_stat(directory, fd)) return path;
         if (!size && size.error() == std::errc::permission_denied) return failure(size.error());
     }
     return "";
@@ -134,7 +134,7 @@ Source::~Source() { munmap(mailbox_, sizeof(Mailbox)); }
 // `ready` is given what the mailbox has answered so far.
 template <typename Ready>
 Result<void, Trouble> Source::await(Ready ready) {
-    const Instant deadline = Clock::now() + patience;
+    const Instant deadline = Clock::now() + answer_timeout;
     for (;;) {
         const std::uint32_t answered = mailbox_->answered;
         if (ready(answered)) return {};
@@ -146,10 +146,10 @@ Result<void, Trouble> Source::await(Ready ready) {
         }
         if (is_stopped(pid_)) return trouble(pid_, "is stopped, and cannot answer until it continues");
         if (Clock::now() > deadline) {
-            return trouble(
-                pid_, fmt::format("has not answered in {} s: is a debugger holding it?", patience.count()));
+            return trouble(pid_, fmt::format("has not answered in {} s: is a debugger holding it?",
+                                             answer_timeout.count()));
         }
-        (void)sys::call(SYS_futex, &mailbox_->answered, FUTEX_WAIT, answered, &between_looks);
+        (void)sys::call(SYS_futex, &mailbox_->answered, FUTEX_WAIT, answered, &poll_interval);
     }
 }
 

@@ -58,7 +58,7 @@ std::string traffic_table(const QpCounters& totals) {
     return rows.size() > 1 ? '\n' + as_table(rows, 1) : "";
 }
 
-std::string mishaps(const Snapshot& now) {
+std::string nonzero_counters(const Snapshot& now) {
     std::vector<std::string> words;
     const auto add = [&](std::string_view name, std::uint64_t value) {
         if (value != 0) words.push_back(fmt::format("{} {}", name, value));
@@ -88,7 +88,7 @@ std::string to_text(const Snapshot& before, const Snapshot& now) {
                        process.pid, process.protocol_name(), process.transport_name(),
                        seconds_between({}, now), objects.empty() ? "no objects" : join(objects, ", "),
                        in_units(process.registered_bytes)) +
-           qp_table(before, now) + traffic_table(process.totals) + mishaps(now);
+           qp_table(before, now) + traffic_table(process.totals) + nonzero_counters(now);
 }
 
 }  // namespace weft::stats
