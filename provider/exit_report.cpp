@@ -1,4 +1,4 @@
-// What weft does and reports at exit, once every destructor and exit handler has had its turn to clean up.
+// Ends connections and writes the final reports, after every other destructor and exit handler has run.
 #include <unistd.h>
 
 #include <cstdio>
@@ -15,7 +15,7 @@ namespace {
 void report_at_exit(int status, void* /*argument*/) {
     end_connections();
     if (!stats::reports_at_exit() && !check::is_installed()) return;
-    std::unique_lock lock{Device::get().worker().mutex(), patience_for_lock};
+    std::unique_lock lock{Device::get().worker().mutex(), exit_lock_timeout};
     if (!lock) log::error("exit was called inside a verb, so there are no final counters and no leak check");
     const auto fails = without_exceptions([&](Device&) -> Result<bool> {
         if (lock) stats::finish();

@@ -10,7 +10,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// What we tell the peer to expect of us, as Linux does: answers within 4 s, or 69 s after a `wait`.
+// As Linux does, we tell the peer to expect answers within 4 s, or 69 s after a `wait`.
 constexpr std::uint32_t response_timeout = 20;
 constexpr std::uint32_t service_timeout = 24;
 constexpr std::uint32_t max_retries = 15;
@@ -20,7 +20,7 @@ constexpr Duration first_interval = 200ms;
 // Linux takes a lookup that crosses its reply for a new one, so lookups are repeated less eagerly.
 constexpr Duration first_lookup_interval = 1s;
 constexpr Duration longest_interval = 2s;
-constexpr Duration disconnect_patience = 3s;  // The peer has often just exited.
+constexpr Duration disconnect_timeout = 3s;  // The peer has often just exited.
 constexpr Duration time_to_listen_again = 1s;
 constexpr Duration quiet_time = 2s;
 // A closed exchange is kept to answer repeats, but a flood of them must not fill our memory.
@@ -234,7 +234,7 @@ Manager::QpKey Manager::key_of(const Path& path, std::uint64_t guid, std::uint32
     return {path.destination.mapped().ip, is_weft(guid) ? path.destination.port : 0, guid, qp_number};
 }
 
-// From a request or a reply. The QP number 0 names no QP.
+// `message` is a request or a reply. The QP number 0 names no QP.
 void Manager::record_peer(Exchange& exchange, const Message& message) {
     exchange.remote_id = message.local_id;
     exchange.remote_qp = message.qp_number;
@@ -288,7 +288,7 @@ void Manager::advance(Exchange& exchange, const Message& message, Instant now) {
             exchange.observer->on_answer(message);
             return close(exchange, now);
         case Type::wait:
-            // Once only, or a peer could keep us waiting for ever.
+            // The deadline is extended only once, or a peer could keep us waiting for ever.
             if ((state == State::request_sent || state == State::reply_sent) &&
                 !std::exchange(exchange.was_delayed, true)) {
                 exchange.give_up += time_of(std::min(message.service_timeout, longest_service_timeout));
@@ -388,7 +388,7 @@ void Manager::send(Exchange& exchange, Message message) {
 void Manager::send_until_answered(Exchange& exchange, State state, const Message& message, Instant now) {
     exchange.state = state;
     exchange.interval = exchange.is_lookup ? first_lookup_interval : first_interval;
-    exchange.give_up = now + (state == State::disconnect_sent ? disconnect_patience : config_.patience);
+    exchange.give_up = now + (state == State::disconnect_sent ? disconnect_timeout : config_.patience);
     schedule(exchange, std::min(now + exchange.interval, exchange.give_up));
     send(exchange, message);
 }

@@ -1,4 +1,4 @@
-// Bases for whatever stands between the engine and a transport. Each passes every call and event on.
+// Base classes that wrap a transport, for tracing and faults. Each passes every call and event on.
 #pragma once
 
 #include "transport/roce_port.hpp"
@@ -100,7 +100,7 @@ public:
     std::size_t lend(std::span<pollfd> room) override { return inner_->lend(room); }
     void count(NamedCounts& counts) const override { inner_->count(counts); }
     [[nodiscard]] std::uint64_t undelivered() const override { return inner_->undelivered(); }
-    void finish(Duration patience) override { inner_->finish(patience); }
+    void finish(Duration timeout) override { inner_->finish(timeout); }
     void abandon() override { inner_->abandon(); }
 
 private:

@@ -32,24 +32,24 @@ inline timespec to_timespec(Duration span) {
     return {.tv_sec = span / second, .tv_nsec = std::chrono::nanoseconds{span % second}.count()};
 }
 
-// A signal may cut it short.
+// A signal may cut the sleep short.
 inline void sleep_for(Duration pause) {
     const timespec request = to_timespec(pause);
     (void)call(SYS_nanosleep, &request, nullptr);
 }
 
 // How weft's descriptors are kept out of an application's way. Only the provider sets this.
-struct Shelter {
+struct DescriptorPolicy {
     int lowest = 0;  // Programs choose low numbers for dup2, and need them for select.
     void (*guard)(int number, bool guarded) = [](int, bool) {};
 };
-inline Shelter shelter;
+inline DescriptorPolicy descriptor_policy;
 
 class Descriptor {
 public:
     Descriptor() = default;
     explicit Descriptor(int number) : number_(number) {
-        if (number_ >= 0) shelter.guard(number_, true);
+        if (number_ >= 0) descriptor_policy.guard(number_, true);
     }
     Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
     Descriptor& operator=(Descriptor&& other) noexcept {
@@ -61,7 +61,7 @@ public:
     [[nodiscard]] int get() const { return number_; }
     explicit operator bool() const { return number_ >= 0; }
     int release() {
-        if (number_ >= 0) shelter.guard(number_, false);
+        if (number_ >= 0) descriptor_policy.guard(number_, false);
         return std::exchange(number_, -1);
     }
     void close() {
@@ -96,12 +96,12 @@ Result<long> call_up_to_hard_limit(long number, Args... args) {
 // Takes a new descriptor, and gives it a high number if one is free.
 inline Descriptor sheltered(int number) {
     Descriptor low{number};
-    if (number >= shelter.lowest) return low;
-    const auto high = call_up_to_hard_limit(SYS_fcntl, number, F_DUPFD_CLOEXEC, shelter.lowest);
+    if (number >= descriptor_policy.lowest) return low;
+    const auto high = call_up_to_hard_limit(SYS_fcntl, number, F_DUPFD_CLOEXEC, descriptor_policy.lowest);
     return high ? Descriptor{static_cast<int>(*high)} : std::move(low);
 }
 
-// For the calls that return a new descriptor.
+// Makes a system call that returns a new descriptor, and moves that descriptor to a high number.
 template <typename... Args>
 Result<Descriptor> open_with(long number, Args... args) {
     return call_up_to_hard_limit(number, args...).map([](long fd) {

@@ -39,14 +39,14 @@ std::optional<std::uint64_t> parse_digits(std::string_view text, int base) {
     return value;
 }
 
-// `decimal` times `factor`, if that is a whole number that fits.
+// Returns `decimal` times `factor`, if that is a whole number that fits.
 std::optional<std::uint64_t> scale(std::string_view decimal, std::uint64_t factor) {
     std::string digits{decimal};
     std::uint64_t divisor = 1;
     if (const std::size_t point = digits.find('.'); point != std::string::npos) {
         digits.erase(point, 1);
-        for (std::size_t place = point; place < digits.size(); ++place) {
-            if (digits[place] == '_' || __builtin_mul_overflow(divisor, 10, &divisor)) return std::nullopt;
+        for (std::size_t digit_at = point; digit_at < digits.size(); ++digit_at) {
+            if (digits[digit_at] == '_' || __builtin_mul_overflow(divisor, 10, &divisor)) return std::nullopt;
         }
     }
     const std::uint64_t common = std::gcd(factor, divisor);

@@ -35,7 +35,7 @@ constexpr std::size_t most_frames = 24;
     X(dwarf_diename) X(dwarf_attr) X(dwarf_formudata) X(dwarf_getsrcfiles) X(dwarf_filesrc)
 // clang-format on
 
-// It is loaded only for checking, so that no other run pays for it or depends on it.
+// libdw is loaded only for checking, so that no other run pays for it or depends on it.
 struct Libdw {
 #define WEFT_DECLARE(name) decltype(&::name) name;
     WEFT_LIBDW_FUNCTIONS(WEFT_DECLARE)
@@ -63,8 +63,8 @@ std::string demangled(const char* name) {
     return plain ? plain.get() : name;
 }
 
-// "FILE+OFFSET", as addr2line takes them. Unlike dladdr, this does not wait for a thread that is in dlopen.
-std::string place_in_file(std::uintptr_t address) {
+// Returns "FILE+OFFSET" for addr2line. Unlike dladdr, this does not wait for a thread that is in dlopen.
+std::string file_and_offset(std::uintptr_t address) {
     struct Search {
         std::uintptr_t address;
         const char* file = "?";
@@ -84,7 +84,7 @@ std::string place_in_file(std::uintptr_t address) {
     return fmt::format("{}+{:#x}", search.file, search.address);
 }
 
-// The files of this process as they are now. None stays open afterwards.
+// The debug information of the files that this process has mapped now. None stays open afterwards.
 class DebugInfo : NonMovable {
 public:
     // libdw reads files through libc, where a cancelled thread would die with the lock.
@@ -102,22 +102,22 @@ public:
 
     [[nodiscard]] std::vector<std::string> describe(std::uintptr_t address) const {
         Dwfl_Module* module = session_ != nullptr ? dw.dwfl_addrmodule(session_, address) : nullptr;
-        if (module == nullptr) return {place_in_file(address)};
-        std::string place = place_in_file(address);
+        if (module == nullptr) return {file_and_offset(address)};
+        std::string location = file_and_offset(address);
         std::vector<std::string> frames;
         int number = 0;
         Dwfl_Line* line = dw.dwfl_module_getsrc(module, address);
         if (const char* file = dw.dwfl_lineinfo(line, nullptr, &number, nullptr, nullptr, nullptr)) {
-            place = fmt::format("{}:{}", file, number);
-            add_inlined_frames(module, address, place, frames);
+            location = fmt::format("{}:{}", file, number);
+            add_inlined_frames(module, address, location, frames);
         }
-        frames.push_back(demangled(dw.dwfl_module_addrname(module, address)) + ' ' + place);
+        frames.push_back(demangled(dw.dwfl_module_addrname(module, address)) + ' ' + location);
         return frames;
     }
 
 private:
     // Most data-path verbs are inline functions, so the line that matters is one of these calls.
-    static void add_inlined_frames(Dwfl_Module* module, std::uintptr_t address, std::string& place,
+    static void add_inlined_frames(Dwfl_Module* module, std::uintptr_t address, std::string& location,
                                    std::vector<std::string>& frames) {
         Dwarf_Addr bias = 0;
         Dwarf_Die* unit = dw.dwfl_module_addrdie(module, address, &bias);
@@ -132,9 +132,9 @@ private:
         const Allocated<Dwarf_Die> scopes{found};
         for (Dwarf_Die& scope : std::span{found, static_cast<std::size_t>(std::max(count, 0))}) {
             if (dw.dwarf_tag(&scope) != DW_TAG_inlined_subroutine) continue;
-            frames.push_back(demangled(dw.dwarf_diename(&scope)) + ' ' + place);
+            frames.push_back(demangled(dw.dwarf_diename(&scope)) + ' ' + location);
             const char* file = dw.dwarf_filesrc(files, number_in(scope, DW_AT_call_file), nullptr, nullptr);
-            place = fmt::format("{}:{}", file != nullptr ? file : "?", number_in(scope, DW_AT_call_line));
+            location = fmt::format("{}:{}", file != nullptr ? file : "?", number_in(scope, DW_AT_call_line));
         }
     }
 

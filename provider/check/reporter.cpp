@@ -45,7 +45,7 @@ std::string_view rule_of(Finding finding) {
     return "";
 }
 
-// Not through the log: it was asked for whatever the log's level, and one write keeps a report in one piece.
+// Findings bypass the log, since they are wanted at any log level. One write keeps a report in one piece.
 void print(const std::vector<std::string>& lines) {
     std::string text;
     for (const std::string& line : lines) text += "weft: " + log::printable(line) + '\n';
@@ -64,9 +64,9 @@ Reporter::Reporter(std::string_view ignored_names) {
 
 void Reporter::report(Finding finding, std::string_view text, std::initializer_list<Site> sites) {
     if (!wants(finding)) return;
-    std::vector<Backtrace> places;
-    for (const Site& site : sites) places.push_back(site.where);
-    if (!reported_.emplace(finding, std::move(places)).second) {
+    std::vector<Backtrace> backtraces;
+    for (const Site& site : sites) backtraces.push_back(site.where);
+    if (!reported_.emplace(finding, std::move(backtraces)).second) {
         ++repeats_;
         return;
     }

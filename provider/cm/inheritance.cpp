@@ -1,4 +1,4 @@
-// What becomes of an id in a forked child. A port can be had again, and a connection stays with the parent.
+// Handles the ids that a forked child inherits. Ports can be bound again; connections stay with the parent.
 #include <poll.h>
 
 #include "core/base/system.hpp"
@@ -12,7 +12,7 @@ using namespace std::chrono_literals;
 
 constexpr Duration shortest_pause = 1ms;
 constexpr Duration longest_pause = 100ms;
-constexpr Duration patience_before_warning = 2s;
+constexpr Duration takeover_warning_delay = 2s;
 
 // A process that has exited keeps its id until it is reaped, so kill(2) would not tell.
 bool has_exited(pid_t process) {
@@ -30,7 +30,7 @@ void CmChannel::on_watched() {
     for (const std::uint32_t handle : handles_) Id::find(handle)->take_over_if_inherited();
 }
 
-// Puts a connector of this process in the place of the inherited one, and brings it to the same state.
+// Replaces the inherited connector with one of this process, and brings that to the same state.
 Result<> Id::reopen_if_inherited() {
     if (!is_inherited()) return {};
     const Address local = connector_->local();
@@ -70,7 +70,7 @@ void Id::try_to_take_over() {
     const Duration pause = std::clamp(waited_for_owner_ / 4, shortest_pause, longest_pause);
     const Duration before = std::exchange(waited_for_owner_, waited_for_owner_ + pause);
     takeover_->start(pause);
-    if (before >= patience_before_warning || waited_for_owner_ < patience_before_warning) return;
+    if (before >= takeover_warning_delay || waited_for_owner_ < takeover_warning_delay) return;
     log::warn("the inherited listener on {} gets no requests yet: {}", connector_->local().to_string(),
               owner_lives ? fmt::format("its port stays with process {} until that exits", owner_)
                           : log::describe(reopened.error()));

@@ -11,17 +11,17 @@ using roce::Counter;
 namespace cm = roce::cm;
 using namespace std::chrono_literals;
 
-constexpr int batches_per_flush = 4;  // Then it is time to receive again.
+constexpr int batches_per_flush = 4;  // After this many, it is time to receive again.
 // No event says that an interface's queue or a DPDK ring has room again.
 constexpr Duration shortest_link_wait = 100us;
 constexpr Duration longest_link_wait = 4ms;
-constexpr Duration patience_at_exit = 10s;
+constexpr Duration exit_drain_timeout = 10s;
 
 // An overflow leaves a full buffer to read, so less input than this needs no check for one.
 constexpr std::size_t input_per_congestion_check = std::size_t{32} * 1024;
 constexpr std::size_t overhead_per_packet = 512;
 constexpr Duration congestion_check_interval = 4ms;
-constexpr Duration pause_per_notification = 25us;  // So that they take a small part of the time.
+constexpr Duration pause_per_notification = 25us;  // This bounds the time spent on CNPs.
 
 }  // namespace
 
@@ -69,7 +69,7 @@ RoceQp* Stack::find(std::uint32_t qp_number) const {
 }
 
 std::optional<std::uint16_t> Stack::source_port_of(std::uint8_t slot, Duration age) {
-    Sighting& last = slots_.at(slot);
+    CachedPort& last = slots_.at(slot);
     if (const Instant now = Clock::now(); now - last.at >= age) last = {now, port_->source_port_of(slot)};
     return last.source_port;
 }
@@ -167,7 +167,8 @@ void Stack::on_packet(const Arrival& arrival, ByteView bytes) {
     const std::uint32_t number = received->packet.destination_qp;
     if (arrival.path.destination.is_multicast()) {
         const std::span<RoceQp* const> members = groups_.members(arrival.path.destination);
-        if (number != roce::multicast_qp_number || members.empty()) return counters_.count(Counter::no_such_qp);
+        if (number != roce::multicast_qp_number || members.empty())
+            return counters_.count(Counter::no_such_qp);
         for (RoceQp* qp : members) qp->on_packet(*received, burst_start_);
     } else if (number == roce::cm_qp_number) {
         on_management(*received, arrival, bytes);
@@ -233,7 +234,7 @@ void Stack::set_paused(bool paused) {
 }
 
 void Stack::drain() {
-    exit_deadline_ = Clock::now() + patience_at_exit;
+    exit_deadline_ = Clock::now() + exit_drain_timeout;
     flush();
     // A message that the program has seen is acknowledged only after the responses before it.
     for (std::size_t i = 0; i < awake_.size(); ++i) {
@@ -245,13 +246,13 @@ void Stack::drain() {
     if (const std::size_t lost = port_->drain(std::exchange(exit_deadline_, never)); lost != 0) {
         log::error(
             "{} bytes of RoCE packets may be lost: the process is leaving, and has waited {} s for the link",
-            lost, patience_at_exit / 1s);
+            lost, exit_drain_timeout / 1s);
     }
 }
 
 void Stack::finish() {
     // A link that `drain` has given up on is not waited for again.
-    exit_deadline_ = Clock::now() + (has_room() ? patience_at_exit : Duration{});
+    exit_deadline_ = Clock::now() + (has_room() ? exit_drain_timeout : Duration{});
     manager_->release_all(Clock::now());
     send_batch();
     port_->drain(std::exchange(exit_deadline_, never));

@@ -11,7 +11,7 @@ namespace {
 using trace::FrameNumber;
 using trace::Mark;
 
-// The same for a packet and its retransmissions.
+// A packet and its retransmissions have the same identity.
 using Identity = std::tuple<roce::Opcode, std::uint32_t, std::uint32_t, roce::Psn>;
 
 Identity identity_of(const roce::Packet& packet) {
@@ -42,8 +42,8 @@ private:
     };
 
     [[nodiscard]] trace::Recorder& recorder() const { return tracing_.tracer.recorder(); }
-    // Consecutive packets of a QP get consecutive places.
-    Sent& place_of(const roce::Packet& packet) {
+    // Consecutive packets of a QP get consecutive slots.
+    Sent& sent_slot_of(const roce::Packet& packet) {
         const std::uint32_t flow = 2 * packet.destination_qp + (packet.layout().is_response() ? 1 : 0);
         return lately_sent_[(value_of(packet.psn) + flow * 0x9e37'79b9U) % lately_sent_.size()];
     }
@@ -52,13 +52,15 @@ private:
         const auto packet = parse_datagram(bytes);
         const Mark mark{Mark::Kind::sent, packet ? tracing_.tracer.cause_of(path, *packet) : 0};
         const FrameNumber frame = recorder().add(trace::Packet::udp(mark, path, ip_id, bytes));
-        if (packet) place_of(*packet) = {identity_of(*packet), frame};
+        if (packet) sent_slot_of(*packet) = {identity_of(*packet), frame};
     }
 
     FrameNumber record_inbound(const Arrival& arrival, ByteView bytes) {
         if (own_addresses_.contains(Endpoint{arrival.path.source})) {
             const auto packet = parse_datagram(bytes);
-            return packet && place_of(*packet).identity == identity_of(*packet) ? place_of(*packet).frame : 0;
+            return packet && sent_slot_of(*packet).identity == identity_of(*packet)
+                       ? sent_slot_of(*packet).frame
+                       : 0;
         }
         const bool has_icrc = bytes.size() >= roce::Packet::bth_size + roce::icrc_size;
         const auto ip_id = has_icrc ? roce::check_icrc(arrival, bytes) : std::nullopt;
@@ -76,7 +78,7 @@ private:
     }
 
     Tracing& tracing_;
-    std::set<Endpoint> own_addresses_;  // With the source port, which is this process's alone.
+    std::set<Endpoint> own_addresses_;  // Each includes the source port, which is this process's alone.
     std::vector<Sent> lately_sent_{std::size_t{1} << 16};
 };
 

@@ -1,4 +1,4 @@
-// Goes from the settings to a running transport.
+// The entry point of the DPDK module, which builds a running transport from the settings.
 #include "transport/dpdk/module.hpp"
 
 #include "core/base/random.hpp"
@@ -57,10 +57,10 @@ Opened open_port(const DpdkSettings& settings) {
                                            std::chrono::microseconds{settings.spin_us});
 }
 
-Opened open(const Settings& settings, const sys::Shelter& shelter) {
-    // The module has its own copies of these.
+Opened open(const Settings& settings, const sys::DescriptorPolicy& descriptor_policy) {
+    // The module has its own copies of these two globals.
     log::set_level(settings.log);
-    sys::shelter = shelter;
+    sys::descriptor_policy = descriptor_policy;
     Opened opened;
     WEFT_TRY(eal::run_apart([&] { opened = open_port(settings.dpdk); }));
     return opened;

@@ -16,8 +16,8 @@ struct Module {
     static constexpr const char* file_name = "libweft-dpdk.so";
     static constexpr const char* symbol = "weft_dpdk_module";
 
-    const char* version;  // C++ types cross this edge, so both sides must be of one build.
-    Opened (*open)(const Settings& settings, const sys::Shelter& shelter);
+    const char* version;  // C++ types cross this interface, so both sides must be of one build.
+    Opened (*open)(const Settings& settings, const sys::DescriptorPolicy& descriptor_policy);
 };
 
 }  // namespace weft::transport::dpdk
