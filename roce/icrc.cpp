@@ -5,15 +5,12 @@
 #include <algorithm>
 #include <vector>
 
+#include "core/network/ip_headers.hpp"
 #include "roce/packet.hpp"
 
 namespace weft::roce {
 namespace {
 
-constexpr std::size_t ipv4_header_size = 20;
-constexpr std::size_t ipv4_id_offset = 4;
-constexpr std::size_t ipv6_header_size = 40;
-constexpr std::size_t udp_header_size = 8;
 constexpr std::size_t link_header_size = 8;  // Ones stand in for InfiniBand's local route header.
 
 std::uint32_t crc32(std::uint32_t so_far, ByteView bytes) {
@@ -39,18 +36,17 @@ std::uint32_t mask_and_compute(MutableBytes headers, ByteView datagram) {
 }
 
 std::uint32_t compute(const Path& path, std::uint16_t ip_id, ByteView datagram) {
-    std::array<std::byte, link_header_size + ipv6_header_size + udp_header_size + Packet::bth_size> storage{};
+    std::array<std::byte, link_header_size + Ipv6Header::size + UdpHeader::size + Packet::bth_size> storage{};
     const MutableBytes ip = std::span{storage}.subspan(link_header_size);
-    const std::size_t ip_size = write_ip_header(path, ip_id, datagram.size(), ip);
-    const MutableBytes udp = ip.subspan(ip_size);
-    store_be(udp, 0, path.source.port);
-    store_be(udp, 2, path.destination.port);
-    store_be(udp, 4, static_cast<std::uint16_t>(udp_header_size + datagram.size()));
-    const std::size_t size = link_header_size + ip_size + udp_header_size + Packet::bth_size;
+    const std::size_t ip_size = ip_header_size(path);
+    const UdpHeader udp{path.source.port, path.destination.port, UdpHeader::size + datagram.size()};
+    emit_ip_header(ip, path, IPPROTO_UDP, udp.length, ip_id, /*with_checksum=*/false);
+    udp.emit(ip.subspan(ip_size));
+    const std::size_t size = link_header_size + ip_size + UdpHeader::size + Packet::bth_size;
     return mask_and_compute(std::span{storage}.first(size), datagram);
 }
 
-// It goes on the wire with its low byte first.
+// The ICRC goes on the wire with its low byte first.
 std::uint32_t carried_by(ByteView datagram) {
     return __builtin_bswap32(load_be<std::uint32_t>(datagram, datagram.size() - icrc_size));
 }
@@ -87,32 +83,6 @@ constexpr auto undo_blocks = undo_table<257>(256);  // Enough for any UDP payloa
 
 }  // namespace
 
-std::size_t write_ip_header(const Path& path, std::uint16_t ip_id, std::size_t datagram_size,
-                            MutableBytes out) {
-    const std::size_t udp_size = udp_header_size + datagram_size;
-    if (path.destination.family == Address::Family::ipv6) {
-        store_be(out, 0, 6U << 28 | std::uint32_t{path.traffic_class} << 20);
-        store_be(out, 4, static_cast<std::uint16_t>(udp_size));
-        store_be<std::uint8_t>(out, 6, IPPROTO_UDP);
-        store_be(out, 7, path.hop_limit);
-        copy_bytes(out.subspan(8), path.source.ip);
-        copy_bytes(out.subspan(24), path.destination.ip);
-        return ipv6_header_size;
-    }
-    constexpr std::uint16_t dont_fragment = 0x4000;
-    store_be<std::uint8_t>(out, 0, 0x45);
-    store_be(out, 1, path.traffic_class);
-    store_be(out, 2, static_cast<std::uint16_t>(ipv4_header_size + udp_size));
-    store_be(out, ipv4_id_offset, ip_id);
-    store_be(out, 6, dont_fragment);
-    store_be(out, 8, path.hop_limit);
-    store_be<std::uint8_t>(out, 9, IPPROTO_UDP);
-    store_be<std::uint16_t>(out, 10, 0xffff);
-    copy_bytes(out.subspan(12), std::span{path.source.ip}.first(4));
-    copy_bytes(out.subspan(16), std::span{path.destination.ip}.first(4));
-    return ipv4_header_size;
-}
-
 void write_icrc(const Path& path, std::uint16_t ip_id, MutableBytes datagram) {
     store_be(datagram, datagram.size() - icrc_size, __builtin_bswap32(compute(path, ip_id, datagram)));
 }
@@ -132,7 +102,7 @@ std::optional<std::uint16_t> check_icrc(const Arrival& arrival, ByteView datagra
     // A CRC is linear. So if only the ID was guessed wrong, running the difference back to where the ID
     // went in leaves just the error in those two bytes.
     const std::size_t since_id =
-        ipv4_header_size - ipv4_id_offset + udp_header_size + datagram.size() - icrc_size;
+        Ipv4Header::size - Ipv4Header::id_offset + UdpHeader::size + datagram.size() - icrc_size;
     const Polynomial error =
         multiply(multiply(difference, undo_bytes.at(since_id % 256)), undo_blocks.at(since_id / 256));
     if (error > 0xffff) return std::nullopt;

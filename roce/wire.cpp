@@ -1,5 +1,6 @@
 #include "roce/wire.hpp"
 
+#include "core/network/ip_headers.hpp"
 #include "roce/icrc.hpp"
 
 namespace weft::roce {
@@ -42,18 +43,9 @@ void write_datagram(PacketBatch& batch, const Path& path, const Packet& packet, 
 
 GlobalRouteHeader global_route_header(const Received& received) {
     GlobalRouteHeader header{};
-    const bool ipv4 = received.path.destination.family == Address::Family::ipv4;
-    const MutableBytes ip = std::span{header}.last(ipv4 ? 20 : 40);
-    write_ip_header(received.path, received.ip_id, received.datagram_size, ip);
-    if (ipv4) {
-        // libibverbs tells the two versions apart by this checksum (RFC 1071). Its field now holds ones,
-        // which add nothing to the sum.
-        std::uint32_t sum = 0;
-        for (std::size_t offset = 0; offset < ip.size(); offset += 2)
-            sum += load_be<std::uint16_t>(ip, offset);
-        while (sum > 0xffff) sum = (sum & 0xffff) + (sum >> 16);
-        store_be(ip, 10, static_cast<std::uint16_t>(~sum));
-    }
+    // libibverbs tells the two versions apart by the IPv4 checksum.
+    emit_ip_header(std::span{header}.last(ip_header_size(received.path)), received.path, IPPROTO_UDP,
+                   UdpHeader::size + received.datagram_size, received.ip_id);
     return header;
 }
 

@@ -1,7 +1,9 @@
-// Makes up the Ethernet, IP and TCP or UDP headers around bytes that were seen above them.
+// weft sees only the bytes above TCP and UDP. This file makes up the headers that a capture needs around
+// them.
 #pragma once
 
-#include "core/network/path.hpp"
+#include "core/network/ip_headers.hpp"
+#include "core/network/tcp_header.hpp"
 #include "trace/format.hpp"
 
 namespace weft::trace {
@@ -17,15 +19,15 @@ public:
 private:
     friend class TcpConversation;
 
-    // Returns the room for the transport's header.
-    MutableBytes begin(Mark mark, const Path& path, std::uint16_t ip_id, std::uint8_t protocol,
-                       std::size_t header_size, ByteView payload);
-    [[nodiscard]] std::uint16_t checksum(ByteView header) const;
+    static constexpr std::size_t ethernet_size = 14;
 
-    std::array<std::byte, 14 + 40 + 24> headers_{};
-    std::size_t size_ = 0;
+    // `upper` is the TCP or UDP header, whose checksum is still 0.
+    Packet(Mark mark, const Path& path, std::uint16_t ip_id, std::uint8_t protocol, ByteView upper,
+           ByteView payload);
+
+    std::array<std::byte, ethernet_size + Ipv6Header::size + TcpHeader::max_size> headers_{};
+    std::size_t size_;
     ByteView payload_;
-    std::uint64_t pseudo_header_sum_ = 0;
 };
 
 enum class End : std::uint8_t { client, server };
@@ -34,19 +36,12 @@ constexpr End other(End end) { return end == End::client ? End::server : End::cl
 // Numbers both directions of a connection, as a TCP that loses nothing would.
 class TcpConversation {
 public:
-    enum Flags : std::uint8_t {
-        fin = 0x11,
-        syn = 0x02,
-        syn_ack = 0x12,
-        reset = 0x14,
-        ack = 0x10,
-        data = 0x18
-    };
-    static constexpr std::size_t largest_payload = 65'535 - 20 - 20;
+    enum Flags : std::uint8_t { fin, syn, syn_ack, reset, ack, data };
+    static constexpr std::size_t largest_payload = 65'535 - Ipv4Header::size - TcpHeader::min_size;
 
     // A later connection between the same ports needs another `first_sequence`, to be told from this one.
     TcpConversation(const Address& client, const Address& server, std::uint32_t first_sequence)
-        : to_server_{client, server}, next_sequence_{first_sequence, first_sequence} {}
+        : to_server_{client, server}, next_sequence_{Seq{first_sequence}, Seq{first_sequence}} {}
 
     Packet segment(End from, Mark mark, Flags flags, ByteView payload = {});
 
@@ -68,10 +63,10 @@ public:
     }
 
 private:
-    std::uint32_t& next_sequence(End from) { return next_sequence_.at(static_cast<std::size_t>(from)); }
+    Seq& next_sequence(End from) { return next_sequence_.at(static_cast<std::size_t>(from)); }
 
     Path to_server_;
-    std::array<std::uint32_t, 2> next_sequence_;
+    std::array<Seq, 2> next_sequence_;
 };
 
 }  // namespace weft::trace

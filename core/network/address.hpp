@@ -23,6 +23,12 @@ struct Address {
 
     // Reads a sockaddr_in or sockaddr_in6; any other family gives `Family::none`.
     static Address from_sockaddr(const sockaddr_in6& storage);
+    // Reads the 4 or 16 bytes of an address in an IP header.
+    static Address from_bytes(ByteView bytes) {
+        Address address{.family = bytes.size() == 4 ? Family::ipv4 : Family::ipv6};
+        copy_bytes(address.ip, bytes);
+        return address;
+    }
     // Reads a numeric address with no port.
     static std::optional<Address> parse(std::string_view text, std::uint16_t port = 0);
 
@@ -51,6 +57,11 @@ struct Address {
 
     bool operator==(const Address&) const = default;
 };
+
+// An IPv4 address alone, as a number in host order.
+enum class Ip : std::uint32_t {};
+
+inline Ip ip_of(const Address& address) { return Ip{load_be<std::uint32_t>(address.ip, 0)}; }
 
 // An IPv4 address and the length of its network's prefix: "192.0.2.2/24".
 struct Subnet {

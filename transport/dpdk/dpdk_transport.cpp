@@ -39,7 +39,7 @@ Result<tcpip::Endpoint> DpdkTransport::endpoint_of(const Address& remote) const 
     const Address plain = remote.unmapped();
     if (plain.family != Address::Family::ipv4) return refuse_ipv6(remote);
     // As with a kernel, the wildcard stands for this host.
-    const tcpip::Ip ip = plain.is_wildcard() ? stack_.config().address : ip_of(plain);
+    const Ip ip = plain.is_wildcard() ? stack_.config().address : ip_of(plain);
     if (stack_.has_route_to(ip)) return tcpip::Endpoint{ip, plain.port};
     log::error("the DPDK port has no route to {}: name a host within dpdk.address, or set dpdk.gateway",
                remote.to_string());

@@ -9,8 +9,6 @@
 
 namespace weft::transport::dpdk {
 
-inline tcpip::Ip ip_of(const Address& address) { return tcpip::Ip{load_be<std::uint32_t>(address.ip, 0)}; }
-
 inline Address address_of(tcpip::Endpoint endpoint) {
     Address address{.family = Address::Family::ipv4, .port = endpoint.port};
     store_be(address.ip, 0, static_cast<std::uint32_t>(endpoint.ip));

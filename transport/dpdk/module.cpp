@@ -22,7 +22,7 @@ Result<tcpip::Config, std::string> stack_config(const DpdkSettings& settings) {
                                    settings.address));
     }
     if (const auto gateway = Address::parse(settings.gateway)) {
-        const tcpip::Ip ip = ip_of(*gateway);
+        const Ip ip = ip_of(*gateway);
         if (!tcpip::is_on_link(config, ip) || !tcpip::is_unicast(config, ip) || ip == config.address) {
             return failure(fmt::format("dpdk.gateway is {}, but must be another host within dpdk.address, {}",
                                        settings.gateway, settings.address));

@@ -96,8 +96,8 @@ void Nic::append(rte_mbuf* head, rte_mbuf*& tail, ByteView bytes) {
 bool Nic::request_offloads(rte_mbuf* head, const tcpip::Packet& packet) const {
     const bool tcp = packet.unfinished == tcpip::Packet::Unfinished::tcp;
     head->l2_len = tcpip::EthernetHeader::size;
-    head->l3_len = tcpip::Ipv4Header::size;
-    head->l4_len = packet.headers.size() - tcpip::EthernetHeader::size - tcpip::Ipv4Header::size;
+    head->l3_len = Ipv4Header::size;
+    head->l4_len = packet.headers.size() - tcpip::EthernetHeader::size - Ipv4Header::size;
     head->ol_flags = RTE_MBUF_F_TX_IPV4 | (tcp ? RTE_MBUF_F_TX_TCP_CKSUM : RTE_MBUF_F_TX_UDP_CKSUM);
     if (packet.segment_size != 0) {
         head->ol_flags |= RTE_MBUF_F_TX_TCP_SEG;

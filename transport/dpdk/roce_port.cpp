@@ -168,7 +168,7 @@ private:
 
     void on_datagram(const tcpip::Datagram& datagram) override {
         if (is_draining_) return;
-        const tcpip::Ipv4Header& header = datagram.packet.header;
+        const Ipv4Header& header = datagram.packet.header;
         const Path path{address_of(datagram.from), local_, header.type_of_service, header.time_to_live};
         events_.on_packet({path, header.id, true}, datagram.data);
     }

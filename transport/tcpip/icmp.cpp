@@ -1,8 +1,6 @@
 // The three ICMP messages that a host needs.
 #include "transport/tcpip/icmp.hpp"
 
-#include "transport/tcpip/checksum.hpp"
-
 namespace weft::tcpip {
 namespace {
 

@@ -1,8 +1,8 @@
 // ICMP (RFC 792): answers echoes, and reads and writes Destination Unreachable.
 #pragma once
 
+#include "core/network/sequence.hpp"
 #include "transport/tcpip/ipv4.hpp"
-#include "transport/tcpip/sequence.hpp"
 
 namespace weft::tcpip {
 

@@ -1,9 +1,6 @@
 // Routing, checksums, and the checks on a packet that arrives.
 #include "transport/tcpip/ipv4.hpp"
 
-#include "transport/tcpip/checksum.hpp"
-#include "transport/tcpip/tcp_header.hpp"
-
 namespace weft::tcpip {
 namespace {
 
@@ -94,7 +91,7 @@ void Ipv4::send(Ipv4Header header, ByteView upper, Payload payload, Instant now,
 std::optional<Ipv4Packet> Ipv4::accept(ByteView bytes) {
     const auto header = Ipv4Header::parse(bytes);
     if (!header || header->destination != config_.address || !is_unicast(config_, header->source) ||
-        header->fragment) {
+        header->more_fragments || header->fragment_offset != 0) {
         return std::nullopt;
     }
     if (Checksum{}.add(bytes.first(header->header_length)).field() != 0) {

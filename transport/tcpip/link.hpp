@@ -9,12 +9,13 @@
 #include "core/base/bytes.hpp"
 #include "core/base/interface.hpp"
 #include "core/base/time.hpp"
+#include "core/network/ip_headers.hpp"
+#include "core/network/tcp_header.hpp"
 
 namespace weft::tcpip {
 
 using Mac = std::array<std::byte, 6>;
-
-enum class Ip : std::uint32_t {};  // In host order.
+using Segment = TcpSegment;
 
 struct Endpoint {
     Ip ip{};

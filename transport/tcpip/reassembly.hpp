@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "transport/tcpip/byte_ring.hpp"
-#include "transport/tcpip/tcp_header.hpp"
+#include "transport/tcpip/link.hpp"
 
 namespace weft::tcpip {
 

@@ -4,8 +4,8 @@
 #include <bit>
 
 #include "core/base/ring.hpp"
+#include "core/network/sequence.hpp"
 #include "transport/tcpip/link.hpp"
-#include "transport/tcpip/sequence.hpp"
 
 namespace weft::tcpip {
 

@@ -1,8 +1,8 @@
 // Numbers that an outsider must not guess, each a keyed hash under `Config::secret`.
 #pragma once
 
+#include "core/network/sequence.hpp"
 #include "transport/tcpip/link.hpp"
-#include "transport/tcpip/sequence.hpp"
 
 namespace weft::tcpip {
 

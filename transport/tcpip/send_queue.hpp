@@ -3,8 +3,8 @@
 
 #include "core/base/ring.hpp"
 #include "core/network/frame_batch.hpp"
+#include "core/network/sequence.hpp"
 #include "transport/tcpip/byte_ring.hpp"
-#include "transport/tcpip/sequence.hpp"
 
 namespace weft::tcpip {
 

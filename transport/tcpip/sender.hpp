@@ -2,10 +2,10 @@
 #pragma once
 
 #include "transport/tcpip/congestion.hpp"
+#include "transport/tcpip/link.hpp"
 #include "transport/tcpip/round_trip.hpp"
 #include "transport/tcpip/scoreboard.hpp"
 #include "transport/tcpip/send_queue.hpp"
-#include "transport/tcpip/tcp_header.hpp"
 
 namespace weft::tcpip {
 

@@ -3,20 +3,18 @@
 #include <deque>
 #include <list>
 
+#include "core/network/checksum.hpp"
 #include "tests/fuzz/target.hpp"
-#include "transport/tcpip/checksum.hpp"
 #include "transport/tcpip/stack.hpp"
 
 namespace weft::fuzz {
 namespace {
 
-using tcpip::Checksum;
 using tcpip::EthernetHeader;
-using tcpip::Ipv4Header;
 
 constexpr std::uint16_t service_port = 7174;
 
-constexpr tcpip::Ip ip_of(std::uint32_t host) { return tcpip::Ip{0xc000'0200 + host}; }
+constexpr Ip ip_of(std::uint32_t host) { return Ip{0xc000'0200 + host}; }
 
 // Its period is prime, so a byte in the wrong place shows.
 ByteView stream_from(std::uint64_t position, std::size_t size) {
@@ -136,7 +134,7 @@ private:
     void on_unreachable(const tcpip::Endpoint& /*remote*/) override {}
 
     void open(Input& input, const TcpHost& peer) {
-        const tcpip::Ip own = stack_.config().address;
+        const Ip own = stack_.config().address;
         const tcpip::Endpoint to{
             input.seldom() ? input.one_of({own, ip_of(3)}) : peer.stack_.config().address,
             input.around(service_port)};

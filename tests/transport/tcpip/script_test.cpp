@@ -4,7 +4,7 @@
 #include <random>
 #include <set>
 
-#include "transport/tcpip/checksum.hpp"
+#include "core/network/checksum.hpp"
 #include "transport/tcpip/secrets.hpp"
 
 namespace weft::tcpip::test {

@@ -4,8 +4,8 @@
 #include <random>
 #include <set>
 
+#include "core/network/checksum.hpp"
 #include "tests/transport/tcpip/support.hpp"
-#include "transport/tcpip/checksum.hpp"
 #include "transport/tcpip/secrets.hpp"
 
 namespace weft::tcpip::test {

@@ -2,23 +2,17 @@
 
 #include <algorithm>
 
-#include "trace/checksum.hpp"
+#include "core/network/ip_headers.hpp"
 
 namespace weft::decode {
 namespace {
-
-constexpr std::size_t ipv4_size = 20;
-constexpr std::size_t ipv6_size = 40;
-constexpr std::size_t tcp_size = 20;
-constexpr std::size_t udp_size = 8;
-constexpr std::size_t tcp_checksum_at = 16;
 
 std::optional<std::size_t> find_ip_behind(ByteView frame, std::size_t type_at, std::size_t header_size) {
     while (frame.size() > header_size) {
         const auto type = load_be<std::uint16_t>(frame, type_at);
         if (type == 0x0800 || type == 0x86dd) return header_size;
         if (type != 0x8100 && type != 0x88a8 && type != 0x9100) break;
-        type_at = header_size + 2;  // A VLAN tag, and the next type.
+        type_at = header_size + 2;  // The next type follows a VLAN tag.
         header_size += 4;
     }
     return std::nullopt;
@@ -35,36 +29,25 @@ std::optional<std::size_t> find_ip(const Packet& packet) {
     return std::nullopt;
 }
 
-struct Ip {
-    Address source;
-    Address destination;
+struct IpLayer {
+    Path path;
     unsigned protocol = 0;
     std::size_t header_size = 0;
-    std::size_t size = 0;  // With the header. Segmentation offload can leave it 0.
+    std::size_t size = 0;  // This includes the header.
 };
 
-Address address_in(ByteView bytes) {
-    Address address{.family = bytes.size() == 4 ? Address::Family::ipv4 : Address::Family::ipv6};
-    copy_bytes(address.ip, bytes);
-    return address;
-}
-
-// In both versions, a fragment other than the first is passed over.
-std::optional<Ip> parse_ipv4(ByteView bytes) {
-    constexpr unsigned fragment_offset = 0x1fff;
-    const std::size_t header_size = std::size_t{4} * (load_be<std::uint8_t>(bytes, 0) & 0xf);
-    if (header_size < ipv4_size || (load_be<std::uint16_t>(bytes, 6) & fragment_offset) != 0) {
-        return std::nullopt;
+// Segmentation offload can leave a packet's length 0, and `size_on_wire` then takes its place. A fragment
+// other than the first is passed over.
+std::optional<IpLayer> parse_ip(ByteView bytes, std::size_t size_on_wire) {
+    if (const auto ipv4 = Ipv4Header::parse(bytes, size_on_wire)) {
+        if (ipv4->fragment_offset != 0) return std::nullopt;
+        const Path path{Address::from_bytes(bytes.subspan(12, 4)), Address::from_bytes(bytes.subspan(16, 4))};
+        return IpLayer{path, ipv4->protocol, ipv4->header_length, ipv4->total_length};
     }
-    return Ip{address_in(bytes.subspan(12, 4)), address_in(bytes.subspan(16, 4)),
-              load_be<std::uint8_t>(bytes, 9), header_size, load_be<std::uint16_t>(bytes, 2)};
-}
-
-std::optional<Ip> parse_ipv6(ByteView bytes) {
-    if (bytes.size() < ipv6_size) return std::nullopt;
-    const std::size_t payload_size = load_be<std::uint16_t>(bytes, 4);
-    Ip ip{address_in(bytes.subspan(8, 16)), address_in(bytes.subspan(24, 16)),
-          load_be<std::uint8_t>(bytes, 6), ipv6_size, payload_size == 0 ? 0 : ipv6_size + payload_size};
+    const auto ipv6 = Ipv6Header::parse(bytes);
+    if (!ipv6) return std::nullopt;
+    IpLayer ip{ipv6->path, ipv6->next_header, Ipv6Header::size,
+               ipv6->payload_length != 0 ? Ipv6Header::size + ipv6->payload_length : size_on_wire};
     while (ip.protocol == IPPROTO_HOPOPTS || ip.protocol == IPPROTO_ROUTING ||
            ip.protocol == IPPROTO_DSTOPTS || ip.protocol == IPPROTO_FRAGMENT) {
         if (bytes.size() < ip.header_size + 8) return std::nullopt;
@@ -81,35 +64,30 @@ std::optional<Ip> parse_ipv6(ByteView bytes) {
 
 std::optional<Segment> Segment::parse(const Packet& packet) {
     const auto ip_at = find_ip(packet);
-    if (!ip_at || packet.bytes.size() < *ip_at + ipv4_size) return std::nullopt;
+    if (!ip_at || packet.bytes.size() < *ip_at) return std::nullopt;
     ByteView bytes = packet.bytes.subspan(*ip_at);
-    const unsigned version = load_be<std::uint8_t>(bytes, 0) >> 4;
-    const auto ip = version == 4 ? parse_ipv4(bytes) : version == 6 ? parse_ipv6(bytes) : std::nullopt;
+    const auto ip = parse_ip(bytes, std::max(packet.size, packet.bytes.size()) - *ip_at);
     if (!ip || (ip->protocol != IPPROTO_TCP && ip->protocol != IPPROTO_UDP)) return std::nullopt;
 
     // Ethernet pads short frames, so IP's length is the one that counts.
-    const std::size_t size = ip->size != 0 ? ip->size : std::max(packet.size, packet.bytes.size()) - *ip_at;
-    bytes = bytes.first(std::min(bytes.size(), size));
-    const bool is_tcp = ip->protocol == IPPROTO_TCP;
-    if (bytes.size() < ip->header_size + (is_tcp ? tcp_size : udp_size)) return std::nullopt;
-    const ByteView transport = bytes.subspan(ip->header_size);
-    Segment segment{.is_tcp = is_tcp,
-                    .source = ip->source.with_port(load_be<std::uint16_t>(transport, 0)),
-                    .destination = ip->destination.with_port(load_be<std::uint16_t>(transport, 2)),
-                    .ip_size = ip->header_size};
+    bytes = bytes.first(std::min(bytes.size(), ip->size));
+    const ByteView transport = bytes.subspan(std::min(bytes.size(), ip->header_size));
+    Segment segment{ip->protocol == IPPROTO_TCP, ip->path.source, ip->path.destination};
+    segment.ip_size = ip->header_size;
+    // A TCP header begins with the same two ports as a UDP header.
+    const auto udp = UdpHeader::parse(transport);
+    if (!udp) return std::nullopt;
+    segment.source.port = udp->source_port;
+    segment.destination.port = udp->destination_port;
 
-    std::size_t header_size = udp_size;
-    std::size_t transport_size = load_be<std::uint16_t>(transport, 4);
-    if (is_tcp) {
-        const unsigned flags = load_be<std::uint8_t>(transport, 13);
-        header_size = std::size_t{4} * (load_be<std::uint8_t>(transport, 12) >> 4);
-        transport_size = size - ip->header_size;
+    std::size_t header_size = UdpHeader::size;
+    std::size_t transport_size = udp->length;
+    if (segment.is_tcp) {
+        if (transport.size() < TcpHeader::min_size) return std::nullopt;
+        header_size = segment.tcp.read_fixed_part(transport);
+        transport_size = ip->size - ip->header_size;
         // What a reset carries is not part of the stream.
-        if (header_size < tcp_size || (flags & 0x04) != 0) return std::nullopt;
-        segment.sequence = load_be<std::uint32_t>(transport, 4);
-        if ((flags & 0x10) != 0) segment.acknowledged = load_be<std::uint32_t>(transport, 8);
-        segment.syn = (flags & 0x02) != 0;
-        segment.fin = (flags & 0x01) != 0;
+        if (header_size < TcpHeader::min_size || segment.tcp.rst) return std::nullopt;
     }
     if (transport_size < header_size) return std::nullopt;
     segment.size = transport_size - header_size;
@@ -121,13 +99,13 @@ std::optional<Segment> Segment::parse(const Packet& packet) {
 
 bool Segment::has_wrong_tcp_checksum() const {
     if (made_up || size == 0 || payload.size() != size) return false;
-    const ByteView tcp = headers.subspan(ip_size);
-    using trace::folded, trace::sum_of;
-    const std::uint16_t addresses = folded(IPPROTO_TCP + sum_of(source.ip) + sum_of(destination.ip));
-    const std::uint16_t pseudo_header = folded(addresses + tcp.size() + size);
-    const auto carried = load_be<std::uint16_t>(tcp, tcp_checksum_at);
-    if (carried == 0 || carried == addresses || carried == pseudo_header) return false;
-    return folded(pseudo_header + sum_of(tcp) + sum_of(payload)) != 0xffff;
+    const ByteView header = headers.subspan(ip_size);
+    const Path path{source, destination};
+    const std::uint16_t without_length = Checksum::of_pseudo_header(path, IPPROTO_TCP, 0).sum();
+    Checksum checksum = Checksum::of_pseudo_header(path, IPPROTO_TCP, header.size() + size);
+    const auto carried = load_be<std::uint16_t>(header, TcpHeader::checksum_offset);
+    if (carried == 0 || carried == without_length || carried == checksum.sum()) return false;
+    return checksum.add(header).add(payload).field() != 0;
 }
 
 }  // namespace weft::decode

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "core/network/address.hpp"
+#include "core/network/tcp_header.hpp"
 
 namespace weft::decode {
 
@@ -27,11 +28,7 @@ struct Segment {
     ByteView payload;         // What was captured of it.
     std::size_t size = 0;     // Of the payload on the wire.
     bool made_up = false;     // A trace's: only the addresses, the ports and the payload are true.
-
-    std::uint32_t sequence = 0;
-    std::optional<std::uint32_t> acknowledged;
-    bool syn = false;
-    bool fin = false;
+    TcpHeader tcp;            // Its options are not read.
 
     static std::optional<Segment> parse(const Packet& packet);
 

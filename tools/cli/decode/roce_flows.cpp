@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "core/network/ip_headers.hpp"
 #include "roce/icrc.hpp"
 #include "tools/cli/decode/rules.hpp"
 
@@ -25,9 +26,8 @@ Crc check_icrc(const Segment& datagram, ByteView packet, std::size_t index = 0) 
         static_cast<std::uint16_t>(ipv4 ? load_be<std::uint16_t>(datagram.headers, 4) + index : 0);
     // The provider's check expects no IP options, and Don't Fragment. It can do without the ID, which a trace
     // lacks because a socket does not show it.
-    constexpr std::uint16_t dont_fragment = 0x4000;
     const bool is_usual = datagram.ip_size == (ipv4 ? 20 : 40) &&
-                          (!ipv4 || load_be<std::uint16_t>(datagram.headers, 6) == dont_fragment);
+                          (!ipv4 || load_be<std::uint16_t>(datagram.headers, 6) == Ipv4Header::dont_fragment);
     if (is_usual || datagram.made_up) {
         const Arrival arrival{{datagram.source, datagram.destination}, id, !datagram.made_up};
         return roce::check_icrc(arrival, packet) ? Crc::ok : Crc::bad;

@@ -42,12 +42,12 @@ bool TcpConnection::is_replaced_by(const Segment& segment) const {
     const Direction& from = directions_.at(segment.source == directions_[0].source ? 0 : 1);
     if (made_up_)
         return from.is_done_with_setup() && text_of(segment.payload).starts_with("MPA ID Req Frame");
-    return segment.syn && from.stream.has_started() && from.stream.syn() != segment.sequence;
+    return segment.tcp.syn && from.stream.has_started() && from.stream.syn() != segment.tcp.seq.value;
 }
 
 void TcpConnection::take(const Segment& segment, const Stamp& stamp) {
     const std::size_t from = segment.source == directions_[0].source ? 0 : 1;
-    if (segment.acknowledged && !made_up_) directions_.at(1 - from).stream.acknowledge(*segment.acknowledged);
+    if (segment.tcp.ack && !made_up_) directions_.at(1 - from).stream.acknowledge(segment.tcp.ack->value);
     directions_.at(from).take(segment, stamp);
 }
 

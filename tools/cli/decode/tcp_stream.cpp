@@ -9,12 +9,12 @@ std::int64_t TcpStream::offset_of(std::uint32_t sequence) const {
 }
 
 std::size_t TcpStream::take(const Segment& segment, const Stamp& stamp, std::size_t patience) {
-    const std::uint32_t first = segment.sequence + (segment.syn ? 1 : 0);
+    const std::uint32_t first = segment.tcp.seq.value + (segment.tcp.syn ? 1 : 0);
     if (!std::exchange(started_, true)) {
         next_ = acknowledged_ = first;
-        if (segment.syn) syn_ = segment.sequence;
+        if (segment.tcp.syn) syn_ = segment.tcp.seq.value;
     }
-    if (segment.size == 0 && !segment.fin) return 0;
+    if (segment.size == 0 && !segment.tcp.fin) return 0;
 
     // A trace holds each byte once, in order.
     const std::int64_t offset = segment.made_up ? next_ : offset_of(first);
@@ -24,7 +24,7 @@ std::size_t TcpStream::take(const Segment& segment, const Stamp& stamp, std::siz
     if (offset > next_) {
         hold(offset, segment, stamp);
     } else {
-        deliver(offset, segment.payload, segment.size, segment.fin && !segment.made_up, stamp);
+        deliver(offset, segment.payload, segment.size, segment.tcp.fin && !segment.made_up, stamp);
     }
     release();
     while (held_size_ > patience) pass_gap();
@@ -51,7 +51,7 @@ void TcpStream::hold(std::int64_t offset, const Segment& segment, const Stamp& s
     Held& held = place->second;
     if (!is_new && held.size >= segment.size) return;
     if (!is_new) held_size_ -= held.footprint();
-    held = {{segment.payload.begin(), segment.payload.end()}, segment.size, segment.fin, stamp};
+    held = {{segment.payload.begin(), segment.payload.end()}, segment.size, segment.tcp.fin, stamp};
     held_size_ += held.footprint();
 }
 

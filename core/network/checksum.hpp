@@ -1,19 +1,20 @@
 // The Internet checksum (RFC 1071).
 #pragma once
 
-#include "transport/tcpip/link.hpp"
+#include "core/network/path.hpp"
 
-namespace weft::tcpip {
+namespace weft {
 
 class Checksum {
 public:
     // RFC 9293 §3.1: TCP's and UDP's sums begin with the addresses, the protocol and the length.
     static Checksum of_pseudo_header(Ip source, Ip destination, std::uint8_t protocol, std::size_t length);
+    static Checksum of_pseudo_header(const Path& path, std::uint8_t protocol, std::size_t length);
 
     // Pieces may have any length.
     Checksum& add(ByteView bytes);
     [[nodiscard]] std::uint16_t sum() const;
-    // What goes in the header. Over bytes that include a right checksum, it is 0.
+    // Returns what goes in the header. Over bytes that include a right checksum, it is 0.
     [[nodiscard]] std::uint16_t field() const { return static_cast<std::uint16_t>(~sum()); }
 
 private:
@@ -21,4 +22,4 @@ private:
     bool odd_ = false;
 };
 
-}  // namespace weft::tcpip
+}  // namespace weft

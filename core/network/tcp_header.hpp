@@ -1,13 +1,16 @@
 // The wire format of a TCP header and its options (RFC 9293 §3.1, §3.2).
 #pragma once
 
-#include "transport/tcpip/link.hpp"
-#include "transport/tcpip/sequence.hpp"
+#include <array>
+#include <optional>
 
-namespace weft::tcpip {
+#include "core/base/bytes.hpp"
+#include "core/network/sequence.hpp"
+
+namespace weft {
 
 struct Timestamps {                          // RFC 7323 §3.2. They wrap as sequence numbers do.
-    static constexpr std::size_t size = 12;  // With padding.
+    static constexpr std::size_t size = 12;  // This includes the padding.
 
     Seq value;
     Seq echo;
@@ -41,16 +44,19 @@ struct TcpHeader {
     std::optional<Timestamps> timestamps;
     SackBlocks sack;
 
+    // Reads the first `min_size` bytes, which the caller has checked are there. Returns the size that the
+    // header claims to have with its options.
+    std::size_t read_fixed_part(ByteView bytes);
     // Returns the size, leaving the checksum 0. The options must fit `max_size`.
     [[nodiscard]] std::size_t emit(std::span<std::byte, max_size> out) const;
 };
 
-struct Segment : TcpHeader {
+struct TcpSegment : TcpHeader {
     ByteView data;
 
-    static std::optional<Segment> parse(ByteView bytes);
+    static std::optional<TcpSegment> parse(ByteView bytes);
     // SEG.LEN: SYN and FIN each take a sequence number.
     [[nodiscard]] std::size_t length() const { return data.size() + (syn ? 1 : 0) + (fin ? 1 : 0); }
 };
 
-}  // namespace weft::tcpip
+}  // namespace weft

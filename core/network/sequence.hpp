@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace weft::tcpip {
+namespace weft {
 
 struct Seq {
     std::uint32_t value = 0;
@@ -29,4 +29,4 @@ struct SeqRange {
     Seq end;
 };
 
-}  // namespace weft::tcpip
+}  // namespace weft

@@ -1,12 +1,12 @@
-// Sums in the machine's own byte order, many words at a time (RFC 1071 §2).
-#include "transport/tcpip/checksum.hpp"
+// The sum is taken in the machine's own byte order, many words at a time (RFC 1071 §2).
+#include "core/network/checksum.hpp"
 
 #include <bit>
 
-namespace weft::tcpip {
+namespace weft {
 namespace {
 
-std::uint16_t fold(std::uint64_t total) {
+std::uint16_t fold_carries(std::uint64_t total) {
     total = (total & 0xffff'ffff) + (total >> 32);
     total = (total & 0xffff) + (total >> 16);
     total = (total & 0xffff) + (total >> 16);
@@ -41,7 +41,7 @@ std::uint16_t native_sum(ByteView bytes) {
     }
     word = 0;
     if (left != 0) std::memcpy(&word, next, left);
-    return fold(total + word);
+    return fold_carries(total + word);
 }
 
 }  // namespace
@@ -53,6 +53,12 @@ Checksum Checksum::of_pseudo_header(Ip source, Ip destination, std::uint8_t prot
     return checksum;
 }
 
+Checksum Checksum::of_pseudo_header(const Path& path, std::uint8_t protocol, std::size_t length) {
+    if (path.destination.family != Address::Family::ipv6)
+        return of_pseudo_header(ip_of(path.source), ip_of(path.destination), protocol, length);
+    return of_pseudo_header({}, {}, protocol, length).add(path.source.ip).add(path.destination.ip);
+}
+
 Checksum& Checksum::add(ByteView bytes) {
     if (bytes.empty()) return *this;
     const std::uint16_t sum = native_sum(bytes);
@@ -62,6 +68,6 @@ Checksum& Checksum::add(ByteView bytes) {
     return *this;
 }
 
-std::uint16_t Checksum::sum() const { return fold(total_); }
+std::uint16_t Checksum::sum() const { return fold_carries(total_); }
 
-}  // namespace weft::tcpip
+}  // namespace weft
