@@ -1,11 +1,10 @@
 #include "core/queues/snapshot.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cstring>
 #include <type_traits>
 
+#include "core/base/json_writer.hpp"
 #include "core/base/phrases.hpp"
 #include "core/queues/observer.hpp"
 #include "core/queues/queue_pair.hpp"
@@ -40,69 +39,45 @@ Tally sum(const QpCounters& counters, std::initializer_list<Traffic> kinds) {
     return total;
 }
 
-// Builds a JSON object, member by member.
-class Json {
-public:
-    Json& raw(std::string_view name, std::string_view value) {
-        members_ += fmt::format("{}{}:{}", members_.empty() ? "" : ",", quoted(name), value);
-        return *this;
-    }
-    Json& text(std::string_view name, std::string_view value) { return raw(name, quoted(value)); }
-    Json& count(std::string_view name, std::uint64_t value) { return raw(name, std::to_string(value)); }
-    Json& real(std::string_view name, double value) { return raw(name, fmt::format("{:.6f}", value)); }
-    Json& object(std::string_view name, const Json& value) { return raw(name, value.str()); }
-    [[nodiscard]] std::string str() const { return '{' + members_ + '}'; }
+JsonWriter::Literal real(double number) { return JsonWriter::fixed(number, 6); }
 
-private:
-    // For printable ASCII.
-    static std::string quoted(std::string_view text) {
-        std::string result = "\"";
-        for (const char letter : text) {
-            if (letter == '"' || letter == '\\') result += '\\';
-            result += letter;
-        }
-        return result + '"';
-    }
-
-    std::string members_;
-};
-
-Json json_of(Tally tally) { return Json{}.count("messages", tally.messages).count("bytes", tally.bytes); }
-
-Json json_of(Depth depth) { return Json{}.count("used", depth.used).count("capacity", depth.capacity); }
-
-Json json_of(const QpCounters& counters) {
-    Json json;
-    json.object("out", json_of(outbound(counters))).object("in", json_of(inbound(counters)));
-    for (std::size_t i = 0; i < traffic_names.size(); ++i) {
-        json.object(traffic_names.at(i), json_of(counters.traffic.at(i)));
-    }
-    return json.count("retransmissions", counters.retransmissions)
-        .count("errors", counters.errors)
-        .count("flushed", counters.flushed)
-        .count("fatal_events", counters.fatal_events)
-        .count("no_receive", counters.no_receive);
+void add_json(JsonWriter& json, std::string_view name, Tally tally) {
+    json.object(name).member("messages", tally.messages).member("bytes", tally.bytes).close();
 }
 
-Json json_of(const Rates& rates) {
-    return Json{}
-        .real("bytes_out", rates.bytes_out)
-        .real("bytes_in", rates.bytes_in)
-        .real("messages_out", rates.messages_out)
-        .real("messages_in", rates.messages_in);
+// The object is left open, so that the caller can add to it.
+JsonWriter& open_json(JsonWriter& json, std::string_view name, Depth depth) {
+    return json.object(name).member("used", depth.used).member("capacity", depth.capacity);
 }
 
-Json json_of(const QpRow& qp, const Rates& rates) {
-    Json json;
-    json.count("number", qp.number).text("type", qp.type_name()).text("state", qp.state_name());
-    if (const std::string peer = qp.peer_name(); !peer.empty()) json.text("peer", peer);
-    if (qp.peer_qp != 0) json.count("peer_qp", qp.peer_qp);
-    return json.object("send_queue", json_of(qp.send_queue))
-        .object("receive_queue", json_of(qp.receive_queue).raw("shared", qp.has_srq != 0 ? "true" : "false"))
-        .object("send_cq", json_of(qp.send_cq))
-        .object("receive_cq", json_of(qp.receive_cq))
-        .object("counters", json_of(qp.counters))
-        .object("rates", json_of(rates));
+void add_json(JsonWriter& json, std::string_view name, const QpCounters& counters) {
+    add_json(json.object(name), "out", outbound(counters));
+    add_json(json, "in", inbound(counters));
+    for (std::size_t i = 0; i < traffic_names.size(); ++i)
+        add_json(json, traffic_names.at(i), counters.traffic.at(i));
+    json.member("retransmissions", counters.retransmissions).member("errors", counters.errors);
+    json.member("flushed", counters.flushed).member("fatal_events", counters.fatal_events);
+    json.member("no_receive", counters.no_receive).close();
+}
+
+void add_json(JsonWriter& json, const Rates& rates) {
+    json.object("rates").member("bytes_out", real(rates.bytes_out)).member("bytes_in", real(rates.bytes_in));
+    json.member("messages_out", real(rates.messages_out)).member("messages_in", real(rates.messages_in));
+    json.close();
+}
+
+void add_json(JsonWriter& json, const QpRow& qp, const Rates& rates) {
+    json.open_object().member("number", qp.number);
+    json.member("type", qp.type_name()).member("state", qp.state_name());
+    if (const std::string peer = qp.peer_name(); !peer.empty()) json.member("peer", peer);
+    if (qp.peer_qp != 0) json.member("peer_qp", qp.peer_qp);
+    open_json(json, "send_queue", qp.send_queue).close();
+    open_json(json, "receive_queue", qp.receive_queue).member("shared", qp.has_srq != 0).close();
+    open_json(json, "send_cq", qp.send_cq).close();
+    open_json(json, "receive_cq", qp.receive_cq).close();
+    add_json(json, "counters", qp.counters);
+    add_json(json, rates);
+    json.close();
 }
 
 }  // namespace
@@ -183,31 +158,22 @@ double seconds_between(const Snapshot& before, const Snapshot& after) {
 std::string to_json(const Snapshot& before, const Snapshot& now) {
     const Overview& process = now.process;
     const double seconds = seconds_between(before, now);
-    Json objects;
+    JsonWriter json{'{'};
+    json.member("pid", process.pid).member("program", process.program.text());
+    json.member("protocol", process.protocol_name()).member("transport", process.transport_name());
+    json.member("seconds", real(seconds_between({}, now))).member("interval", real(seconds));
+    json.object("objects");
     for (std::size_t i = 0; i < object_names.size(); ++i)
-        objects.count(object_names.at(i), process.objects.at(i));
-    Json counts;
-    for (const DeviceCount& count : now.counts) counts.count(count.name.text(), count.value);
-    std::string qps;
-    for (const QpRow& qp : now.qps) {
-        if (!qps.empty()) qps += ',';
-        qps += json_of(qp, Rates::between(before.counters_of(qp.identity), qp.counters, seconds)).str();
-    }
-    return Json{}
-               .count("pid", process.pid)
-               .text("program", process.program.text())
-               .text("protocol", process.protocol_name())
-               .text("transport", process.transport_name())
-               .real("seconds", seconds_between({}, now))
-               .real("interval", seconds)
-               .object("objects", objects)
-               .count("registered_bytes", process.registered_bytes)
-               .object("totals", json_of(process.totals))
-               .object("rates", json_of(Rates::between(before.process.totals, process.totals, seconds)))
-               .object("device", counts)
-               .raw("qps", '[' + qps + ']')
-               .str() +
-           '\n';
+        json.member(object_names.at(i), process.objects.at(i));
+    json.close().member("registered_bytes", process.registered_bytes);
+    add_json(json, "totals", process.totals);
+    add_json(json, Rates::between(before.process.totals, process.totals, seconds));
+    json.object("device");
+    for (const DeviceCount& count : now.counts) json.member(count.name.text(), count.value);
+    json.close().array("qps");
+    for (const QpRow& qp : now.qps)
+        add_json(json, qp, Rates::between(before.counters_of(qp.identity), qp.counters, seconds));
+    return json.take() + '\n';
 }
 
 }  // namespace weft::stats

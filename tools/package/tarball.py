@@ -12,7 +12,7 @@ from package.staging import SOURCE, PackagingError, empty_directory, install, ou
 FROM_THE_HOST = re.compile(r"(libc|libm|libgcc_s|libibverbs|librdmacm)\.so|ld-linux")
 # The Debian packages whose code is in the programs and libraries themselves.
 LINKED_STATICALLY = ["libcli11-dev", "libexpected-dev", "libfmt-dev", "libpcap0.8-dev", "libstdc++6",
-                     "libtomlplusplus-dev", "nlohmann-json3-dev"]
+                     "libtomlplusplus-dev"]
 
 
 def is_elf(path: Path) -> bool:

@@ -6,12 +6,13 @@
 #include <fmt/core.h>
 #include <zlib.h>
 
+#include <algorithm>
 #include <map>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "tools/cli/decode/json_writer.hpp"
+#include "core/base/json_writer.hpp"
 #include "tools/cli/decode/outputs.hpp"
 
 namespace weft::decode {
@@ -41,106 +42,80 @@ std::string base64(ByteView bytes) {
     return text;
 }
 
-// A JSON array that grows at its end.
-class Block {
-public:
-    template <typename... Values>
-    Block& open(const Values&... values) {
-        json_.literal("[");
-        return add(values...);
+void write_block(std::FILE* file, std::string_view kind, const std::string& json) {
+    uLongf size = compressBound(json.size());
+    std::vector<std::byte> packed(size);
+    if (compress2(reinterpret_cast<Bytef*>(packed.data()), &size, reinterpret_cast<const Bytef*>(json.data()),
+                  json.size(), Z_BEST_SPEED) != Z_OK) {
+        throw std::bad_alloc();
     }
-
-    template <typename... Values>
-    Block& add(const Values&... values) {
-        (append(values), ...);
-        return *this;
-    }
-
-    Block& close() {
-        json_.close(']');
-        return *this;
-    }
-
-    [[nodiscard]] std::size_t size() const { return json_.size(); }
-
-    void flush(std::FILE* file, std::string_view kind) {
-        const std::string text = json_.take();
-        uLongf size = compressBound(text.size());
-        std::vector<std::byte> packed(size);
-        if (compress2(reinterpret_cast<Bytef*>(packed.data()), &size,
-                      reinterpret_cast<const Bytef*>(text.data()), text.size(), Z_BEST_SPEED) != Z_OK) {
-            throw std::bad_alloc();
-        }
-        write_out(file, fmt::format("<script type=\"text/plain\" class=\"{}\">{}</script>\n", kind,
-                                    base64(std::span{packed}.first(size))));
-    }
-
-private:
-    void append(std::integral auto number) { json_.number(number); }
-    void append(std::string_view text) { json_.string(text); }
-
-    JsonWriter json_{'['};
-};
+    write_out(file, fmt::format("<script type=\"text/plain\" class=\"{}\">{}</script>\n", kind,
+                                base64(std::span{packed}.first(size))));
+}
 
 class HtmlOutput final : public Sink {
 public:
     HtmlOutput(std::function<std::FILE*()> open, Style style, std::string_view capture_name)
         : open_(std::move(open)), style_(style) {
-        rows_.open("capture", capture_name).close();
+        std::string name{capture_name};
+        std::ranges::replace_if(name, [](unsigned char letter) { return letter < ' '; }, '?');
+        rows_.open_array("capture", name).close();
     }
 
     void on_connection(const Connection& connection) override {
-        rows_.open("connection", connection.number, name_of(connection.protocol));
+        rows_.open_array("connection", connection.number, name_of(connection.protocol));
         for (const std::size_t end : {0, 1})
-            rows_.open(connection.name_of(end), connection.address_of(end)).close();
+            rows_.open_array(connection.name_of(end), connection.address_of(end)).close();
         rows_.close();
         flush_if_full();
     }
 
     void on_message(const Message& message) override {
-        details_.open(message.size, message.bytes.size());
+        details_.open_array(message.size, message.bytes.size());
         add_bytes(message.bytes);
-        details_.open();
+        details_.open_array();
         for (const Field& field : message.fields) {
-            details_.open(number_of(*field.kind), field.offset, field.length, field.value).close();
+            details_.open_array(number_of(*field.kind), field.offset, field.length, field.value).close();
         }
         details_.close().close();
 
         open_row("message", message.stamp)
-            .add(message.connection.number, message.sender, message.op, message.title, message.summary)
-            .add(message.request, 0, name_of(message.crc));
+            .elements(message.connection.number, message.sender, message.op, message.title, message.summary)
+            .elements(message.request, 0, name_of(message.crc));
         for (const Finding& finding : message.findings) add_finding(finding);
         close_row();
     }
 
     void on_event(const Event& event) override {
         if (!style_.events) return;
-        details_.open();
-        for (const Event::Detail& detail : event.details) details_.open(detail.key, detail.value).close();
+        details_.open_array();
+        for (const Event::Detail& detail : event.details)
+            details_.open_array(detail.key, detail.value).close();
         details_.close();
 
         open_row("event", event.stamp)
-            .add(event.connection ? event.connection->number : 0, event.end, event.op, event.title,
-                 event.summary)
-            .add(event.request, event.cause, "");
+            .elements(event.connection ? event.connection->number : 0, event.end, event.op, event.title,
+                      event.summary)
+            .elements(event.request, event.cause, "");
         close_row();
     }
 
     void on_finding(const Stamp& stamp, const Finding& finding) override {
-        details_.open().close();
-        open_row("finding", stamp).add(0, 0, name_of(finding.severity), finding.rule, finding.text, 0, 0, "");
+        details_.open_array().close();
+        open_row("finding", stamp)
+            .elements(0, 0, name_of(finding.severity), finding.rule, finding.text, 0, 0, "");
         add_finding(finding);
         close_row();
     }
 
     void finish(const Totals& totals) override {
-        rows_.open("totals", totals.messages, totals.events, totals.errors, totals.warnings).close();
+        rows_.open_array("totals", totals.messages, totals.events, totals.errors, totals.warnings).close();
         flush();
     }
 
 private:
-    Block& open_row(std::string_view kind, const Stamp& stamp) {
-        return rows_.open(kind, stamp.frame, stamp.time.count());
+    JsonWriter& open_row(std::string_view kind, const Stamp& stamp) {
+        return rows_.open_array(kind, stamp.frame, stamp.time.count());
     }
 
     void close_row() {
@@ -149,7 +124,7 @@ private:
     }
 
     void add_finding(const Finding& finding) {
-        rows_.open(name_of(finding.severity), finding.rule, finding.text, finding.source).close();
+        rows_.open_array(name_of(finding.severity), finding.rule, finding.text, finding.source).close();
     }
 
     void add_bytes(ByteView bytes) {
@@ -157,14 +132,14 @@ private:
         const std::size_t tail = bytes.size() > head + tail_size ? tail_size : 0;
         const ByteView start = tail == 0 ? bytes : bytes.first(head);
         bytes_kept_ += start.size() + tail;
-        details_.add(base64(start), base64(bytes.last(tail)));
+        details_.elements(base64(start), base64(bytes.last(tail)));
     }
 
     // A kind is described once, before the first row that uses it.
     std::size_t number_of(const FieldKind& kind) {
         const auto [entry, is_new] = kinds_.try_emplace(&kind, kinds_.size());
         if (is_new)
-            rows_.open("field", name_of(kind.layer), kind.name, kind.explanation, kind.source).close();
+            rows_.open_array("field", name_of(kind.layer), kind.name, kind.explanation, kind.source).close();
         return entry->second;
     }
 
@@ -177,15 +152,15 @@ private:
             file_ = open_();
             write_out(file_, page);
         }
-        rows_.flush(file_, "rows");
-        details_.flush(file_, "details");
+        write_block(file_, "rows", rows_.take());
+        write_block(file_, "details", details_.take());
     }
 
     std::function<std::FILE*()> open_;
     Style style_;
     std::FILE* file_ = nullptr;
-    Block rows_;
-    Block details_;
+    JsonWriter rows_{'['};
+    JsonWriter details_{'['};
     std::map<const FieldKind*, std::size_t> kinds_;
     std::size_t bytes_kept_ = 0;
 };

@@ -1,7 +1,7 @@
-// One JSON object on a line for each message, for programs.
+// The decoder's output for programs: each message is one JSON object on a line.
 #include <set>
 
-#include "tools/cli/decode/json_writer.hpp"
+#include "core/base/json_writer.hpp"
 #include "tools/cli/decode/outputs.hpp"
 #include "tools/cli/decode/rules.hpp"
 
@@ -10,47 +10,45 @@ namespace {
 
 void add_value(JsonWriter& line, std::string_view key, std::string_view text,
                std::optional<std::uint64_t> count) {
-    count ? line.key(key).number(*count) : line.key(key).string(text);
+    count ? line.member(key, *count) : line.member(key, text);
 }
 
 void add_finding(JsonWriter& line, const Finding& finding, const Message* message) {
-    line.literal("{");
-    line.key("severity").string(name_of(finding.severity));
-    line.key("rule").string(finding.rule);
-    line.key("text").string(finding.text);
-    if (!finding.source.empty()) line.key("source").string(finding.source);
+    line.open_object().member("severity", name_of(finding.severity));
+    line.member("rule", finding.rule);
+    line.member("text", finding.text);
+    if (!finding.source.empty()) line.member("source", finding.source);
     if (finding.culprit && message != nullptr) {
-        line.key("at_fault").string(*finding.culprit == message->sender ? "src" : "dst");
+        line.member("at_fault", *finding.culprit == message->sender ? "src" : "dst");
     }
-    line.close('}');
+    line.close();
 }
 
 void add_field(JsonWriter& line, const Field& field) {
-    line.literal("{");
-    line.key("layer").string(name_of(field.kind->layer));
-    line.key("name").string(field.kind->name);
-    line.key("offset").number(field.offset);
-    line.key("length").number(field.length);
-    line.key("value").string(field.value);
-    line.key("explanation").string(field.kind->explanation);
-    if (!field.kind->source.empty()) line.key("source").string(field.kind->source);
-    line.close('}');
+    line.open_object().member("layer", name_of(field.kind->layer));
+    line.member("name", field.kind->name);
+    line.member("offset", field.offset);
+    line.member("length", field.length);
+    line.member("value", field.value);
+    line.member("explanation", field.kind->explanation);
+    if (!field.kind->source.empty()) line.member("source", field.kind->source);
+    line.close();
 }
 
 JsonWriter begin(std::string_view type, const Stamp& stamp, std::string_view op, Crc crc = Crc::off) {
     JsonWriter line{'{'};
-    line.key("type").string(type);
-    line.key("frame").number(stamp.frame);
-    line.key("time").literal(seconds(stamp.time));
-    line.key("op").string(op);
-    line.key("crc").string(name_of(crc));
+    line.member("type", type);
+    line.member("frame", stamp.frame);
+    line.member("time", JsonWriter::Literal{seconds(stamp.time)});
+    line.member("op", op);
+    line.member("crc", name_of(crc));
     return line;
 }
 
 void add_party(JsonWriter& line, const Connection& connection, std::size_t end) {
-    line.key("protocol").string(connection.protocol == Protocol::iwarp ? "iwarp" : "roce");
-    line.key("connection").number(connection.number);
-    line.key("side").string(connection.name_of(end));
+    line.member("protocol", connection.protocol == Protocol::iwarp ? "iwarp" : "roce");
+    line.member("connection", connection.number);
+    line.member("side", connection.name_of(end));
 }
 
 class JsonOutput final : public Sink {
@@ -61,25 +59,24 @@ public:
 
     void on_message(const Message& message) override {
         JsonWriter line = begin("message", message.stamp, message.op, message.crc);
-        line.key("src").string(message.source.to_string());
-        line.key("dst").string(message.destination.to_string());
+        line.member("src", message.source.to_string());
+        line.member("dst", message.destination.to_string());
         add_party(line, message.connection, message.sender);
-        line.key("title").string(message.title);
-        line.key("summary").string(message.summary);
-        line.key("length").number(message.payload_size);
-        line.key("size").number(message.size);
-        if (message.bytes.size() < message.size) line.key("captured").number(message.bytes.size());
-        if (message.request != 0) line.key("post").number(message.request);
+        line.member("title", message.title);
+        line.member("summary", message.summary);
+        line.member("length", message.payload_size);
+        line.member("size", message.size);
+        if (message.bytes.size() < message.size) line.member("captured", message.bytes.size());
+        if (message.request != 0) line.member("post", message.request);
         for (const Field& field : message.fields) {
             if (!field.kind->key.empty()) add_value(line, field.kind->key, field.value, field.number);
         }
-        line.key("findings").literal("[");
+        line.array("findings");
         for (const Finding& finding : message.findings) add_finding(line, finding, &message);
-        line.close(']');
+        line.close();
         if (style_.verbose) {
-            line.key("fields").literal("[");
+            line.array("fields");
             for (const Field& field : message.fields) add_field(line, field);
-            line.close(']');
         }
         write_out(out_, line.take() + '\n');
     }
@@ -89,15 +86,14 @@ public:
         JsonWriter line = begin("event", event.stamp, event.op);
         add_no_ends(line);
         if (event.connection) add_party(line, *event.connection, event.end);
-        if (event.request != 0) line.key("post").number(event.request);
-        if (event.cause != 0) line.key("packet").number(event.cause);
-        line.key("details").literal("{");
+        if (event.request != 0) line.member("post", event.request);
+        if (event.cause != 0) line.member("packet", event.cause);
+        line.object("details");
         std::set<std::string_view> keys;
         for (const Event::Detail& detail : event.details) {
             if (keys.insert(detail.key).second) add_value(line, detail.key, detail.value, detail.number);
         }
-        line.close('}');
-        line.key("findings").literal("[]");
+        line.close().array("findings");
         write_out(out_, line.take() + '\n');
     }
 
@@ -110,9 +106,7 @@ public:
         if (!style_.verbose) return;
         JsonWriter line = begin("finding", stamp, "finding");
         add_no_ends(line);
-        line.key("findings").literal("[");
-        add_finding(line, finding, nullptr);
-        line.close(']');
+        add_finding(line.array("findings"), finding, nullptr);
         write_out(out_, line.take() + '\n');
     }
 
@@ -120,8 +114,7 @@ public:
 
 private:
     static void add_no_ends(JsonWriter& line) {
-        line.key("src").literal("null");
-        line.key("dst").literal("null");
+        line.member("src", JsonWriter::Literal{"null"}).member("dst", JsonWriter::Literal{"null"});
     }
 
     std::FILE* out_;

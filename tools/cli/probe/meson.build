@@ -21,7 +21,7 @@ probe_lib = static_library('probe',
   'session.cpp',
   'survey.cpp',
   override_options: joined,
-  dependencies: [ddp_rdmap, trace, dependency('nlohmann_json')])
+  dependencies: [ddp_rdmap, trace])
 probe = declare_dependency(sources: files('probe_command.cpp'), link_with: probe_lib, dependencies: ddp_rdmap)
 
 executable('target', 'target.c', dependencies: [ibverbs, rdmacm])

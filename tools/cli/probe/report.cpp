@@ -2,16 +2,14 @@
 
 #include <algorithm>
 #include <fstream>
-#include <nlohmann/json.hpp>
 
+#include "core/base/json_writer.hpp"
 #include "core/base/phrases.hpp"
 #include "core/settings/spelling.hpp"
 #include "tools/cli/probe/capture.hpp"
 
 namespace weft::probe {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 constexpr std::array verdicts{Verdict::pass, Verdict::fail, Verdict::unsupported, Verdict::inconclusive};
 
@@ -25,22 +23,20 @@ std::vector<std::string> needs_of(const Case& which) {
     return needs;
 }
 
-Json json_of(const Case& which) {
+// The object is left open, so that the caller can add a result.
+JsonWriter& open_case(JsonWriter& json, const Case& which) {
     const std::size_t space = which.source.rfind(' ');
-    return {{"name", which.name},
-            {"section", which.source.substr(0, space)},
-            {"level", which.source.substr(space + 1)},
-            {"rule", which.rule},
-            {"needs", needs_of(which)}};
+    json.open_object().member("name", which.name).member("section", which.source.substr(0, space));
+    json.member("level", which.source.substr(space + 1)).member("rule", which.rule).array("needs");
+    for (const std::string& need : needs_of(which)) json.elements(need);
+    return json.close();
 }
 
-Json json_of(std::span<const Finding> findings) {
-    Json object = Json::object();
-    for (const auto& [key, value] : findings) object[key] = value;
-    return object;
+void add_findings(JsonWriter& json, std::string_view name, std::span<const Finding> findings) {
+    json.object(name);
+    for (const auto& [key, value] : findings) json.member(key, value);
+    json.close();
 }
-
-std::string dump(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"; }
 
 std::string escaped(std::string_view text) {
     std::string xml;
@@ -107,21 +103,20 @@ std::string summary_of(const Report& report) {
 }
 
 std::string as_json(const Report& report) {
-    Json cases = Json::array();
+    JsonWriter json{'{', JsonWriter::Layout::indented};
+    add_findings(json, "probe", report.settings);
+    add_findings(json, "peer", report.peer);
+    json.array("cases");
     for (const CaseResult& result : report.results) {
-        Json entry = json_of(*result.which);
-        entry["verdict"] = name_of(result.outcome.verdict);
-        entry["detail"] = result.outcome.detail;
-        entry["seconds"] = seconds(result.time);
-        cases.push_back(entry);
+        open_case(json, *result.which).member("verdict", name_of(result.outcome.verdict));
+        json.member("detail", result.outcome.detail);
+        json.member("seconds", JsonWriter::fixed(seconds(result.time), 9)).close();
     }
-    Json totals;
-    for (const Verdict verdict : verdicts) totals[std::string{name_of(verdict)}] = report.count(verdict);
-    return dump({{"probe", json_of(report.settings)},
-                 {"peer", json_of(report.peer)},
-                 {"cases", cases},
-                 {"totals", totals},
-                 {"remarks", report.remarks}});
+    json.close().object("totals");
+    for (const Verdict verdict : verdicts) json.member(name_of(verdict), report.count(verdict));
+    json.close().array("remarks");
+    for (const std::string& remark : report.remarks) json.elements(remark);
+    return json.take() + '\n';
 }
 
 std::string as_junit(const Report& report) {
@@ -153,9 +148,9 @@ std::string list_as_text(std::span<const Case* const> cases) {
 }
 
 std::string list_as_json(std::span<const Case* const> cases) {
-    Json list = Json::array();
-    for (const Case* which : cases) list.push_back(json_of(*which));
-    return dump(list);
+    JsonWriter json{'[', JsonWriter::Layout::indented};
+    for (const Case* which : cases) open_case(json, *which).close();
+    return json.take() + '\n';
 }
 
 Result<void, std::string> write_file(const std::filesystem::path& path, std::string_view text) {
