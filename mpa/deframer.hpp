@@ -7,6 +7,7 @@
 #include "core/base/bytes.hpp"
 #include "core/base/result.hpp"
 #include "mpa/fpdu.hpp"
+#include "mpa/frame_cutter.hpp"
 
 namespace weft::mpa {
 
@@ -22,7 +23,7 @@ public:
     // After an error the stream is lost (RFC 5044 §8): do not call again.
     Result<std::optional<ByteView>, FramingError> next(ByteView& input);
 
-    [[nodiscard]] bool inside_fpdu() const { return gathered_ != 0; }
+    [[nodiscard]] bool inside_fpdu() const { return cutter_.gathered != 0; }
 
     // Connections share the storage for FPDUs that arrive in pieces, so that an idle one holds none.
     using Spares = std::vector<std::vector<std::byte>>;
@@ -31,15 +32,11 @@ public:
     void return_storage(Spares& spares);
 
 private:
-    [[nodiscard]] std::size_t leading_marker_size() const;
-    [[nodiscard]] std::size_t size_needed(ByteView start) const;
-    std::optional<ByteView> take_fpdu(ByteView& input);
     Result<ByteView, FramingError> without_markers(ByteView fpdu);
 
     Framing framing_;
-    std::uint64_t position_ = 0;      // In the stream, of the FPDU that is being read.
-    std::vector<std::byte> storage_;  // At most one FPDU.
-    std::size_t gathered_ = 0;
+    std::uint64_t position_ = 0;  // In the stream, of the FPDU that is being read.
+    FrameCutter cutter_;
 };
 
 }  // namespace weft::mpa

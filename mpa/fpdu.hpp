@@ -6,8 +6,8 @@
 #pragma once
 
 #include <algorithm>
-#include <cstddef>
-#include <cstdint>
+
+#include "core/base/bytes.hpp"
 
 namespace weft::mpa {
 
@@ -47,6 +47,19 @@ constexpr std::size_t marked_offset(std::size_t index, std::uint64_t position) {
 // With its markers. One that falls between two FPDUs belongs to the second (§4.3).
 constexpr std::size_t marked_size(std::size_t ulpdu_size, std::uint64_t position) {
     return marked_offset(unmarked_size(ulpdu_size) - 1, position) + 1;
+}
+
+// Returns where the length field lies in an FPDU that begins at `position`: a marker may come first.
+constexpr std::size_t length_offset(bool markers, std::uint64_t position) {
+    return markers && distance_to_marker(position) == 0 ? marker_size : 0;
+}
+
+// Returns the size of the FPDU that begins with `start`, or while that cannot be told, enough to tell it.
+constexpr std::size_t size_needed(ByteView start, bool markers, std::uint64_t position) {
+    const std::size_t length_at = length_offset(markers, position);
+    if (start.size() < length_at + length_size) return length_at + length_size;
+    const std::size_t ulpdu_size = load_be<std::uint16_t>(start, length_at);
+    return markers ? marked_size(ulpdu_size, position) : unmarked_size(ulpdu_size);
 }
 
 // §4.5: the largest ULPDU whose FPDU fits `emss` bytes, wherever the markers fall.

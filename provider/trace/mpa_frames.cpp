@@ -39,15 +39,9 @@ std::optional<rdmap::Header> MpaFrame::header() const {
     return parsed ? std::optional{*parsed} : std::nullopt;
 }
 
-// As far as `start` shows it.
+// This also notices when the stream is not MPA at all.
 std::size_t MpaFrames::size_needed(ByteView start) {
-    if (next_ == MpaFrame::Kind::fpdu) {
-        const MpaFrame frame{next_, start, markers_, position_};
-        const std::size_t with_length = frame.offset_of(0) + mpa::length_size;
-        if (start.size() < with_length) return with_length;
-        return markers_ ? mpa::marked_size(frame.ulpdu_size(), position_)
-                        : mpa::unmarked_size(frame.ulpdu_size());
-    }
+    if (next_ == MpaFrame::Kind::fpdu) return mpa::size_needed(start, markers_, position_);
     const std::string_view text{reinterpret_cast<const char*>(start.data()), start.size()};
     if (!start_of_both_keys.starts_with(text.substr(0, start_of_both_keys.size())))
         next_ = MpaFrame::Kind::foreign;
@@ -57,29 +51,11 @@ std::size_t MpaFrames::size_needed(ByteView start) {
            (start.size() < header_size ? 0 : load_be<std::uint16_t>(start, private_length_offset));
 }
 
-void MpaFrames::gather(ByteView& input, std::size_t size) {
-    if (storage_.size() < size) storage_.resize(size);
-    const std::size_t part = std::min(input.size(), size - gathered_);
-    copy_bytes(std::span{storage_}.subspan(gathered_), input.first(part));
-    gathered_ += part;
-    input = input.subspan(part);
-}
-
 std::optional<MpaFrame> MpaFrames::next(ByteView& input) {
-    if (gathered_ == 0) {
-        if (input.empty()) return std::nullopt;
-        const std::size_t size = size_needed(input);
-        if (size <= input.size()) return finish(std::exchange(input, input.subspan(size)).first(size));
-    }
-    for (;;) {
-        const std::size_t size = size_needed(std::span{storage_}.first(gathered_));
-        if (size == gathered_) return finish(take_rest());
-        if (input.empty()) return std::nullopt;
-        gather(input, size);
-    }
+    if (input.empty()) return std::nullopt;
+    const auto bytes = cutter_.next(input, [&](ByteView start) { return size_needed(start); });
+    return bytes ? std::optional{finish(*bytes)} : std::nullopt;
 }
-
-ByteView MpaFrames::take_rest() { return std::span{storage_}.first(std::exchange(gathered_, 0)); }
 
 MpaFrame MpaFrames::finish(ByteView bytes) {
     const MpaFrame frame{next_, bytes, markers_, position_};

@@ -2,10 +2,10 @@
 #pragma once
 
 #include <optional>
-#include <vector>
 
 #include "core/network/frame_batch.hpp"
 #include "ddp_rdmap/segment.hpp"
+#include "mpa/frame_cutter.hpp"
 
 namespace weft::provider::tracing {
 
@@ -15,9 +15,9 @@ struct MpaFrame {
     Kind kind = Kind::foreign;
     ByteView bytes;
     bool has_markers = false;
-    std::uint64_t position = 0;  // Of an FPDU, from the first.
+    std::uint64_t position = 0;  // An FPDU begins this many bytes after the first one.
 
-    // Of a set-up frame.
+    // Only a set-up frame can ask.
     [[nodiscard]] bool asks_for_markers() const;
 
     // The rest is about an FPDU. `index` counts from its length field, and leaves markers out.
@@ -33,12 +33,11 @@ public:
     void set_markers(bool markers) { markers_ = markers; }
     [[nodiscard]] bool awaits_setup() const { return next_ == MpaFrame::Kind::setup; }
 
-    // A frame is good until the next call.
-    // For a stream that is cut anywhere. Takes bytes off `input`, and none beyond the next frame.
+    // Takes bytes off `input`, and none beyond the next frame. The frame is good until the next call.
     std::optional<MpaFrame> next(ByteView& input);
-    // What has come of a frame that will never be whole.
-    ByteView take_rest();
-    // For frames whose ends are known.
+    // Returns what has come of a frame that will never be whole.
+    ByteView take_rest() { return cutter_.take_gathered(); }
+    // Visits the frames of an outgoing batch, which knows where they end.
     template <typename Visit>
     void for_each_in(const FrameBatch& batch, Visit visit) {
         auto piece = batch.pieces().begin();
@@ -46,24 +45,20 @@ public:
         std::size_t start = 0;
         for (const std::size_t end : batch.frame_ends()) {
             const std::size_t size = end - std::exchange(start, end);
-            for (gathered_ = 0; gathered_ < size;) {
-                if (rest.empty()) rest = *piece++;
-                gather(rest, size);
-            }
-            visit(finish(take_rest()));
+            std::optional<ByteView> frame;
+            while (!(frame = cutter_.next(rest, [&](ByteView) { return size; }))) rest = *piece++;
+            visit(finish(*frame));
         }
     }
 
 private:
     [[nodiscard]] std::size_t size_needed(ByteView start);
-    void gather(ByteView& input, std::size_t size);
     MpaFrame finish(ByteView bytes);
 
     MpaFrame::Kind next_ = MpaFrame::Kind::setup;
     bool markers_ = false;
     std::uint64_t position_ = 0;
-    std::vector<std::byte> storage_;  // At most one frame.
-    std::size_t gathered_ = 0;
+    mpa::FrameCutter cutter_;
 };
 
 }  // namespace weft::provider::tracing

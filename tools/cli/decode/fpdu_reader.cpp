@@ -36,23 +36,18 @@ ByteView unmarked(ByteView wire, std::optional<std::uint64_t> position, std::vec
     return storage;
 }
 
-enum class Look : std::uint8_t { too_short, wrong, tagged, untagged };
+enum class HeaderKind : std::uint8_t { too_short, wrong, tagged, untagged };
 
-Look look_at(ByteView wire, std::optional<std::uint64_t> position) {
+HeaderKind classify_header(ByteView wire, std::optional<std::uint64_t> position) {
     std::vector<std::byte> storage;
     const ByteView plain = unmarked(wire.first(std::min(wire.size(), longest_header)), position, storage);
-    if (plain.size() < lead_size) return Look::too_short;
+    if (plain.size() < lead_size) return HeaderKind::too_short;
     const std::size_t ulpdu_size = load_be<std::uint16_t>(plain, 0);
-    if (!has_lead(plain) || ulpdu_size < rdmap::Header::tagged_size) return Look::wrong;
+    if (!has_lead(plain) || ulpdu_size < rdmap::Header::tagged_size) return HeaderKind::wrong;
     const auto header = rdmap::Header::parse(plain.subspan(mpa::length_size));
-    if (!header) return Look::too_short;
-    if (!header->check() || ulpdu_size < header->size()) return Look::wrong;
-    return header->tagged ? Look::tagged : Look::untagged;
-}
-
-bool crc_matches(ByteView wire) {
-    return std::ranges::equal(mpa::Crc32c{}.add(wire.first(wire.size() - mpa::crc_size)).field(),
-                              wire.last(mpa::crc_size));
+    if (!header) return HeaderKind::too_short;
+    if (!header->check() || ulpdu_size < header->size()) return HeaderKind::wrong;
+    return header->tagged ? HeaderKind::tagged : HeaderKind::untagged;
 }
 
 }  // namespace
@@ -98,7 +93,7 @@ void FpduReader::skip(std::uint64_t size) {
 std::uint64_t FpduReader::finish() {
     // A wrong header is worth showing, although the length that came with it was never made good.
     const auto shape = drain(0);
-    if (shape && look_at(rest(), shape->position) == Look::wrong) emit(*shape);
+    if (shape && classify_header(rest(), shape->position) == HeaderKind::wrong) emit(*shape);
     advance(rest().size());
     compact();
     return offset_ - std::min(offset_, reported_);
@@ -118,11 +113,10 @@ std::optional<std::uint64_t> FpduReader::known_position() const {
 }
 
 auto FpduReader::shape_with(std::optional<std::uint64_t> position) const -> std::optional<Shape> {
-    const std::size_t length_at = position && mpa::distance_to_marker(*position) == 0 ? mpa::marker_size : 0;
-    if (rest().size() < length_at + mpa::length_size) return std::nullopt;
-    const std::size_t ulpdu_size = load_be<std::uint16_t>(rest(), length_at);
-    return Shape{position ? mpa::marked_size(ulpdu_size, *position) : mpa::unmarked_size(ulpdu_size),
-                 position};
+    const bool markers = position.has_value();
+    if (rest().size() < mpa::length_offset(markers, position.value_or(0)) + mpa::length_size)
+        return std::nullopt;
+    return Shape{mpa::size_needed(rest(), markers, position.value_or(0)), position};
 }
 
 // Where the markers would lie if an FPDU began here. No position stands for no markers.
@@ -149,13 +143,13 @@ std::vector<std::optional<std::uint64_t>> FpduReader::possible_positions() const
 // A right CRC is proof. Without one, several signs must agree.
 auto FpduReader::weigh(const Shape& shape, Closure closure) -> Evidence {
     const ByteView bytes = rest();
-    const Look look = look_at(bytes, shape.position);
-    if (look == Look::wrong) return {};
-    if (look == Look::too_short) return {.is_pending = !closure};
+    const HeaderKind kind = classify_header(bytes, shape.position);
+    if (kind == HeaderKind::wrong) return {};
+    if (kind == HeaderKind::too_short) return {.is_pending = !closure};
 
     const bool starts_segment = is_edge(offset_);
     int weight = (at_boundary_ ? 2 : 0) + (expected_ ? 1 : 0) + (starts_segment ? 1 : 0) +
-                 (look == Look::untagged ? 1 : 0);
+                 (kind == HeaderKind::untagged ? 1 : 0);
     if (!markers_ && shape.position.value_or(0) != 0) ++weight;  // A marker that points here.
     if (shape.size > bytes.size()) {
         if (closure.value_or(0) == 0) return {.is_pending = !closure};
@@ -166,7 +160,7 @@ auto FpduReader::weigh(const Shape& shape, Closure closure) -> Evidence {
     const ByteView wire = bytes.first(shape.size);
     if (crc_ != false && effort_ >= wire.size()) {
         effort_ -= wire.size();
-        if (crc_matches(wire)) return {proof};
+        if (mpa::crc_matches(wire)) return {proof};
     }
     if (crc_ == true && !at_boundary_) --weight;
     if (crc_ != true && is_zero(wire.last(mpa::crc_size))) ++weight;
@@ -200,10 +194,10 @@ auto FpduReader::search(Closure closure) -> std::optional<Shape> {
 // The FPDU at the front, which may not be whole yet.
 auto FpduReader::locate(Closure closure) -> std::optional<Shape> {
     if (doubted_ != 0) {
-        const Look look = markers_ ? look_at(rest(), known_position()) : Look::tagged;
-        if (look == Look::too_short && !closure) return std::nullopt;
+        const HeaderKind kind = markers_ ? classify_header(rest(), known_position()) : HeaderKind::tagged;
+        if (kind == HeaderKind::too_short && !closure) return std::nullopt;
         const std::size_t doubted = std::exchange(doubted_, 0);
-        if (look == Look::wrong || look == Look::too_short) {
+        if (kind == HeaderKind::wrong || kind == HeaderKind::too_short) {
             // Its length may have been the damage, and have taken in the FPDUs that follow.
             const std::size_t back = effort_ >= doubted ? doubted : 0;
             effort_ -= back;
@@ -240,10 +234,11 @@ void FpduReader::emit(const Shape& shape) {
         if (shape.position) origin_ = offset_ - *shape.position;
         if (shape.position || unmarked_run_ >= mpa::marker_interval) markers_ = shape.position.has_value();
     }
-    const bool is_damaged = fpdu.crc == Crc::bad || fpdu.has_bad_marker ||
-                            (fpdu.crc != Crc::ok && look_at(wire, shape.position) == Look::wrong);
+    const bool is_damaged =
+        fpdu.crc == Crc::bad || fpdu.has_bad_marker ||
+        (fpdu.crc != Crc::ok && classify_header(wire, shape.position) == HeaderKind::wrong);
     const std::size_t lead =
-        shape.position && mpa::distance_to_marker(*shape.position) == 0 ? longest_lead : lead_size;
+        mpa::length_offset(shape.position.has_value(), shape.position.value_or(0)) + lead_size;
     doubted_ = is_damaged && wire.size() == shape.size ? shape.size - lead : 0;
     reported_ = offset_ + shape.size;
     expected_ = at_boundary_ = true;
@@ -255,7 +250,7 @@ void FpduReader::emit(const Shape& shape) {
 void FpduReader::judge(Fpdu& fpdu) {
     const bool is_whole = fpdu.wire.size() == fpdu.size;
     if (!crc_ && is_whole) {
-        if (crc_matches(fpdu.wire)) {
+        if (mpa::crc_matches(fpdu.wire)) {
             crc_ = true;
         } else if (is_zero(fpdu.wire.last(mpa::crc_size))) {
             crc_ = false;
