@@ -2,7 +2,6 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
-#include <rdma/rdma_cma.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -58,24 +57,43 @@ static void create_qp(struct rdma_cm_id* id, struct ibv_pd* pd, struct ibv_srq* 
     CHECK(cq != NULL && rdma_create_qp(id, pd, &init) == 0);
 }
 
-struct connection connect_to_self(struct ibv_pd* pd, struct ibv_srq* srq) {
+struct rdma_cm_id* listen_on_loopback(int family) {
+    struct sockaddr_in ipv4 = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    struct sockaddr_in6 ipv6 = {.sin6_family = AF_INET6, .sin6_addr = IN6ADDR_LOOPBACK_INIT};
+    struct sockaddr* address = family == AF_INET ? (struct sockaddr*)&ipv4 : (struct sockaddr*)&ipv6;
     struct rdma_cm_id* listener = create_id();
-    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    CHECK(rdma_bind_addr(listener, (struct sockaddr*)&address) == 0 && rdma_listen(listener, 1) == 0);
+    CHECK(rdma_bind_addr(listener, address) == 0 && rdma_listen(listener, 1) == 0);
+    return listener;
+}
 
+struct rdma_cm_id* find_route_to(struct rdma_cm_id* listener) {
     struct rdma_cm_id* client = create_id();
     CHECK(rdma_resolve_addr(client, NULL, rdma_get_local_addr(listener), timeout_ms) == 0);
     wait_for_event(client, RDMA_CM_EVENT_ADDR_RESOLVED);
     CHECK(rdma_resolve_route(client, timeout_ms) == 0);
     wait_for_event(client, RDMA_CM_EVENT_ROUTE_RESOLVED);
-    create_qp(client, pd, NULL);
-    CHECK(rdma_connect(client, NULL) == 0);
+    return client;
+}
 
-    struct rdma_cm_id* server = wait_for_event(listener, RDMA_CM_EVENT_CONNECT_REQUEST);
-    create_qp(server, pd, srq);
-    CHECK(rdma_accept(server, NULL) == 0);
+struct rdma_cm_id* request_connection(struct rdma_cm_id* client, struct rdma_cm_id* listener,
+                                      struct rdma_conn_param* terms) {
+    CHECK(rdma_connect(client, terms) == 0);
+    return wait_for_event(listener, RDMA_CM_EVENT_CONNECT_REQUEST);
+}
+
+void accept_connection(struct rdma_cm_id* server, struct rdma_cm_id* client, struct rdma_conn_param* terms) {
+    CHECK(rdma_accept(server, terms) == 0);
     wait_for_event(client, RDMA_CM_EVENT_ESTABLISHED);
     wait_for_event(server, RDMA_CM_EVENT_ESTABLISHED);
+}
+
+struct connection connect_to_self(struct ibv_pd* pd, struct ibv_srq* srq) {
+    struct rdma_cm_id* listener = listen_on_loopback(AF_INET);
+    struct rdma_cm_id* client = find_route_to(listener);
+    create_qp(client, pd, NULL);
+    struct rdma_cm_id* server = request_connection(client, listener, NULL);
+    create_qp(server, pd, srq);
+    accept_connection(server, client, NULL);
     return (struct connection){client->qp, server->qp};
 }
 

@@ -2,7 +2,7 @@
 #ifndef EXAMPLES_LOOPBACK_H
 #define EXAMPLES_LOOPBACK_H
 
-#include <infiniband/verbs.h>
+#include <rdma/rdma_cma.h>
 #include <stdbool.h>
 
 #define ALL_RIGHTS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)
@@ -21,7 +21,16 @@ struct ibv_pd* open_device(void);
  * `srq` unless it is NULL. */
 struct connection connect_to_self(struct ibv_pd* pd, struct ibv_srq* srq);
 
-/* Zeroed memory that takes no room until it is touched. */
+/* These are the steps of connect_to_self, for programs that make their own QPs. The client needs its QP
+ * before it requests the connection. That call returns the server's id, which needs its QP before it accepts.
+ */
+struct rdma_cm_id* listen_on_loopback(int family);
+struct rdma_cm_id* find_route_to(struct rdma_cm_id* listener);
+struct rdma_cm_id* request_connection(struct rdma_cm_id* client, struct rdma_cm_id* listener,
+                                      struct rdma_conn_param* terms);
+void accept_connection(struct rdma_cm_id* server, struct rdma_cm_id* client, struct rdma_conn_param* terms);
+
+/* Returns zeroed memory that takes no room until it is touched. */
 char* map_memory(size_t length);
 struct ibv_wc wait_for_completion(struct ibv_cq* cq);
 /* Posts a request as signaled, and returns the status of its completion. */

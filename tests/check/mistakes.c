@@ -105,7 +105,7 @@ static void reuse_before_completion(void) {
 static void reuse_end_of_large_buffer(void) {
     enum { size = 5 << 20 };
     char* memory = calloc(2, size);
-    struct ibv_mr* mr = ibv_reg_mr(pair.pd, memory, 2 * size, ALL_RIGHTS);
+    struct ibv_mr* mr = ibv_reg_mr(pair.pd, memory, 2 * size, EVERY_ACCESS);
     memory[size - 1] = 1;
     MUST(post(pair.a.qp, IBV_WR_RDMA_WRITE, IBV_SEND_SIGNALED, piece(mr, size), (uintptr_t)memory + size,
               mr->rkey) == 0);
@@ -208,7 +208,7 @@ static void unmap_under_receive(void) {
 }
 
 static void read_at(uint64_t region_iova, uint64_t access_iova) {
-    struct ibv_mr* mr = ibv_reg_mr_iova(pair.pd, pair.b.memory, buffer_size, region_iova, ALL_RIGHTS);
+    struct ibv_mr* mr = ibv_reg_mr_iova(pair.pd, pair.b.memory, buffer_size, region_iova, EVERY_ACCESS);
     read_from_b(access_iova, mr->rkey);
     MUST(ibv_dereg_mr(mr) == 0);
 }

@@ -1,46 +1,12 @@
 #include "pair.h"
 
-#include <arpa/inet.h>
-#include <errno.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
-enum { timeout_ms = 60000 };
-
-void must(bool holds, const char* condition, const char* file, int line) {
-    if (holds) return;
-    fprintf(stderr, "%s:%d: %s does not hold (last error: %s)\n", file, line, condition, strerror(errno));
-    _exit(1);
-}
-
-static struct rdma_cm_id* create_id(void) {
-    struct rdma_event_channel* channel = rdma_create_event_channel();
-    struct rdma_cm_id* id = NULL;
-    MUST(channel != NULL && rdma_create_id(channel, &id, NULL, RDMA_PS_TCP) == 0);
-    return id;
-}
-
-static struct rdma_cm_id* await_event(struct rdma_cm_id* id, enum rdma_cm_event_type type) {
-    struct rdma_cm_event* event = NULL;
-    MUST(rdma_get_cm_event(id->channel, &event) == 0 && event->event == type);
-    struct rdma_cm_id* subject = event->id;
-    rdma_ack_cm_event(event);
-    return subject;
-}
-
-char* map_buffer(void) {
-    void* memory = mmap(NULL, buffer_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    MUST(memory != MAP_FAILED);
-    return memory;
-}
-
 static struct end make_end(struct rdma_cm_id* id, struct ibv_pd* pd, int cq_depth, struct ibv_srq* srq) {
-    struct end end = {.id = id, .channel = ibv_create_comp_channel(id->verbs), .memory = map_buffer()};
+    struct end end = {
+        .id = id, .channel = ibv_create_comp_channel(id->verbs), .memory = map_memory(buffer_size)};
     end.cq = ibv_create_cq(id->verbs, cq_depth, NULL, end.channel, 0);
-    end.mr = ibv_reg_mr(pd, end.memory, buffer_size, ALL_RIGHTS);
+    end.mr = ibv_reg_mr(pd, end.memory, buffer_size, EVERY_ACCESS);
     struct ibv_qp_init_attr init = {.send_cq = end.cq,
                                     .recv_cq = end.cq,
                                     .srq = srq,
@@ -52,25 +18,13 @@ static struct end make_end(struct rdma_cm_id* id, struct ibv_pd* pd, int cq_dept
 }
 
 struct pair open_pair(int cq_depth, bool shared) {
-    struct rdma_cm_id* listener = create_id();
-    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    MUST(rdma_bind_addr(listener, (struct sockaddr*)&address) == 0 && rdma_listen(listener, 1) == 0);
+    struct rdma_cm_id* listener = listen_on_loopback(AF_INET);
     struct pair pair = {.pd = ibv_alloc_pd(listener->verbs)};
     if (shared) pair.srq = ibv_create_srq(pair.pd, &(struct ibv_srq_init_attr){.attr = {queue_depth, 1}});
-
-    struct rdma_cm_id* client = create_id();
-    MUST(rdma_resolve_addr(client, NULL, rdma_get_local_addr(listener), timeout_ms) == 0);
-    await_event(client, RDMA_CM_EVENT_ADDR_RESOLVED);
-    MUST(rdma_resolve_route(client, timeout_ms) == 0);
-    await_event(client, RDMA_CM_EVENT_ROUTE_RESOLVED);
-    pair.a = make_end(client, pair.pd, cq_depth, NULL);
     struct rdma_conn_param terms = {.responder_resources = 4, .initiator_depth = 4, .retry_count = 7};
-    MUST(rdma_connect(client, &terms) == 0);
-
-    pair.b = make_end(await_event(listener, RDMA_CM_EVENT_CONNECT_REQUEST), pair.pd, cq_depth, pair.srq);
-    MUST(rdma_accept(pair.b.id, &terms) == 0);
-    await_event(client, RDMA_CM_EVENT_ESTABLISHED);
-    await_event(pair.b.id, RDMA_CM_EVENT_ESTABLISHED);
+    pair.a = make_end(find_route_to(listener), pair.pd, cq_depth, NULL);
+    pair.b = make_end(request_connection(pair.a.id, listener, &terms), pair.pd, cq_depth, pair.srq);
+    accept_connection(pair.b.id, pair.a.id, &terms);
     MUST(rdma_destroy_id(listener) == 0);
     return pair;
 }

@@ -19,6 +19,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "tests/support/qp_states.h"
 #include "tools/soak/support.h"
 
 enum { buffer_size = 1 << 20, qkey = 7, most_requests = 1 << 14 };
@@ -51,11 +52,6 @@ static union ibv_gid gid_of(const char* address) {
     return gid;
 }
 
-static void move_to(struct ibv_qp* qp, enum ibv_qp_state state, int mask) {
-    terms.qp_state = state;
-    REQUIRE(ibv_modify_qp(qp, &terms, IBV_QP_STATE | mask) == 0);
-}
-
 static void connect_all(struct connection* first, struct connection* end) {
     char address[16];
     REQUIRE(scanf("%15s", address) == 1);
@@ -69,16 +65,8 @@ static void connect_all(struct connection* first, struct connection* end) {
         struct ibv_qp* qp = each->qp;
         each->remote = remote;
         each->peer = terms.dest_qp_num = read_number();
-        const bool ud = qp->qp_type == IBV_QPT_UD;
-        const int rc = qp->qp_type == IBV_QPT_RC ? ~0 : 0;
-        if (ud) REQUIRE((each->route = ibv_create_ah(qp->pd, &terms.ah_attr)) != NULL);
-        move_to(qp, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | (ud ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS));
-        move_to(qp, IBV_QPS_RTR,
-                (ud ? 0 : IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN) |
-                    (rc & (IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)));
-        move_to(qp, IBV_QPS_RTS,
-                IBV_QP_SQ_PSN |
-                    (rc & (IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC)));
+        if (qp->qp_type == IBV_QPT_UD) REQUIRE((each->route = ibv_create_ah(qp->pd, &terms.ah_attr)) != NULL);
+        REQUIRE(bring_to_rts(qp, terms) == 0);
     }
 }
 
@@ -152,7 +140,8 @@ static const char* obey(const char* order, struct connection* first, struct conn
     if (is(order, "connect")) {
         connect_all(first, end);
     } else if (is(order, "break")) {
-        for (struct connection* each = first; each != end; ++each) move_to(each->qp, IBV_QPS_ERR, 0);
+        terms.qp_state = IBV_QPS_ERR;
+        for (; first != end; ++first) REQUIRE(ibv_modify_qp(first->qp, &terms, IBV_QP_STATE) == 0);
     } else if (is(order, "scribble")) {
         pthread_t thread;
         REQUIRE(pthread_create(&thread, NULL, scribble, NULL) == 0);

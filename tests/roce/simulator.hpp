@@ -8,6 +8,7 @@
 #include <random>
 
 #include "roce/endpoint.hpp"
+#include "tests/support/qp_states.h"
 
 namespace weft::roce::test {
 
@@ -54,8 +55,6 @@ struct Node final : EventSink, CompletionEvents {
     }
 
     void connect(const Node& peer, const Options& options) {
-        const bool ud = options.service == Service::ud;
-        const int rc = options.service == Service::rc ? ~0 : 0;
         attributes = {.path_mtu = options.mtu,
                       .qkey = qkey,
                       .rq_psn = options.first_psn,
@@ -71,12 +70,11 @@ struct Node final : EventSink, CompletionEvents {
                       .rnr_retry = options.rnr_retry};
         destination = {{address, peer.address}, peer.qp.number(), qkey};
         endpoint.set_path(destination.path);
-        const auto step = [&](ibv_qp_state state, int mask) { ASSERT_TRUE(move_to(state, mask)); };
-        step(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | (ud ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS));
-        step(IBV_QPS_RTR, (ud ? 0 : IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN) |
-                              (rc & (IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)));
-        step(IBV_QPS_RTS, IBV_QP_SQ_PSN | (rc & (IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-                                                 IBV_QP_MAX_QP_RD_ATOMIC)));
+        const ibv_qp_type type = options.service == Service::rc   ? IBV_QPT_RC
+                                 : options.service == Service::uc ? IBV_QPT_UC
+                                                                  : IBV_QPT_UD;
+        for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS})
+            ASSERT_TRUE(move_to(state, required_mask(type, state)));
     }
 
     // The request's own buffer begins at `offset`.

@@ -1,1 +1,2 @@
-executable('talker', 'talker.c', dependencies: [ibverbs, rdmacm, weftdv])
+executable('talker', 'talker.c', include_directories: root_include, link_with: example_support,
+  dependencies: [ibverbs, rdmacm, weftdv])

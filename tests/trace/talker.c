@@ -13,12 +13,8 @@
  *   exec  cd  pause                          Start again with the later steps; go to /; wait for input.
  *
  * Requests and receives are numbered from 1, each kind by itself. */
-#include <arpa/inet.h>
 #include <errno.h>
 #include <infiniband/weftdv.h>
-#include <rdma/rdma_cma.h>
-#include <sched.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,9 +22,10 @@
 #include <time.h>
 #include <unistd.h>
 
-#define CHECK(condition) check((condition), #condition)
+#include "examples/loopback.h"
+#include "tests/support/qp_states.h"
 
-enum { depth = 256, buffer_size = 1 << 20, patience_ms = 60000, qkey = 7 };
+enum { depth = 256, buffer_size = 1 << 20, qkey = 7 };
 
 struct end {
     const char* name;
@@ -43,33 +40,12 @@ static struct ibv_pd* pd;
 static struct ibv_ah* to_server;
 static uint64_t requests, receives;
 
-static void check(bool holds, const char* condition) {
-    if (holds) return;
-    fprintf(stderr, "%s does not hold (last error: %s)\n", condition, strerror(errno));
-    exit(1);
-}
-
-static void open_device(void) {
-    struct ibv_context** contexts = rdma_get_devices(NULL);
-    CHECK(contexts != NULL && contexts[0] != NULL && (pd = ibv_alloc_pd(contexts[0])) != NULL);
-    rdma_free_devices(contexts);
-}
-
 static struct ibv_qp_init_attr equip(struct end* end, enum ibv_qp_type type) {
-    end->mr = ibv_reg_mr(
-        pd, end->buffer, buffer_size,
-        IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC);
+    end->mr = ibv_reg_mr(pd, end->buffer, buffer_size, ALL_RIGHTS | IBV_ACCESS_REMOTE_ATOMIC);
     struct ibv_cq* cq = ibv_create_cq(pd->context, 2 * depth, NULL, NULL, 0);
     CHECK(end->mr != NULL && cq != NULL);
     return (struct ibv_qp_init_attr){
         .send_cq = cq, .recv_cq = cq, .cap = {depth, depth, 1, 1, 0}, .qp_type = type};
-}
-
-static struct rdma_cm_id* create_id(void) {
-    struct rdma_event_channel* channel = rdma_create_event_channel();
-    struct rdma_cm_id* id = NULL;
-    CHECK(channel != NULL && rdma_create_id(channel, &id, NULL, RDMA_PS_TCP) == 0);
-    return id;
 }
 
 static struct rdma_cm_event next_event(struct rdma_cm_id* id) {
@@ -89,38 +65,13 @@ static void create_connected_qp(struct end* end, uint8_t timeout) {
 }
 
 static void connect_ends(bool ipv6, uint8_t timeout) {
-    struct sockaddr_in four = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    struct sockaddr_in6 six = {.sin6_family = AF_INET6, .sin6_addr = IN6ADDR_LOOPBACK_INIT};
-    struct rdma_cm_id* listener = create_id();
-    CHECK(rdma_bind_addr(listener, ipv6 ? (struct sockaddr*)&six : (struct sockaddr*)&four) == 0);
-    CHECK(rdma_listen(listener, 1) == 0);
-
-    client.id = create_id();
-    CHECK(rdma_resolve_addr(client.id, NULL, rdma_get_local_addr(listener), patience_ms) == 0);
-    CHECK(next_event(client.id).event == RDMA_CM_EVENT_ADDR_RESOLVED);
-    CHECK(rdma_resolve_route(client.id, patience_ms) == 0);
-    CHECK(next_event(client.id).event == RDMA_CM_EVENT_ROUTE_RESOLVED);
+    struct rdma_cm_id* listener = listen_on_loopback(ipv6 ? AF_INET6 : AF_INET);
+    client.id = find_route_to(listener);
     create_connected_qp(&client, timeout);
-    CHECK(rdma_connect(client.id, NULL) == 0);
-
-    server.id = next_event(listener).id;
+    server.id = request_connection(client.id, listener, NULL);
     create_connected_qp(&server, timeout);
-    CHECK(rdma_accept(server.id, NULL) == 0);
-    CHECK(next_event(client.id).event == RDMA_CM_EVENT_ESTABLISHED);
-    CHECK(next_event(server.id).event == RDMA_CM_EVENT_ESTABLISHED);
+    accept_connection(server.id, client.id, NULL);
     to_server = NULL;
-}
-
-static void create_datagram_qp(struct end* end) {
-    struct ibv_qp_init_attr init = equip(end, IBV_QPT_UD);
-    /* The PSN wraps after two packets. */
-    struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT, .qkey = qkey, .sq_psn = 0xfffffe, .port_num = 1};
-    CHECK((end->qp = ibv_create_qp(pd, &init)) != NULL);
-    CHECK(ibv_modify_qp(end->qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY) == 0);
-    attr.qp_state = IBV_QPS_RTR;
-    CHECK(ibv_modify_qp(end->qp, &attr, IBV_QP_STATE) == 0);
-    attr.qp_state = IBV_QPS_RTS;
-    CHECK(ibv_modify_qp(end->qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN) == 0);
 }
 
 static struct ibv_ah_attr way_to_loopback(void) {
@@ -132,35 +83,20 @@ static struct ibv_ah_attr way_to_loopback(void) {
     }
 }
 
-static void make_datagram_ends(void) {
-    create_datagram_qp(&client);
-    create_datagram_qp(&server);
-    struct ibv_ah_attr vector = way_to_loopback();
-    CHECK((to_server = ibv_create_ah(pd, &vector)) != NULL);
-}
-
-static void connect_by_hand(struct ibv_qp* qp, const struct ibv_qp* peer) {
-    struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT,
-                               .path_mtu = IBV_MTU_1024,
-                               .dest_qp_num = peer->qp_num,
-                               .ah_attr = way_to_loopback(),
-                               .port_num = 1};
-    CHECK(ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS) ==
-          0);
-    attr.qp_state = IBV_QPS_RTR;
-    CHECK(ibv_modify_qp(qp, &attr,
-                        IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN) == 0);
-    attr.qp_state = IBV_QPS_RTS;
-    CHECK(ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN) == 0);
-}
-
-static void make_unreliable_ends(void) {
-    struct ibv_qp_init_attr init = equip(&client, IBV_QPT_UC);
-    CHECK((client.qp = ibv_create_qp(pd, &init)) != NULL);
-    init = equip(&server, IBV_QPT_UC);
-    CHECK((server.qp = ibv_create_qp(pd, &init)) != NULL);
-    connect_by_hand(client.qp, server.qp);
-    connect_by_hand(server.qp, client.qp);
+static void connect_by_hand(enum ibv_qp_type type) {
+    struct end* ends[] = {&client, &server};
+    for (int i = 0; i < 2; ++i) {
+        struct ibv_qp_init_attr init = equip(ends[i], type);
+        CHECK((ends[i]->qp = ibv_create_qp(pd, &init)) != NULL);
+    }
+    struct ibv_qp_attr attr = {
+        .path_mtu = IBV_MTU_1024, .qkey = qkey, .ah_attr = way_to_loopback(), .port_num = 1};
+    if (type == IBV_QPT_UD) attr.sq_psn = 0xfffffe; /* The PSN wraps after two packets. */
+    for (int i = 0; i < 2; ++i) {
+        attr.dest_qp_num = ends[1 - i]->qp->qp_num;
+        CHECK(bring_to_rts(ends[i]->qp, attr) == 0);
+    }
+    if (type == IBV_QPT_UD) CHECK((to_server = ibv_create_ah(pd, &attr.ah_attr)) != NULL);
 }
 
 static void post_receive(void) {
@@ -191,17 +127,11 @@ static void post(struct end* from, enum ibv_wr_opcode opcode, uint32_t size, uns
 }
 
 static void print_completions(const struct end* end, unsigned count) {
-    for (struct ibv_wc wc; count != 0;) {
-        const int polled = ibv_poll_cq(end->qp->send_cq, 1, &wc);
-        CHECK(polled >= 0);
-        if (polled == 0) {
-            sched_yield();
-            continue;
-        }
+    for (; count != 0; --count) {
+        const struct ibv_wc wc = wait_for_completion(end->qp->send_cq);
         printf("%s %lu: %s", end->name, wc.wr_id, ibv_wc_status_str(wc.status));
         if (wc.status == IBV_WC_SUCCESS && (wc.opcode & IBV_WC_RECV) != 0) printf(", %u bytes", wc.byte_len);
         printf("\n");
-        --count;
     }
 }
 
@@ -271,8 +201,8 @@ static void take_step(const char* step) {
     const char* colon = strchr(step, ':');
     const unsigned number = colon != NULL ? (unsigned)strtoul(colon + 1, NULL, 10) : 0;
     if (is(step, "connect") || is(step, "connect6")) connect_ends(is(step, "connect6"), (uint8_t)number);
-    if (is(step, "unreliable")) make_unreliable_ends();
-    if (is(step, "datagrams")) make_datagram_ends();
+    if (is(step, "unreliable")) connect_by_hand(IBV_QPT_UC);
+    if (is(step, "datagrams")) connect_by_hand(IBV_QPT_UD);
     for (unsigned i = 0; is(step, "recv") && i < number; ++i) post_receive();
     if (is(step, "send")) post(&client, IBV_WR_SEND, number, IBV_SEND_SIGNALED);
     if (is(step, "write")) post(&client, IBV_WR_RDMA_WRITE, number, IBV_SEND_SIGNALED);
@@ -299,11 +229,10 @@ static void take_step(const char* step) {
 
 int main(int count, char** words) {
     (void)count;
-    setvbuf(stdout, NULL, _IOLBF, 0);
     client.name = "client";
     server.name = "server";
     memset(client.buffer, 0xff, buffer_size);
-    open_device();
+    pd = open_device();
     for (char** step = words + 1; *step != NULL; ++step) {
         if (is(*step, "fork")) {
             step = run_child(step);

@@ -1,6 +1,7 @@
 // What only RoCE has: QPs connected by hand, datagrams, multicast, and the connection manager's own limits.
 #include <arpa/inet.h>
 
+#include "tests/support/qp_states.h"
 #include "tests/verbs/harness.hpp"
 
 namespace verbs_test {
@@ -47,16 +48,11 @@ public:
         return ibv_modify_qp(qp, &attributes, IBV_QP_STATE | mask);
     }
 
-    static constexpr int for_init = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
-    static constexpr int for_rtr = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                                   IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+    const int for_init = required_mask(IBV_QPT_RC, IBV_QPS_INIT);
+    const int for_rtr = required_mask(IBV_QPT_RC, IBV_QPS_RTR);
 
     static void connect(const Link& link, const ibv_qp_attr& attributes) {
-        must(move(link.qp, attributes, IBV_QPS_INIT, for_init));
-        must(move(link.qp, attributes, IBV_QPS_RTR, for_rtr));
-        must(move(
-            link.qp, attributes, IBV_QPS_RTS,
-            IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC));
+        must(bring_to_rts(link.qp, attributes));
     }
 
     Link make_datagram_qp(ibv_srq* srq = nullptr) {
@@ -66,10 +62,7 @@ public:
                               .cap = {4, 4, 1, 1},
                               .qp_type = IBV_QPT_UD};
         const Link link{own(ibv_create_qp(pd, &init), ibv_destroy_qp)};
-        const ibv_qp_attr attributes = attributes_for(0);
-        must(move(link.qp, attributes, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY));
-        must(move(link.qp, attributes, IBV_QPS_RTR, 0));
-        must(move(link.qp, attributes, IBV_QPS_RTS, IBV_QP_SQ_PSN));
+        connect(link, attributes_for(0));
         return link;
     }
 

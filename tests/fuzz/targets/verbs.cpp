@@ -3,6 +3,7 @@
 #include <infiniband/weftdv.h>
 
 #include "tests/fuzz/arena.hpp"
+#include "tests/support/qp_states.h"
 
 namespace weft::fuzz {
 namespace {
@@ -202,19 +203,9 @@ private:
     void connect(ibv_qp* qp) {
         const ibv_qp* peer = choose(qps_);
         ibv_qp_attr attributes = attributes_towards(peer != nullptr ? peer : qp);
-        const int connected = qp->qp_type == IBV_QPT_UD ? 0 : ~0;
-        const int reliable = qp->qp_type == IBV_QPT_RC ? ~0 : 0;
-        const auto move_to = [&](ibv_qp_state state, int mask) {
-            attributes.qp_state = state;
-            ibv_modify_qp(qp, &attributes, IBV_QP_STATE | mask);
-        };
-        move_to(IBV_QPS_RESET, 0);
-        move_to(IBV_QPS_INIT,
-                IBV_QP_PKEY_INDEX | IBV_QP_PORT | (connected != 0 ? IBV_QP_ACCESS_FLAGS : IBV_QP_QKEY));
-        move_to(IBV_QPS_RTR, (connected & (IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN)) |
-                                 (reliable & (IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)));
-        move_to(IBV_QPS_RTS, IBV_QP_SQ_PSN | (reliable & (IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
-                                                          IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC)));
+        attributes.qp_state = IBV_QPS_RESET;
+        ibv_modify_qp(qp, &attributes, IBV_QP_STATE);
+        bring_to_rts(qp, attributes);
     }
 
     void modify_at_random(ibv_qp* qp) {
