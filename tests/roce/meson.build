@@ -1,5 +1,6 @@
 test('roce',
-  executable('roce_test', 'wire_test.cpp', 'transport_test.cpp', override_options: joined,
+  executable('roce_test', 'cm_test.cpp', 'wire_test.cpp', 'rc_delivery_test.cpp', 'rc_rules_test.cpp',
+    'unreliable_test.cpp', override_options: joined,
     cpp_args: '-DCAPTURES="@0@"'.format(meson.current_source_dir() / 'captures'),
     dependencies: [capture, roce, gtest]),
   protocol: 'gtest', suite: 'unit', timeout: 300)

@@ -221,4 +221,26 @@ private:
     std::multimap<Instant, Flight> flying_;
 };
 
+using enum Operation;
+using Statuses = std::vector<ibv_wc_status>;
+using Events = std::vector<ibv_event_type>;
+
+inline Statuses statuses(CompletionQueue& cq) {
+    Statuses result;
+    for (const ibv_wc& wc : Node::poll(cq)) result.push_back(wc.status);
+    return result;
+}
+
+inline bool same(const Node& one, std::size_t at, const Node& other, std::size_t other_at, std::size_t size) {
+    return std::memcmp(&one.memory[at], &other.memory[other_at], size) == 0;
+}
+
+inline SendRequest remote(Operation operation, const Node& peer, std::uint32_t length, std::uint64_t at = 0) {
+    return {.operation = operation,
+            .length = length,
+            .remote_key = peer.key,
+            .remote_iova = Iova{at},
+            .compare_or_add = 1};
+}
+
 }  // namespace weft::roce::test

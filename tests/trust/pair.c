@@ -144,7 +144,8 @@ void await_sleep(const _Atomic pid_t* thread) {
 
 static const struct scenario* find(const char* name) {
     const struct scenario* lists[] = {process_scenarios,   descriptor_scenarios,  memory_scenarios,
-                                      data_path_scenarios, inheritance_scenarios, release_scenarios};
+                                      data_path_scenarios, inheritance_scenarios, release_scenarios,
+                                      heap_scenarios};
     for (size_t i = 0; i < sizeof lists / sizeof *lists; ++i) {
         for (const struct scenario* each = lists[i]; each->name != NULL; ++each) {
             if (strcmp(each->name, name) == 0) return each;

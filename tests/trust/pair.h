@@ -27,7 +27,8 @@ struct scenario {
     void (*run)(void);
 };
 // Each list ends with an empty entry.
-extern const struct scenario process_scenarios[], descriptor_scenarios[], memory_scenarios[];
+extern const struct scenario process_scenarios[], descriptor_scenarios[], memory_scenarios[],
+    heap_scenarios[];
 extern const struct scenario data_path_scenarios[], inheritance_scenarios[], release_scenarios[];
 
 // One of each serves every pair.
