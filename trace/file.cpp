@@ -16,7 +16,7 @@ namespace {
 constexpr mode_t owner_only = 0600;  // A trace holds the program's data and keys.
 constexpr std::string_view placeholder = "%p";
 constexpr int most_names = 10'000;
-// For the reader of a pipe, which may have been started at the same moment.
+// The reader of a pipe may have been started at the same moment, so it is given a little time.
 constexpr timespec pause_for_reader{.tv_nsec = 20'000'000};
 constexpr int most_pauses_for_reader = 500;
 
@@ -26,7 +26,7 @@ std::size_t find_placeholder(const std::string& name) {
     return name.find(placeholder, start_of_last_part(name));
 }
 
-// Before the extension, if there is one.
+// The infix goes before the extension, if there is one.
 std::string with_infix(std::string name, const std::string& infix) {
     const std::size_t dot = name.rfind('.');
     return name.insert(dot != std::string::npos && dot > start_of_last_part(name) ? dot : name.size(), infix);

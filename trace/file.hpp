@@ -1,4 +1,4 @@
-// The file that one process's trace goes to: which it is, and writing that cannot harm the process.
+// Chooses the file that one process's trace goes to, and writes it so that no failure harms the process.
 #pragma once
 
 #include <string>
@@ -8,10 +8,11 @@
 
 namespace weft::trace {
 
-// Errors are one line for the user.
+// Each error is one line for the user.
 class File {
 public:
-    // Before a run: leaves a capture with no packets under `name`, unless a running process writes there.
+    // This is called before a run. It leaves a capture with no packets under `name`, unless a running process
+    // writes there.
     static Result<void, std::string> prepare(const std::string& name);
     // Takes `name` if no process has, and otherwise a new file with this process's ID in its name.
     static Result<File, std::string> claim(const std::string& name);

@@ -16,7 +16,8 @@
 
 namespace weft::trace {
 
-// In the `start` event. New events and fields keep the number, so readers skip what they do not know.
+// The `start` event states the version. New events and fields keep the number, so readers skip what they do
+// not know.
 inline constexpr unsigned format_version = 1;
 
 // A record's place in the file as it was written, from 1, as Wireshark counts. 0 is no record.
@@ -30,7 +31,7 @@ struct Mark {
     static constexpr std::size_t size = 12;
 
     Kind kind = Kind::event;
-    // Of a packet: the post that it carries out. Of an event: the packet that was being handled.
+    // A packet's cause is the post that it carries out. An event's is the packet that was being handled.
     FrameNumber cause = 0;
 
     static std::optional<Mark> parse(ByteView frame) {
@@ -88,7 +89,7 @@ struct EventText {
         return found;
     }
 
-    // Decimal, or hexadecimal after "0x".
+    // A number is decimal, or hexadecimal after "0x".
     [[nodiscard]] std::optional<std::uint64_t> number(std::string_view key) const {
         std::string_view digits = text(key).value_or("");
         const bool hexadecimal = digits.starts_with("0x");

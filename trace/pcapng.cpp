@@ -60,7 +60,7 @@ private:
 
 void append_preamble(Blocks& blocks) {
     Block section{blocks, BlockType::section};
-    section.put<std::uint32_t>(0x1a2b'3c4d);  // Shows the byte order.
+    section.put<std::uint32_t>(0x1a2b'3c4d);  // This shows the byte order.
     section.put<std::uint16_t>(1);            // Version 1.0
     section.put<std::uint16_t>(0);
     section.put<std::int64_t>(-1);  // The section's length is not known.

@@ -1,4 +1,4 @@
-// One process's trace: numbers its records, keeps to its limits, and stops when it cannot go on.
+// Records one process's trace. It numbers the records, keeps to the size limits, and stops on a failure.
 #pragma once
 
 #include <fmt/core.h>
@@ -19,12 +19,12 @@ public:
 
     [[nodiscard]] bool stopped() const { return stopped_; }
 
-    // It may wait in memory until `flush`.
+    // The packet may wait in memory until `flush`.
     FrameNumber add(const Packet& packet);
     // Hands what has been added to the kernel, where it outlives a crash.
     void flush();
 
-    // Written at once. The text is what `EventText` reads.
+    // An event is written at once. The text is what `EventText` reads.
     template <typename... Args>
     FrameNumber event(FrameNumber cause, fmt::format_string<Args...> format, Args&&... args) {
         return write_event(cause, log::text_of(format), fmt::make_format_args(args...));

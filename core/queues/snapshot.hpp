@@ -14,12 +14,12 @@
 
 namespace weft::stats {
 
-// Cut to fit, and padded with zeros.
+// A name is cut to fit, and padded with zeros.
 struct Name {
     std::array<char, 64> letters{};
 
     static Name of(std::string_view text);
-    // In printable ASCII, with \xNN for any other byte.
+    // Returns printable ASCII, with \xNN for any other byte.
     [[nodiscard]] std::string text() const;
 };
 
@@ -29,11 +29,11 @@ struct Depth {
 };
 
 struct QpRow {
-    std::uint64_t identity = 0;  // Unlike the number, never reused.
+    std::uint64_t identity = 0;  // Unlike the number, it is never reused.
     std::uint32_t number = 0;
     std::uint32_t type = 0;
     std::uint32_t state = 0;
-    std::uint32_t peer_qp = 0;  // RoCE only.
+    std::uint32_t peer_qp = 0;  // Only RoCE knows it.
     Address peer;
     std::uint32_t has_srq = 0;
     Depth send_queue;
@@ -44,7 +44,7 @@ struct QpRow {
 
     [[nodiscard]] std::string_view type_name() const;
     [[nodiscard]] std::string_view state_name() const;
-    // Empty if it has none.
+    // Returns an empty string if the QP has no peer.
     [[nodiscard]] std::string peer_name() const;
 };
 
@@ -53,7 +53,7 @@ struct DeviceCount {
     std::uint64_t value = 0;
 };
 
-// In the order of `ObjectKind`.
+// The names are in the order of `ObjectKind`.
 inline constexpr auto object_names =
     std::to_array<std::string_view>({"qp", "mw", "mr", "srq", "cq", "ah", "pd"});
 
@@ -62,10 +62,10 @@ struct Overview {
     ProtocolKind protocol{};
     TransportKind transport{};
     Name program;
-    std::uint64_t nanoseconds = 0;  // Since the process first used the device.
+    std::uint64_t nanoseconds = 0;  // The time since the process first used the device.
     std::array<std::uint32_t, object_names.size()> objects{};
     std::uint64_t registered_bytes = 0;
-    QpCounters totals;  // With the QPs that have been destroyed.
+    QpCounters totals;  // The totals include the QPs that have been destroyed.
 
     [[nodiscard]] std::string_view protocol_name() const {
         return protocol == ProtocolKind::roce ? "roce" : "iwarp";
@@ -78,20 +78,20 @@ struct Overview {
 struct Snapshot {
     Overview process;
     std::vector<DeviceCount> counts;
-    std::vector<QpRow> qps;  // In the order of their identities.
+    std::vector<QpRow> qps;  // The QPs are in the order of their identities.
 
-    // In this machine's own layout, which `Mailbox::version` names.
+    // The bytes are in this machine's own layout, which `Mailbox::version` names.
     [[nodiscard]] std::vector<std::byte> emit() const;
     static std::optional<Snapshot> parse(ByteView bytes);
-    // Zeros if the QP is not in this snapshot.
+    // Returns zeros if the QP is not in this snapshot.
     [[nodiscard]] QpCounters counters_of(std::uint64_t identity) const;
 };
 
-// Payload, by the way that it travels: a Read's comes in, and a peer's Read's goes out.
+// These sum payload by the way that it travels: a Read's comes in, and a peer's Read's goes out.
 Tally outbound(const QpCounters& counters);
 Tally inbound(const QpCounters& counters);
 
-// Per second.
+// Each rate is per second.
 struct Rates {
     double bytes_out = 0;
     double bytes_in = 0;
@@ -103,7 +103,7 @@ struct Rates {
 
 double seconds_between(const Snapshot& before, const Snapshot& after);
 
-// One line. The rates are those since `before`, which for the whole run is an empty snapshot.
+// Returns one line. The rates are those since `before`, which for the whole run is an empty snapshot.
 std::string to_json(const Snapshot& before, const Snapshot& now);
 
 // The start of a memfd that a process keeps open. The command opens it through /proc/PID/fd, so the kernel
@@ -115,8 +115,8 @@ struct Mailbox {
 
     std::uint32_t version;
     std::atomic<std::uint32_t> asked;     // The command adds one, while it holds the file's lock.
-    std::atomic<std::uint32_t> answered;  // Catches up once the snapshot has been written.
-    std::uint32_t snapshot_size;          // 0 if it could not be.
+    std::atomic<std::uint32_t> answered;  // It catches up with `asked` once the snapshot has been written.
+    std::uint32_t snapshot_size;          // It is 0 if the snapshot could not be written.
 };
 
 }  // namespace weft::stats

@@ -13,16 +13,17 @@ struct buffer {
     uint32_t rkey;
 };
 
-/* Zeroed, and open to the peer. A round iova is easier to follow in a trace than a real address. */
+/* The buffer is zeroed, and open to the peer. A round iova is easier to follow in a trace than a real
+ * address. */
 struct buffer register_buffer(struct ibv_pd* pd, uint64_t iova);
 struct ibv_sge part_of(struct buffer buffer, uint64_t offset, uint32_t length);
-/* Counts those that are no longer zero. */
+/* Counts the bytes that are no longer zero. */
 int bytes_placed(struct buffer buffer);
 
 void post_receive(struct ibv_qp* qp, uint64_t id, struct ibv_sge into);
 /* Posts the request and those that are chained to it. */
 void post(struct ibv_qp* qp, struct ibv_send_wr* request);
-/* Signaled. */
+/* Posts a signaled Send. */
 void post_send(struct ibv_qp* qp, uint64_t id, struct ibv_sge from);
 
 /* Waits for that many completions at each end, prints them, and returns whether all succeeded. */

@@ -20,7 +20,7 @@ struct MpaFrame {
     // Only a set-up frame can ask.
     [[nodiscard]] bool asks_for_markers() const;
 
-    // The rest is about an FPDU. `index` counts from its length field, and leaves markers out.
+    // The other functions are for an FPDU. `index` counts from its length field, and leaves markers out.
     [[nodiscard]] std::size_t offset_of(std::size_t index) const;
     [[nodiscard]] std::size_t ulpdu_size() const;
     // Copies as much of the ULPDU as fits, and returns that.

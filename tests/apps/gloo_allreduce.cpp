@@ -48,6 +48,6 @@ int main(int argc, char** argv) {
     }
     take_leave(*context);
     std::printf("%d of %d sums are right\n", right, rounds * count);
-    // Without destructors: a pair's does not wait for Gloo's own thread, which may still be using it.
+    // No destructors run: a pair's does not wait for Gloo's own thread, which may still be using it.
     std::exit(right == rounds * count ? 0 : 1);
 }

@@ -14,7 +14,7 @@ struct end {
     struct ibv_comp_channel* channel;
     struct ibv_cq* cq;
     char* memory;
-    struct ibv_mr* mr; /* Of all its memory. */
+    struct ibv_mr* mr; /* It covers all of `memory`. */
 };
 
 struct pair {
@@ -25,7 +25,7 @@ struct pair {
 
 /* With `shared`, b receives from an SRQ. */
 struct pair open_pair(int cq_depth, bool shared);
-/* It skips what is null. */
+/* Destroys the pair's objects, and skips those that are null. */
 void close_pair(struct pair* pair);
 
 struct ibv_sge piece(const struct ibv_mr* mr, uint32_t length);
@@ -34,5 +34,5 @@ void post_receive(struct ibv_qp* qp, struct ibv_sge sge);
 int post(struct ibv_qp* qp, enum ibv_wr_opcode opcode, unsigned flags, struct ibv_sge sge, uint64_t iova,
          uint32_t rkey);
 enum ibv_wc_status await(struct ibv_cq* cq);
-/* A signaled request from a to the start of b's memory, and its status. */
+/* Runs a signaled request from a to the start of b's memory, and returns its status. */
 enum ibv_wc_status run(struct pair* pair, enum ibv_wr_opcode opcode, struct ibv_sge sge);

@@ -184,7 +184,7 @@ private:
     Node node_;
     Bytes arena_ = Bytes(1024);
     std::map<Key, Entry> model_;
-    std::vector<Key> keys_;  // Stale ones too.
+    std::vector<Key> keys_;  // Stale keys stay here too.
     std::uint64_t used_ = 0;
 };
 
@@ -198,7 +198,7 @@ TEST(MemoryTable, GrantsExactlyWhatAModelGrants) {
     EXPECT_GT(granted, 300);
 }
 
-// Few indexes, which share their low bits, so that searches are long and wrap around.
+// The test uses few indexes, which share their low bits, so that searches are long and wrap around.
 TEST(RegionIndex, FindsExactlyWhatAMapFinds) {
     std::mt19937 random{7};
     RegionIndex index;

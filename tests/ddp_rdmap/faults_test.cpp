@@ -234,7 +234,7 @@ TEST(Faults, AFailedNegotiationEndsInTheTerminateOfRfc6581) {
     }
 }
 
-// Sound traffic with a few bytes changed, and no CRC to catch that.
+// A few bytes of sound traffic are changed, and there is no CRC to catch that.
 TEST(Faults, DamagedTrafficTouchesOnlyWhatWasGrantedAndCompletesEachRequestOnce) {
     for (unsigned seed = 1; seed <= 1500; ++seed) {
         std::mt19937 random{seed};

@@ -26,7 +26,7 @@ public:
     explicit Side(const mpa::Agreement& agreement, rdmap::Extensions extensions = {})
         : endpoint(qp, agreement, extensions), framer_(agreement.inbound), deframer_(agreement.outbound) {}
 
-    // One batch of what the endpoint has to say. It is also added to `sent`.
+    // Returns one batch of what the endpoint has to say. It is also added to `sent`.
     Bytes transmit() {
         static FrameBatch batch;
         batch.clear();
@@ -38,7 +38,7 @@ public:
         return bytes;
     }
 
-    // For a test that plays the peer itself.
+    // A test that plays the peer itself sends with this.
     void inject(ByteView ulpdu) { endpoint.on_bytes(frame(framer_, ulpdu)); }
     void inject(const rdmap::Header& header, ByteView payload = {}) {
         inject(Segment{header, to_bytes(payload)}.emit());

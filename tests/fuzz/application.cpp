@@ -7,7 +7,7 @@ constexpr PdId own_pd{1};
 constexpr std::uint32_t depth = 16;
 constexpr std::uint32_t max_sge = 3;
 constexpr Access all_rights = any_change | remote_access;
-constexpr std::size_t margin = 64;  // Between a region and the ends of its slot.
+constexpr std::size_t margin = 64;  // The space between a region and the ends of its slot.
 constexpr std::size_t region_size = Arena::slot_size - 2 * margin;
 
 Sge whole_of(const Region& region) {
@@ -49,7 +49,7 @@ void Application::add_ordinary(Role role, PdId pd, Access access) {
     regions_.at(role) = memory_.add_region({pd, range.data(), range.size(), iova, access}).value();
 }
 
-// Its parent is the whole slot, which no request names.
+// The window's parent is the whole slot, which no request names.
 void Application::add_window() {
     const Access parent_access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND;
     const Region* parent =

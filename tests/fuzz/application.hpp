@@ -12,12 +12,12 @@ public:
     explicit Application(std::uint32_t qp_number);
     ~Application() override;
 
-    // Any request that sends something, with any buffers. The caller must make it fit its protocol.
+    // Chooses any request that sends something, with any buffers. The caller must make it fit its protocol.
     static SendRequest choose_request(Input& input);
     void post(SendRequest request, Input& input, const Destination* destination = nullptr);
     // Posts a receive, polls, invalidates or deregisters.
     void act_locally(Input& input);
-    // Turns what has been invalidated into guards. For after each step that may have done so.
+    // Turns what has been invalidated into guards. Call it after each step that may have done so.
     void withdraw_invalidated();
 
     [[nodiscard]] const Settings& settings() const { return settings_; }
@@ -47,7 +47,7 @@ private:
     QueuePair qp_;
     std::array<Region*, Arena::slot_count> regions_{};
     std::array<Sge, Arena::slot_count> wholes_{};
-    std::vector<bool> completed_;  // By request ID.
+    std::vector<bool> completed_;  // The index is the request's ID.
 };
 
 }  // namespace weft::fuzz

@@ -34,7 +34,7 @@ public:
         return taken;
     }
 
-    // In a block of their own, so that ASan sees a read beyond them.
+    // The bytes get a block of their own, so that ASan sees a read beyond them.
     Bytes bytes(std::size_t size) {
         const ByteView taken = take(size);
         return {taken.begin(), taken.end()};
@@ -58,7 +58,7 @@ public:
         return values.begin()[below(values.size())];
     }
 
-    // Mostly `usual`, sometimes close to it, and seldom anything.
+    // The result is mostly `usual`, sometimes close to it, and seldom anything at all.
     template <typename T>
     T around(T usual) {
         const unsigned choice = below(16);

@@ -66,14 +66,14 @@ static void perform(struct ibv_send_wr request, char* bytes, int size) {
     must(rdma_get_send_comp(id, &done) == 1 && done.status == IBV_WC_SUCCESS, "a completion", size);
 }
 
-// An empty one names key 0, as applications do.
+// An empty request names key 0, as applications do.
 static void transfer(enum ibv_wr_opcode opcode, char* bytes, int offset, int size) {
     const uint64_t address = be64toh(target.regions[OPEN_REGION].address) + offset;
     const uint32_t key = size == 0 ? 0 : be32toh(target.regions[OPEN_REGION].key);
     perform((struct ibv_send_wr){.opcode = opcode, .wr.rdma = {address, key}}, bytes, size);
 }
 
-// Each is judged against transfers of another size, with guard bytes on both sides.
+// Each transfer is judged against transfers of another size, with guard bytes on both sides.
 static void compare_write_and_read(uint16_t size) {
     const int whole = size + 2 * GUARD;
     // siw may answer an empty Read with the length of its previous response, so this one comes first.
@@ -92,7 +92,7 @@ static void compare_write_and_read(uint16_t size) {
     must(memcmp(memory.in, memory.expected, whole) == 0, "Read", size);
 }
 
-// The target echoes it.
+// The target echoes a Send.
 static void compare_send(struct ibv_send_wr request, int size) {
     struct ibv_wc done;
     randomise(memory.out, size);

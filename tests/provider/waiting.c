@@ -18,7 +18,8 @@ enum { many = 2000 };
 
 static sem_t event_seen;
 
-/* As rping's does. It is still runnable, and not yet back in its read, when the channel is closed. */
+/* This thread acts as rping's does. It is runnable, and not yet back in its read, when the channel is closed.
+ */
 static void* read_cm_events(void* channel) {
     for (;;) {
         struct rdma_cm_event* event = NULL;
@@ -116,10 +117,10 @@ static void change_to_descriptor(void) {
     for (int round = 0; round < 10; ++round) {
         sleep_often(many / 10);
         CHECK(ibv_req_notify_cq(pair.server->send_cq, 0) == 0);
-        post_empty(pair.server, IBV_WR_RDMA_WRITE); /* An event that this thread raises itself. */
+        post_empty(pair.server, IBV_WR_RDMA_WRITE); /* This thread raises the event itself. */
         await_descriptor();
         sleep_often(many / 10);
-        ask_for_send(); /* And one that needs somebody to read the socket. */
+        ask_for_send(); /* This event needs somebody to read the socket. */
         await_descriptor();
     }
 }

@@ -1,7 +1,6 @@
 // peer ADDRESS PORT: serves its memory to any client, and is a client itself on command.
 //
-//     talk ADDRESS PORT ROUNDS   writes, reads back and compares, and adds 1 to the peer's counter, each
-//     round;
+//     talk ADDRESS PORT ROUNDS   in each round, writes, reads back, compares, and adds 1 to the counter;
 //                                connects first, unless the last talk with that peer went well
 //     count                      prints this process's own counter
 //
@@ -55,7 +54,7 @@ rdma_cm_id* endpoint(const std::string& address, const std::string& port, int fl
     return id;
 }
 
-// What it gives a client stays until the process ends.
+// What the server gives a client stays until the process ends.
 void serve(rdma_cm_id* listener) {
     std::vector<std::unique_ptr<Block>> blocks;
     for (rdma_cm_id* id = nullptr; rdma_get_request(listener, &id) == 0;) {

@@ -255,7 +255,7 @@ TEST(Rc, ARepeatedReadWhoseKeyHasGoneFailsOnlyIfItIsStillAwaited) {
     }
 }
 
-// Or keys could be guessed at no cost.
+// If it were answered, keys could be guessed at no cost.
 TEST(Rc, ARepeatedReadUnderAnotherKeyGetsNoAnswer) {
     Pair pair{{.first_psn = 0}};
     pair.a.post(remote(read, pair.b, 0));

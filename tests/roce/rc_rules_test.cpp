@@ -174,7 +174,7 @@ TEST(States, EachChangeTakesItsOwnAttributes) {
     EXPECT_EQ(statuses(pair.a.send_cq), Statuses{IBV_WC_SUCCESS});
 }
 
-// As librdmacm leaves them when it disconnects. The build with UBSan sees a read of such an enum.
+// librdmacm leaves such attributes when it disconnects. The build with UBSan sees a read of such an enum.
 TEST(Rc, AttributesOutsideTheMaskMayHoldAnything) {
     Pair pair;
     ibv_qp_attr change{};

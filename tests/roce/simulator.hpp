@@ -17,8 +17,8 @@ using namespace std::chrono_literals;
 struct Options {
     Service service = Service::rc;
     ibv_mtu mtu = IBV_MTU_1024;
-    std::uint32_t first_psn = mask_24 - 5;  // So that every test wraps.
-    std::uint8_t depth = 4;                 // Of Reads and atomics.
+    std::uint32_t first_psn = mask_24 - 5;  // The PSN wraps in every test.
+    std::uint8_t depth = 4;                 // This many Reads and atomics may be outstanding.
     std::uint8_t retry_cnt = 7;
     std::uint8_t rnr_retry = 7;
     bool ipv6 = false;
@@ -46,7 +46,7 @@ struct Node final : EventSink, CompletionEvents {
                   ->key;
     }
 
-    // What ibv_modify_qp does, with the attributes already in place.
+    // Does what ibv_modify_qp does, with the attributes already in place.
     bool move_to(ibv_qp_state state, int mask = 0) {
         if (!endpoint.check_modify(attributes, IBV_QP_STATE | mask, state)) return false;
         qp.set_state(state);
@@ -148,7 +148,7 @@ public:
         }
     }
 
-    // As if `a` had sent it.
+    // Sends the packet as if `a` had.
     void inject(Packet packet, ByteView payload = {}) {
         packet.destination_qp = b.qp.number();
         write_datagram(batch_, a.destination.path, packet, {payload});
@@ -164,7 +164,7 @@ public:
     Node b;
     Instant now;
     std::mt19937 random;
-    Duration delay = 50us;  // One way.
+    Duration delay = 50us;  // The delay in one direction.
     // Chances for each packet, in percent.
     unsigned loss = 0;
     unsigned duplication = 0;
@@ -173,7 +173,7 @@ public:
     unsigned marking = 0;
     std::size_t buffer = SIZE_MAX;  // Packets that the network holds.
     std::function<bool(const Packet&)> drop = [](const Packet&) { return false; };
-    std::function<LocalCauses()> causes = [] { return LocalCauses{}; };  // As `a` is told them.
+    std::function<LocalCauses()> causes = [] { return LocalCauses{}; };  // Only `a` is told them.
     std::vector<Packet> trace;  // All that was sent, without payloads.
     std::size_t most_in_flight = 0;
 

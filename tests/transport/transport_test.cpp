@@ -116,7 +116,7 @@ protected:
     End client;
     End server;
     std::vector<std::pair<Address, Bytes>> datagrams;
-    bool runs_out_of_memory = false;  // At the next datagram.
+    bool runs_out_of_memory = false;  // It does so at the next datagram.
 };
 
 TEST_P(Transports, ConnectsAndKnowsBothAddresses) {

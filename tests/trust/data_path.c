@@ -93,7 +93,7 @@ static void changing_source(void) {
 
 static _Atomic bool has_handled;
 
-// It is slow to handle its completion, but never sleeps meanwhile.
+// This thread is slow to handle its completion, but never sleeps meanwhile.
 static void* handle_slowly(void* server) {
     REQUIRE(next_completion(server).status == IBV_WC_SUCCESS);
     for (const double end = now() + 300e-6; now() < end;) continue;

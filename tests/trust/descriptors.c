@@ -11,7 +11,7 @@ enum { most_descriptors = 2048 };
 
 static bool is_open(int fd) { return fcntl(fd, F_GETFD) >= 0; }
 
-// Those that a program also has on a kernel's device, and knows that it must keep.
+// A program also has these descriptors on a kernel's device, and knows that it must keep them.
 static bool is_known(int fd) {
     return fd <= STDERR_FILENO || fd == events->fd || fd == completions->fd || fd == pd->context->async_fd ||
            fd == pd->context->cmd_fd;
@@ -102,7 +102,7 @@ static void copy_channels(void) {
             poll(both, 2, 0) == 0);
 }
 
-// It holds them all until a line comes, so that the test can knock from outside meanwhile.
+// The program holds all descriptors until a line comes, so that the test can knock from outside meanwhile.
 static void run_out(void) {
     const struct pair pair = connect_pair();
     const struct rlimit few = {200, 200};

@@ -50,7 +50,7 @@ static void write_block(int block, uint32_t length) {
          target);
 }
 
-// Returns -1 if none came in time.
+// Returns -1 if no completion came in time.
 static int next_status(double seconds) {
     struct ibv_wc completion;
     for (const double end = now() + seconds; ibv_poll_cq(cq, 1, &completion) == 0; usleep(20)) {
@@ -63,7 +63,7 @@ static bool has_event(int milliseconds) {
     return poll(&(struct pollfd){events->fd, POLLIN, 0}, 1, milliseconds) == 1;
 }
 
-// It keeps writing, because input is what makes a kernel reset a socket that has been closed.
+// The server keeps writing, because input is what makes a kernel reset a socket that has been closed.
 static int receive(const struct sockaddr_in* address) {
     REQUIRE(rdma_bind_addr(id, (struct sockaddr*)address) == 0 && rdma_listen(id, 1) == 0);
     say("listening", 0);
@@ -146,7 +146,7 @@ int main(int count, char** words) {
         await_event(RDMA_CM_EVENT_DISCONNECTED);
         return 0;
     }
-    // As many as the network takes.
+    // The client writes as many blocks as the network takes.
     int completed = 0;
     do {
         write_block(completed, block_size);

@@ -129,7 +129,7 @@ static void log_to_full_pipe(void) {
     puts(text);
 }
 
-// It reads no event, so requests pile up.
+// The listener reads no event, so requests pile up.
 static void give_no_answer(void) {
     puts("listening");
     fflush(stdout);

@@ -55,7 +55,7 @@ void destroy_pair(struct pair* pair) {
 static bool step(struct pair* pair, int* established) {
     const struct grant nothing = {0};
     struct rdma_conn_param parameters = parameters_with(&nothing);
-    parameters.private_data_len = 5;  // It needs padding.
+    parameters.private_data_len = 5;  // This length needs padding.
     const struct rdma_cm_event event = next_event();
     switch (event.event) {
         case RDMA_CM_EVENT_ADDR_RESOLVED:
@@ -121,7 +121,7 @@ void drain_completion_events(void) {
 void transfer(const struct pair* pair) {
     static uint64_t seed;
     struct ibv_sge local = whole(pair->client.region);
-    local.length = 300001;  // It needs padding too.
+    local.length = 300001;  // This length needs padding.
     fill(pair->client.region->addr, local.length, ++seed);
     post(pair->client.id->qp, IBV_WR_RDMA_WRITE, 0, local, grant_of(pair->server.region));
     REQUIRE(next_completion(&pair->client).status == IBV_WC_SUCCESS);

@@ -16,7 +16,7 @@ static void handle(int number, int flags) {
     REQUIRE(sigaction(number, &action, NULL) == 0);
 }
 
-// Each stores the errno of its call, or 0.
+// Each of these threads stores the errno of its call, or 0.
 static void* wait_for_completion(void* error) {
     struct ibv_cq* which = NULL;
     void* unused = NULL;
@@ -43,7 +43,7 @@ static void* wait_for_async_event(void* error) {
 
 static void* (*const waits[])(void*) = {wait_for_completion, wait_for_connection, wait_for_async_event, NULL};
 
-// Traffic comes first, because a waiting thread may look after the active sockets.
+// Traffic comes first, because a waiting thread may be polling the active sockets.
 static pthread_t put_to_sleep(const struct pair* pair, void* (*wait)(void*), _Atomic int* error) {
     transfer(pair);
     drain_completion_events();

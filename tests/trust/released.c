@@ -137,7 +137,7 @@ static char* attach(void* at, size_t size) {
 
 static char* shared_segment(void) { return attach(NULL, span); }
 
-// Each takes the last page of five, and some take more. It gives whether the call succeeded.
+// Each way takes the last page of five, and some take more. It returns whether its call succeeded.
 #define WAY(name, call)                   \
     static bool name(char* first) {       \
         char* last = first + span - page; \
@@ -249,7 +249,7 @@ static void harmless_calls(void) {
     REQUIRE(waitpid(child, NULL, 0) == child);
     REQUIRE(peer_writes(region, 0) && peer_writes(region, span - 8));
 
-    // It grows where it is.
+    // This mapping grows where it is.
     char* growing = private_memory();
     struct ibv_mr* first_page = register_at(growing, page);
     REQUIRE(munmap(growing + page, span - page) == 0 &&

@@ -29,7 +29,7 @@ static void large_blocks(void) {
     }
 }
 
-// What a registration cache does all the time.
+// A registration cache does this all the time.
 static void free_then_deregister(void) {
     hook_ucx_if_asked();
     for (size_t size = 24; size < 50 << 20; size *= 3) {
@@ -65,7 +65,7 @@ static void reallocate(void) {
     }
 }
 
-// They fill more than one heap of a thread's arena.
+// The blocks fill more than one heap of a thread's arena.
 enum { block_size = 100000, block_count = 900, mark_offset = block_size / 2 };
 static char* blocks[block_count];
 

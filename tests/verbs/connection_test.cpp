@@ -186,7 +186,7 @@ TEST_F(ConnectingAlone, LoopbackSelectsTheDeviceOnceTheIdHasAPortOrListens) {
 }
 
 TEST_F(ConnectingAlone, NobodyListeningIsARejection) {
-    // Bound, so that nobody else can begin to listen there.
+    // The id is bound, so that nobody else can begin to listen there.
     rdma_cm_id* deaf = make_id(make_cm_channel());
     sockaddr_in address = loopback(0);
     must(rdma_bind_addr(deaf, reinterpret_cast<sockaddr*>(&address)));

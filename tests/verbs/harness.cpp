@@ -19,9 +19,9 @@
 namespace verbs_test {
 namespace {
 
-// Only a hang should reach it, however loaded the machine is.
+// Only a hang should reach this limit, however loaded the machine is.
 constexpr std::chrono::milliseconds time_limit{60'000};
-// Set in the server, whose standard input is the socket to the client.
+// This variable is set in the server, whose standard input is the socket to the client.
 constexpr const char* server_variable = "VERBS_TEST_SERVER";
 
 std::string text_of(int fd) {

@@ -84,7 +84,7 @@ struct Request {
     std::uint64_t compare_or_add = 0;
     std::uint64_t swap = 0;
 
-    // It points into this request.
+    // The result points into this request.
     [[nodiscard]] ibv_send_wr to_wr() const;
 };
 
@@ -118,13 +118,13 @@ struct Link {
 
 struct Options {
     ibv_qp_cap cap{.max_send_wr = 64, .max_recv_wr = 64, .max_send_sge = 4, .max_recv_sge = 4};
-    ibv_cq* send_cq = nullptr;  // By default, new ones that fit the queues.
+    ibv_cq* send_cq = nullptr;  // By default, new CQs are made that fit the queues.
     ibv_cq* recv_cq = nullptr;
     ibv_srq* srq = nullptr;
     std::uint8_t ird = 4;
     std::uint8_t ord = 4;
     bool signal_all = false;
-    std::uint64_t send_operations = 0;  // For ibv_wr_*.
+    std::uint64_t send_operations = 0;  // The ibv_wr_* calls need these.
 };
 
 struct CmEvent {
@@ -163,9 +163,9 @@ public:
     ibv_cq* make_cq(int depth, ibv_comp_channel* channel = nullptr);
     ibv_srq* make_srq(std::uint32_t depth, std::uint32_t max_sge = 1);
     ibv_comp_channel* make_channel();
-    // Without an id, it is the application's own.
+    // Without an id, the QP is the application's own.
     Link make_qp(const Options& options = {}, rdma_cm_id* id = nullptr);
-    // In ERR, where each posted request completes at once.
+    // Makes a QP in ERR, where each posted request completes at once.
     Link make_failed_qp(const Options& options = {});
 
     rdma_event_channel* make_cm_channel();
@@ -174,7 +174,7 @@ public:
     rdma_cm_id* resolve(std::uint16_t port);
     CmEvent next_request(rdma_cm_id* listener);
 
-    // Skips others, and acknowledges all.
+    // It skips other events, and acknowledges all of them.
     void await_async_event(ibv_event_type type, const void* element) const;
     [[nodiscard]] std::vector<ibv_event_type> take_async_events() const;
     // How many of the lines that weft has logged in this test contain `text`.

@@ -140,7 +140,7 @@ TEST_F(Destroying, ARegionInMidTransferIsNeverTouchedAgain) {
             const bool is_sink = client == (opcode == IBV_WR_RDMA_READ);
             if (!is_sink) buffer.word(0) = 1;
             const Remote theirs = exchange(buffer.remote());
-            // More than can be done before the region goes, however late that is.
+            // The client posts more than can be done before the region goes, however late that is.
             if (client) link.post_list(std::vector<Request>(64, {opcode, {buffer.sge()}, theirs}));
             if (is_sink) await([&] { return std::atomic_ref{buffer.word(0)} == 1; }, "the first bytes");
             meet();

@@ -54,7 +54,7 @@ TEST_F(Counts, SharedReceiveQueues) {
     expect_count<ibv_srq>(device.max_srq, "max_srq", create, ibv_destroy_srq);
 }
 
-// Empty regions count too, and spare millions of looks at the address space.
+// Empty regions count too, and spare millions of checks of the address space.
 TEST_F(Counts, Regions) {
     const auto create = [&] { return ibv_reg_mr(pd, this, 0, 0); };
     expect_count<ibv_mr>(device.max_mr, "max_mr", create, ibv_dereg_mr);
@@ -299,7 +299,7 @@ TEST_F(Limits, AFeatureWorksExactlyIfItIsAdvertised) {
     EXPECT_EQ(mr != nullptr ? ibv_dereg_mr(mr) : errno, error_unless("on_demand_paging"));
 }
 
-// Under the profile chelsio-t6-windows.
+// This runs under the profile chelsio-t6-windows.
 TEST_F(Budget, The32ndHugeBufferFailsUntilAnotherIsDeregistered) {
     std::vector<Buffer> buffers(31);
     for (Buffer& buffer : buffers) buffer = make_buffer(huge_buffer);

@@ -54,7 +54,7 @@ TEST_F(LargeRegions, OneTebibyteWorksFromStartToEnd) {
     const std::size_t size = 100'000;
     for (const std::size_t offset : {std::size_t{0}, 4 * gib - size / 2, 128 * gib + 1, all.size - size}) {
         expect_reachable(*this, link, all.remote() + offset, all.data + offset, size);
-        // And as the local buffers of a Send and a receive.
+        // The region also serves as the local buffers of a Send and a receive.
         if (server) link.receive({all.sge(offset, size)});
         meet();
         if (client) all.put(offset, pattern(offset, size));
@@ -88,7 +88,7 @@ TEST_F(LargeRegions, AMillionSmallOnesWork) {
     for (ibv_mr* mr : regions) must(ibv_dereg_mr(mr));
 }
 
-// Otherwise the next mapping could land there, and be unmapped with the memory around it.
+// If the hole stayed, the next mapping could land there, and be unmapped with the memory around it.
 void fill_hole(char* hole) {
     must(mmap(hole, page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) == hole ? 0
                                                                                                        : -1);

@@ -437,7 +437,7 @@ TEST_F(SharedQueues, AFailedQpReachesItsLastWqeAndLeavesTheRestToOthers) {
     EXPECT_EQ(buffer.get(0, 2), "ab");
 }
 
-// With queue_rounding = power_of_two_minus_one.
+// This runs with queue_rounding = power_of_two_minus_one.
 TEST_F(RoundedQueues, TheReportedSizeIsTheRealOne) {
     ibv_srq_init_attr init{.attr = {.max_wr = 100, .max_sge = 1}};
     ibv_srq* srq = own(ibv_create_srq(pd, &init), ibv_destroy_srq);

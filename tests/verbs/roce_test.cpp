@@ -17,7 +17,7 @@ class RoceByHand : public Alone {
 public:
     static constexpr std::uint32_t qkey = 0x1234;
 
-    // From loopback.
+    // The source is the loopback address.
     [[nodiscard]] ibv_ah_attr vector_to(const std::string& ipv4 = "127.0.0.1") const {
         ibv_ah_attr vector{.grh = {.dgid = gid_of(ipv4)}, .is_global = 1, .port_num = 1};
         for (ibv_gid gid{};; ++vector.grh.sgid_index) {

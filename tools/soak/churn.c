@@ -36,7 +36,7 @@ static void prepare(struct end* end) {
 
 static void send_number(struct end* end) {
     REQUIRE(rdma_post_send(end->id, NULL, &end->outgoing, sizeof end->outgoing, end->region, 0) == 0);
-    // It is flushed if the peer has left without acknowledging it.
+    // The Send is flushed if the peer has left without acknowledging it.
     struct ibv_wc completion;
     REQUIRE(rdma_get_send_comp(end->id, &completion) == 1);
 }

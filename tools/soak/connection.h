@@ -26,8 +26,8 @@ struct connection {
     bool is_client;
     bool is_established;
     bool is_closing;  // We have disconnected.
-    bool has_ended;   // rdma_cm has said so.
-    bool has_failed;  // A request has.
+    bool has_ended;   // rdma_cm has reported the end.
+    bool has_failed;  // A request has failed.
     bool is_settled;
     bool in_round;
     bool server_closes;
@@ -46,7 +46,7 @@ void connection_destroy(struct connection* connection);
 void connection_disconnect(struct connection* connection);
 void connection_start_round(struct connection* connection);
 struct connection* connection_of(const struct ibv_wc* completion);
-// Returns whether that finished a round.
+// Returns whether the completion finished a round.
 bool connection_complete(const struct ibv_wc* completion);
 // Whether every request has completed.
 bool connection_is_idle(const struct connection* connection);

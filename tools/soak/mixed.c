@@ -62,7 +62,7 @@ static struct ibv_sge part(const struct lane* lane, const void* start, size_t si
 static struct ibv_wc next_completion(struct lane* lane) {
     struct ibv_wc completion;
     int count = 0;
-    for (int looks = one_in(lane, 16) ? 64 : 1; count == 0 && looks != 0; --looks) {
+    for (int polls = one_in(lane, 16) ? 64 : 1; count == 0 && polls != 0; --polls) {
         count = ibv_poll_cq(lane->cq, 1, &completion);
     }
     while (count == 0) {
@@ -119,7 +119,7 @@ static void* serve(void* argument) {
         maybe_resize(lane);
         if (one_in(lane, 8)) register_memory(lane);
         lane->memory->answer.key = lane->region->rkey;
-        // Inline, because RoCE may send it again when the lkey has gone.
+        // The answer goes inline, because RoCE may send it again when the lkey has gone.
         struct ibv_sge answer = {(uintptr_t)&lane->memory->answer, sizeof(struct grant), 0};
         struct ibv_send_wr request = {.sg_list = &answer,
                                       .num_sge = 1,
@@ -183,7 +183,7 @@ static void run_batch(struct lane* lane) {
     }
     maybe_resize(lane);
     for (int i = 0; i < posted; ++i) check(lane, next_completion(lane));
-    // Only now, because the server may withdraw its key when the letter comes.
+    // The letter goes last, because the server may withdraw its key when it comes.
     send_letter(lane);
     next_completion(lane);
     next_completion(lane);

@@ -170,7 +170,7 @@ static void take_events(void) {
     REQUIRE(errno == EAGAIN);
 }
 
-// One batch at a time, so that endless rounds do not keep orders waiting. Returns whether there may be more.
+// Takes one batch, so that endless rounds do not keep orders waiting. Returns whether there may be more.
 static bool take_completions(void) {
     struct ibv_wc batch[64];
     const int count = ibv_poll_cq(cq, 64, batch);
@@ -289,7 +289,7 @@ static void set_up(void) {
     REQUIRE((events = rdma_create_event_channel()) != NULL);
     REQUIRE((completions = ibv_create_comp_channel(device)) != NULL);
     REQUIRE((pd = ibv_alloc_pd(device)) != NULL);
-    REQUIRE(ibv_dereg_mr(ibv_reg_mr(pd, &limit, 1, 0)) == 0);  // The first takes a descriptor for good.
+    REQUIRE(ibv_dereg_mr(ibv_reg_mr(pd, &limit, 1, 0)) == 0);  // The first region keeps a descriptor.
     REQUIRE((cq = ibv_create_cq(device, 6 * most_connections, NULL, completions, 0)) != NULL);
     REQUIRE(fcntl(events->fd, F_SETFL, O_NONBLOCK) == 0 && fcntl(completions->fd, F_SETFL, O_NONBLOCK) == 0);
     REQUIRE(ibv_req_notify_cq(cq, 0) == 0);

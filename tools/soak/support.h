@@ -21,7 +21,7 @@ struct grant {
 
 double now(void);
 uint64_t next_random(uint64_t* state);
-// From 1 to `most`, with every power of two about as likely as any other.
+// Returns a size from 1 to `most`, with every power of two about as likely as any other.
 uint32_t random_size(uint64_t* state, uint32_t most);
 
 void fill(void* bytes, size_t size, uint64_t seed);
@@ -31,6 +31,6 @@ struct sockaddr_in parse_address(const char* host, const char* port);
 struct ibv_context* open_device(void);
 struct rdma_conn_param parameters_with(const struct grant* grant);
 
-// Signaled. `remote` is for Writes, Reads and Fetch-and-Adds, which add 1.
+// Posts a signaled request. `remote` is for Writes, Reads and Fetch-and-Adds, which add 1.
 void post(struct ibv_qp* qp, enum ibv_wr_opcode opcode, uint64_t id, struct ibv_sge local,
           struct grant remote);

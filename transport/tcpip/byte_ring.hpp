@@ -1,4 +1,4 @@
-// Bytes addressed by their distance from a moving start.
+// A ring buffer for TCP's data, in which a byte is addressed by its distance from the moving start.
 #pragma once
 
 #include <memory>

@@ -8,12 +8,12 @@ namespace weft::tcpip {
 namespace {
 
 constexpr std::size_t default_mss = 536;  // RFC 9293 §3.7.1
-constexpr std::size_t min_mss = 64;       // Whatever the peer says.
+constexpr std::size_t min_mss = 64;       // This holds whatever the peer says.
 constexpr std::size_t max_unscaled_window = 0xffff;
 constexpr unsigned max_window_shift = 14;                        // RFC 7323 §2.3
-constexpr Duration time_wait_length = std::chrono::seconds{60};  // As on Linux.
+constexpr Duration time_wait_length = std::chrono::seconds{60};  // Linux waits as long.
 
-// `Config::timeout` in tenths: three of silence, then a keep-alive probe in each of the rest.
+// `Config::timeout` is cut into tenths. Three pass in silence, and each of the rest has a keep-alive probe.
 constexpr unsigned keep_alive_probes = 7;
 
 }  // namespace

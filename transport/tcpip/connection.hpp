@@ -108,7 +108,7 @@ private:
     std::uint8_t type_of_service_;
     transport::StreamEvents* events_ = nullptr;
     State state_ = State::syn_sent;
-    bool half_open_ = false;  // A listener's, and not yet accepted.
+    bool half_open_ = false;  // A listener has yet to accept it.
     bool scheduled_ = false;
     bool busy_ = true;
     bool reset_owed_ = false;
@@ -136,15 +136,15 @@ private:
     unsigned quick_acks_ = 0;
 
     Instant ack_at_ = never;
-    Instant end_at_ = never;  // Limits opening, closing and TIME-WAIT.
+    Instant end_at_ = never;  // It limits opening, closing and TIME-WAIT.
     Instant keep_alive_at_ = never;
     unsigned unanswered_probes_ = 0;
     Instant next_challenge_at_;
 
-    // For `Tcp`. No timer expires before the alarm. A closed connection has none.
+    // `Tcp` keeps the alarm. No timer expires before the alarm. A closed connection has none.
     Instant alarm_at_ = never;
     Alarms::iterator alarm_;
-    Alarms::node_type spare_alarm_;  // So that only the first one allocates.
+    Alarms::node_type spare_alarm_;  // It is kept so that only the first alarm allocates.
     std::uint64_t retransmissions_ = 0;
 };
 

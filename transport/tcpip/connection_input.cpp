@@ -5,7 +5,7 @@
 namespace weft::tcpip {
 namespace {
 
-// Long enough for a reply to carry the ACK, and shorter than our own wait before a loss probe.
+// The delay is long enough for a reply to carry the ACK, and shorter than our own wait before a loss probe.
 constexpr Duration ack_delay = std::chrono::microseconds{500};
 // After a loss the peer's window is small, and it cannot spare an ACK.
 constexpr unsigned quick_acks_after_loss = 32;

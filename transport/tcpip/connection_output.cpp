@@ -39,7 +39,7 @@ void Connection::send(const Transmission& run, Sender& sender, Instant now) {
     };
     if (!run.repeated)
         return send_part(run.seq, run.size, run.size > run.segment_size ? run.segment_size : 0);
-    // It needs cutting only if the path's MTU has fallen since.
+    // A transmission needs cutting only if the path's MTU has fallen since it was first sent.
     for (std::size_t done = 0; done < run.size; done += run.segment_size) {
         send_part(run.seq + done, std::min(run.segment_size, run.size - done), 0);
     }

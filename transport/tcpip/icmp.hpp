@@ -21,7 +21,7 @@ struct Unreachable {
     std::uint8_t protocol = 0;
     std::uint16_t local_port = 0;
     Endpoint remote;
-    Seq seq;  // For TCP.
+    Seq seq;  // Only TCP's packets have one.
 };
 
 class Icmp {

@@ -10,7 +10,7 @@ namespace weft::tcpip {
 // A received packet whose IPv4 header has been checked.
 struct Ipv4Packet {
     Ipv4Header header;
-    ByteView bytes;  // From the header on.
+    ByteView bytes;  // They begin with the header.
 
     [[nodiscard]] ByteView payload() const { return bytes.subspan(header.header_length); }
 };
@@ -36,7 +36,7 @@ public:
     void send(Ipv4Header header, ByteView upper, Payload payload, Instant now, std::size_t segment_size = 0);
 
     std::optional<Ipv4Packet> accept(ByteView bytes);
-    // For TCP and UDP.
+    // Checks the TCP or UDP checksum.
     bool has_right_checksum(const Ipv4Packet& packet);
 
     // Frames that we sent to our own address wait here for the stack to receive them.

@@ -26,8 +26,8 @@ struct Endpoint {
 
 // What the link can do for the stack, which does the rest in software.
 struct Offloads {
-    bool checksum = false;         // Of TCP and UDP, when sending.
-    std::size_t segmentation = 0;  // The largest payload that it cuts into TCP segments. Needs `checksum`.
+    bool checksum = false;         // It finishes TCP's and UDP's checksums when sending.
+    std::size_t segmentation = 0;  // The largest payload that it segments. It needs `checksum`.
 };
 
 struct Config {
@@ -37,7 +37,7 @@ struct Config {
     std::optional<Ip> gateway;
     std::size_t mtu = 1500;
     Offloads offloads;
-    std::array<unsigned char, 16> secret{};  // Random. Sequence numbers and ports derive from it.
+    std::array<unsigned char, 16> secret{};  // Sequence numbers and ports derive from this random key.
 
     std::size_t window = std::size_t{256} * 1024;  // Bytes in flight, in each direction of a connection.
     Duration timeout = std::chrono::seconds{30};   // How long a peer may stay silent.
@@ -83,9 +83,9 @@ public:
 
 struct Counters {
     std::uint64_t retransmissions = 0;
-    std::uint64_t timeouts = 0;  // Of the retransmission timer.
+    std::uint64_t timeouts = 0;  // Expiries of the retransmission timer.
     std::uint64_t bad_checksums = 0;
-    std::uint64_t lost_bytes = 0;  // Unacknowledged when a silent peer was given up.
+    std::uint64_t lost_bytes = 0;  // Bytes left unacknowledged by a peer that fell silent.
     // These two come from a neighbour that counts on a card's offloads, over a link with no card.
     std::uint64_t unfinished_checksums = 0;
     std::uint64_t oversized_frames = 0;

@@ -20,7 +20,7 @@ public:
     void insert(Seq next, Seq seq, ByteView data);
     // The bytes that follow `next` with no gap, if any. They stay valid until the next `insert`.
     Payload take(Seq next);
-    // The most recently changed first.
+    // The most recently changed block comes first.
     [[nodiscard]] SackBlocks blocks(std::size_t limit) const;
 
 private:

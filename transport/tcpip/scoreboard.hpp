@@ -1,4 +1,4 @@
-// The fate of each segment in flight (RFC 6675 §3). A segment is sent again as it was first cut.
+// Records which segments in flight are delivered or lost (RFC 6675 §3). Each is resent as it was first cut.
 #pragma once
 
 #include <bit>
@@ -47,7 +47,7 @@ public:
 private:
     enum class Fate : std::uint8_t { in_flight, lost, sacked };
 
-    // Plain numbers, so that the ring's slots need no initialising.
+    // The members are plain numbers, so that the ring's slots need no initialising.
     struct Sent {
         std::uint32_t start;
         std::uint32_t size;
@@ -68,7 +68,7 @@ private:
     std::array<std::size_t, 3> bytes_{};
     std::size_t sacked_segments_ = 0;
     std::uint64_t transmissions_ = 0;
-    std::uint64_t latest_delivered_ = 0;  // By order of transmission.
+    std::uint64_t latest_delivered_ = 0;  // "Latest" is by order of transmission.
     Duration min_round_trip_ = Duration::max();
 };
 

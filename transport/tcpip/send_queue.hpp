@@ -64,7 +64,7 @@ private:
     }
 
     ByteRing bytes_;
-    Ring<std::uint32_t> frame_ends_{2 * FrameBatch::max_frames};  // Of unsent frames.
+    Ring<std::uint32_t> frame_ends_{2 * FrameBatch::max_frames};  // Where the unsent frames end.
     Seq start_;
     Seq next_;
     Seq end_;

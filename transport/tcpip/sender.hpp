@@ -21,7 +21,7 @@ struct Transmission {
 class Sender {
 public:
     struct Terms {
-        Seq first;  // Of the data.
+        Seq first;  // The sequence number of the first byte of data.
         std::size_t mss = 0;
         std::size_t buffer = 0;
         unsigned window_shift = 0;
@@ -50,7 +50,7 @@ public:
     [[nodiscard]] bool wants_to_send() const {
         return may_repeat() || sendable_size() != 0 || may_send_fin();
     }
-    // Only if `wants_to_send`. Joins new segments of one size, up to `max_size` bytes in all.
+    // Call this only if `wants_to_send`. It joins new segments of one size, up to `max_size` bytes in all.
     Transmission take(std::size_t max_size, Instant now);
 
     // `echoed` is when we sent the timestamp that the segment echoes.

@@ -22,7 +22,7 @@ Result<std::shared_ptr<Connection>> Tcp::connect(const ConnectionId& id,
                                                  transport::StreamEvents& events, Instant now) {
     if (!ipv4_.next_hop(id.remote.ip)) return failure(std::errc::network_unreachable);
     if (Connection* earlier = find(id)) {
-        // One that has been closed, and has delivered everything, gives way.
+        // An earlier connection that has been closed, and has delivered everything, gives way.
         const State state = earlier->state();
         const bool closed =
             state != State::established && state != State::close_wait && !earlier->is_opening();
@@ -126,8 +126,8 @@ void Tcp::advance(Instant now) {
     running_.clear();
 }
 
-// Timers move with every segment and seldom expire, so an alarm is only ever brought forward, and may be
-// vain.
+// Timers move with every segment and seldom expire, so an alarm is only ever brought forward, and may ring
+// early.
 void Tcp::wake_by(Connection& connection, Instant deadline) {
     if (deadline >= connection.alarm_at_) return;
     clear_alarm(connection);

@@ -1,4 +1,4 @@
-// The tables of TCP connections and listeners, and whose turn it is to run.
+// Keeps the tables of TCP connections and listeners, and runs each connection that has work.
 #pragma once
 
 #include "transport/tcpip/connection.hpp"
@@ -25,11 +25,11 @@ public:
                                                 transport::StreamEvents& events, Instant now);
     // Whether any connection, even one in TIME-WAIT, has that local port.
     [[nodiscard]] bool uses_port(std::uint16_t port) const;
-    // A copy, so that the caller may close them.
+    // Returns a copy, so that the caller may close them.
     [[nodiscard]] std::vector<std::shared_ptr<Connection>> connections() const;
-    // The sum over all connections.
+    // Returns the sum over all connections.
     [[nodiscard]] std::uint64_t unacknowledged() const;
-    // For a link whose far end is known to have gone.
+    // Call this when the far end of the link is known to have gone.
     void reset_remote_connections();
 
     void receive(const Ipv4Packet& packet, Instant now);

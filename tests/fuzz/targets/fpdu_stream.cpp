@@ -113,8 +113,8 @@ private:
     static inline FrameBatch batch;
     Application application_{1};
     rdmap::Endpoint endpoint_;
-    mpa::Deframer deframer_;  // Of what it sends.
-    mpa::Framer framer_;      // Of what it receives.
+    mpa::Deframer deframer_;  // It takes apart what this side sends.
+    mpa::Framer framer_;      // It frames what this side receives.
     bool may_read_;
     std::deque<Bytes> inbox_;
 };

@@ -11,7 +11,7 @@ namespace {
 
 namespace cm = roce::cm;
 
-// It is freed on release, so ASan sees any later event.
+// An observer is freed on release, so ASan sees any later event.
 struct CmObserver final : cm::Observer {
     void on_answer(const cm::Message& /*message*/) override {
         require(!quiet, "nothing follows the last event");

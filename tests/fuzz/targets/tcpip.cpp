@@ -16,7 +16,7 @@ constexpr std::uint16_t service_port = 7174;
 
 constexpr Ip ip_of(std::uint32_t host) { return Ip{0xc000'0200 + host}; }
 
-// Its period is prime, so a byte in the wrong place shows.
+// The stream's period is prime, so a byte in the wrong place shows.
 ByteView stream_from(std::uint64_t position, std::size_t size) {
     constexpr std::size_t period = 251;
     static const Bytes pattern = [] {
@@ -27,7 +27,7 @@ ByteView stream_from(std::uint64_t position, std::size_t size) {
     return ByteView{pattern}.subspan(position % period, size);
 }
 
-// TCP's and UDP's are left to the card.
+// TCP's and UDP's checksums are left to the card.
 void mend_checksums(MutableBytes frame) {
     if (frame.size() < EthernetHeader::size) return;
     const MutableBytes packet = frame.subspan(EthernetHeader::size);
@@ -181,7 +181,7 @@ private:
         receive_changed(frame, input);
     }
 
-    // Any bytes under an IP header, or an ICMP message that quotes one of our frames.
+    // Makes up any bytes under an IP header, or an ICMP message that quotes one of our frames.
     void make_up(Input& input, const TcpHost& peer) {
         constexpr std::size_t headers = EthernetHeader::size + Ipv4Header::size;
         const std::uint8_t protocol = input.one_of({Ipv4Header::icmp, Ipv4Header::tcp, Ipv4Header::udp});

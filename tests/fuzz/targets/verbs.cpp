@@ -199,7 +199,7 @@ private:
         return attributes;
     }
 
-    // To another QP, or to itself.
+    // Connects the QP to another, or to itself.
     void connect(ibv_qp* qp) {
         const ibv_qp* peer = choose(qps_);
         ibv_qp_attr attributes = attributes_towards(peer != nullptr ? peer : qp);

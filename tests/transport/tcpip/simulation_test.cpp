@@ -75,7 +75,7 @@ struct Host : Link, User {
     bool released = false;
 
     Seq first;
-    std::set<std::size_t> segment_starts;  // Where one may begin, in bytes from the start of the stream.
+    std::set<std::size_t> segment_starts;  // The stream offsets where a segment may begin.
     std::size_t misaligned = 0;
     bool wrapped = false;
 };
@@ -322,8 +322,8 @@ TEST(Simulation, TotalLossEndsBothSidesInBoundedTime) {
     };
     network.connect();
     ASSERT_TRUE(network.run());
-    EXPECT_EQ(network.client.closed, std::errc::timed_out);  // It had data to send,
-    EXPECT_EQ(network.server.closed, std::errc::timed_out);  // and this one only listened.
+    EXPECT_EQ(network.client.closed, std::errc::timed_out);  // The client had data to send.
+    EXPECT_EQ(network.server.closed, std::errc::timed_out);  // The server only listened.
     EXPECT_GE(network.finished - start, 30s);
     EXPECT_LT(network.finished - start, 31s);
 }

@@ -98,7 +98,7 @@ public:
         return more;
     }
 
-    std::optional<int> link_type;  // Of the last packet, in a pcapng file.
+    std::optional<int> link_type;  // In a pcapng file, this is the last packet's type.
 
 private:
     static constexpr std::uint32_t section_block = 0x0a0d'0d0a;
@@ -156,7 +156,7 @@ private:
     std::vector<std::uint16_t> link_types_;
     std::array<std::byte, 16> storage_{};
     MutableBytes head_;       // What libpcap has yet to read of the block's start.
-    std::uint64_t left_ = 0;  // Of the block, after that.
+    std::uint64_t left_ = 0;  // This much of the block follows `head_`.
 };
 
 std::optional<Link> link_of(int type) {
@@ -180,7 +180,7 @@ std::string refuse_link(int type) {
                        pcap_datalink_val_to_description_or_dlt(type));
 }
 
-// Within a range in which no difference of two overflows.
+// The time is clamped, so that no difference of two times overflows.
 std::chrono::nanoseconds time_of(const pcap_pkthdr& header) {
     return std::chrono::seconds{std::clamp<std::int64_t>(header.ts.tv_sec, 0, 1LL << 33)} +
            std::chrono::nanoseconds{std::clamp<std::int64_t>(header.ts.tv_usec, 0, 1LL << 32)};

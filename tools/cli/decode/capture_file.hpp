@@ -15,11 +15,11 @@ using ReadSome = std::function<Result<std::size_t>(MutableBytes)>;
 ReadSome read_from(int descriptor);
 ReadSome read_from(ByteView file);
 
-// Fails if it is no capture that can be read. If only its end cannot be, returns why.
+// Fails if the file is no capture that can be read. If only its end is unreadable, returns why.
 Result<std::optional<std::string>, std::string> read_capture(const ReadSome& read,
                                                              const std::function<void(const Packet&)>& take);
 
-// Runs a `Decoder` over it, and so is in decoder.cpp. On failure the sink has been given nothing.
+// Runs a `Decoder` over the file (see decoder.cpp). On failure the sink has been given nothing.
 Result<void, std::string> decode_file(const ReadSome& read, Sink& sink);
 
 }  // namespace weft::decode

@@ -1,4 +1,4 @@
-// Puts the messages of RoCE's connection manager into words and fields.
+// Describes the messages of RoCE's connection manager: their titles, summaries and fields.
 #include <algorithm>
 
 #include "tools/cli/decode/roce_messages.hpp"
@@ -15,7 +15,7 @@ struct CmName {
     std::string_view title;
 };
 
-// From `Type::request` on.
+// The names are in the order of `Type`, from `Type::request` on.
 constexpr auto cm_names = std::to_array<CmName>({
     {"cm-request", "CM Request"},
     {"cm-wait", "CM Wait"},

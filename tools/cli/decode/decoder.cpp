@@ -169,12 +169,12 @@ private:
     }
 
     std::optional<std::chrono::nanoseconds> start_;
-    // Apart, so that no amount of other traffic pushes an MPA connection out.
+    // MPA connections have their own pool, so that no amount of other traffic pushes one out.
     Pool mpa_{.budget = 32 << 20};
     Pool others_{.budget = 8 << 20};
     bool has_forgotten_ = false;
     RoceFlows roce_{report};
-    Recent<std::uint64_t, Party> parties_;  // By the traced program's QP numbers.
+    Recent<std::uint64_t, Party> parties_;  // The keys are the traced program's QP numbers.
 };
 
 Decoder::Decoder(Sink& sink) : state_(std::make_unique<State>(sink)) {}

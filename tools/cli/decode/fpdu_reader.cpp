@@ -16,7 +16,7 @@ constexpr std::uint64_t effort_per_byte = 16;
 
 bool is_zero(ByteView word) { return load_be<std::uint32_t>(word, 0) == 0; }
 
-// Version 1 of both protocols, and no reserved bit. One random place in 16,000 passes.
+// Checks for version 1 of DDP and RDMAP, and no reserved bit. One random place in 16,000 passes.
 bool has_lead(ByteView bytes) {
     return bytes.size() >= lead_size && (load_be<std::uint16_t>(bytes, 2) & 0x3ff0) == 0x0140;
 }
@@ -119,7 +119,7 @@ auto FpduReader::shape_with(std::optional<std::uint64_t> position) const -> std:
     return Shape{mpa::size_needed(rest(), markers, position.value_or(0)), position};
 }
 
-// Where the markers would lie if an FPDU began here. No position stands for no markers.
+// Returns where the markers would lie if an FPDU began here. No position stands for no markers.
 std::vector<std::optional<std::uint64_t>> FpduReader::possible_positions() const {
     const ByteView bytes = rest();
     if (markers_) {
@@ -150,7 +150,7 @@ auto FpduReader::weigh(const Shape& shape, Closure closure) -> Evidence {
     const bool starts_segment = is_edge(offset_);
     int weight = (at_boundary_ ? 2 : 0) + (expected_ ? 1 : 0) + (starts_segment ? 1 : 0) +
                  (kind == HeaderKind::untagged ? 1 : 0);
-    if (!markers_ && shape.position.value_or(0) != 0) ++weight;  // A marker that points here.
+    if (!markers_ && shape.position.value_or(0) != 0) ++weight;  // A marker points here.
     if (shape.size > bytes.size()) {
         if (closure.value_or(0) == 0) return {.is_pending = !closure};
         if (!starts_segment && !at_boundary_) return {};
@@ -191,14 +191,14 @@ auto FpduReader::search(Closure closure) -> std::optional<Shape> {
     return std::nullopt;
 }
 
-// The FPDU at the front, which may not be whole yet.
+// Finds the FPDU at the front, which may not be whole yet.
 auto FpduReader::locate(Closure closure) -> std::optional<Shape> {
     if (doubted_ != 0) {
         const HeaderKind kind = markers_ ? classify_header(rest(), known_position()) : HeaderKind::tagged;
         if (kind == HeaderKind::too_short && !closure) return std::nullopt;
         const std::size_t doubted = std::exchange(doubted_, 0);
         if (kind == HeaderKind::wrong || kind == HeaderKind::too_short) {
-            // Its length may have been the damage, and have taken in the FPDUs that follow.
+            // The damage may have been in the last FPDU's length, which then took in those that follow.
             const std::size_t back = effort_ >= doubted ? doubted : 0;
             effort_ -= back;
             consumed_ -= back;

@@ -11,10 +11,10 @@ namespace weft::decode {
 
 struct Fpdu {
     Stamp stamp;
-    ByteView wire;                          // As far as it was captured.
-    std::size_t size = 0;                   // On the wire.
+    ByteView wire;                          // The FPDU, as far as it was captured.
+    std::size_t size = 0;                   // Its size on the wire.
     ByteView plain;                         // `wire` without its markers.
-    std::optional<std::uint64_t> position;  // With markers on: its distance from a marker before it.
+    std::optional<std::uint64_t> position;  // Its distance from an earlier marker, if markers are on.
     Crc crc = Crc::off;
     bool has_bad_marker = false;
     std::uint64_t skipped = 0;  // Bytes since the FPDU before it, with those in holes.
@@ -36,7 +36,7 @@ public:
 
     // The next byte is the first after a set-up frame.
     void begin();
-    // What the set-up frames have settled so far.
+    // Records what the set-up frames have settled so far.
     void learn(std::optional<bool> crc, std::optional<bool> markers);
     // Less evidence will do, because the connection is known to carry MPA.
     void expect_fpdus() { expected_ = true; }
@@ -88,13 +88,13 @@ private:
     void compact();
 
     Output& output_;
-    std::vector<std::byte> window_;  // At most a few FPDUs and a segment.
+    std::vector<std::byte> window_;  // It holds at most a few FPDUs and a segment.
     std::vector<Edge> edges_;
     std::size_t consumed_ = 0;
-    std::uint64_t offset_ = 0;    // In the stream, of `rest()`.
+    std::uint64_t offset_ = 0;    // Where `rest()` begins in the stream.
     std::uint64_t owed_ = 0;      // The rest of an FPDU that has a hole, and has been reported.
     std::uint64_t reported_ = 0;  // Where the last FPDU ended.
-    std::size_t doubted_ = 0;     // If it was damaged: how much of it stays in the window, to be searched.
+    std::size_t doubted_ = 0;     // This much of a damaged FPDU stays in the window, to be searched.
 
     bool expected_ = false;
     bool at_boundary_ = false;  // An FPDU should start here.

@@ -1,4 +1,4 @@
-// From a captured frame to the TCP segment or UDP datagram in it.
+// Finds the TCP segment or UDP datagram in a captured frame.
 #pragma once
 
 #include <chrono>
@@ -13,26 +13,26 @@ namespace weft::decode {
 enum class Link : std::uint8_t { ethernet, linux_cooked, linux_cooked_2, loopback, raw_ip };
 
 struct Packet {
-    std::chrono::nanoseconds time{0};  // Since any fixed moment before it.
+    std::chrono::nanoseconds time{0};  // It may count from any earlier moment.
     Link link = Link::ethernet;
     ByteView bytes;        // What was captured.
-    std::size_t size = 0;  // On the wire, if that was more.
+    std::size_t size = 0;  // The size on the wire, if that was more.
 };
 
 struct Segment {
-    bool is_tcp = false;  // Otherwise UDP.
+    bool is_tcp = false;  // If false, it is a UDP datagram.
     Address source;
     Address destination;
-    ByteView headers;         // IP's, and TCP's or UDP's.
-    std::size_t ip_size = 0;  // How much of them is IP's.
-    ByteView payload;         // What was captured of it.
-    std::size_t size = 0;     // Of the payload on the wire.
-    bool made_up = false;     // A trace's: only the addresses, the ports and the payload are true.
+    ByteView headers;         // The IP header, and the TCP or UDP header.
+    std::size_t ip_size = 0;  // The size of the IP header.
+    ByteView payload;         // The payload, as far as it was captured.
+    std::size_t size = 0;     // The payload's size on the wire.
+    bool made_up = false;     // In a trace, only the addresses, the ports and the payload are true.
     TcpHeader tcp;            // Its options are not read.
 
     static std::optional<Segment> parse(const Packet& packet);
 
-    // False for a checksum that was left for the card to finish, and for one that cannot be checked.
+    // Returns false for a checksum that was left for the card to finish, and for one that cannot be checked.
     [[nodiscard]] bool has_wrong_tcp_checksum() const;
 };
 

@@ -25,8 +25,8 @@ constexpr std::string_view page =
 constexpr std::size_t block_size = std::size_t{512} * 1024;
 // Payloads would make a long capture's page too large to open, so a long message loses its middle.
 constexpr std::size_t generous_until = std::size_t{16} * 1024 * 1024;
-constexpr std::size_t generous_head = 4352;  // Any RoCE packet.
-constexpr std::size_t frugal_head = 320;     // Any headers, and any CM message.
+constexpr std::size_t generous_head = 4352;  // Any RoCE packet fits.
+constexpr std::size_t frugal_head = 320;     // Any headers fit, and any CM message.
 constexpr std::size_t tail_size = 16;
 
 std::string base64(ByteView bytes) {

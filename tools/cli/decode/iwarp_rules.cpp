@@ -8,7 +8,7 @@ namespace {
 using rdmap::Opcode;
 
 constexpr std::uint16_t not_negotiated = mpa::Enhanced::not_negotiated;
-constexpr std::size_t most_asked = 1 << 14;  // More than an IRD can say.
+constexpr std::size_t most_asked = 1 << 14;  // This is more than an IRD can say.
 
 void check_enhanced_reply(Draft& draft, const mpa::Enhanced& request, const mpa::Enhanced& reply) {
     if (reply.ord != not_negotiated && reply.ord > request.ird) {

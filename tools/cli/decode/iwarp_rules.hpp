@@ -38,11 +38,11 @@ private:
         std::uint32_t offset = 0;
     };
     struct End {
-        std::optional<mpa::SetupFrame> setup;  // Without its private data.
+        std::optional<mpa::SetupFrame> setup;  // Its private data is not kept.
         bool has_sent = false;
         bool has_terminated = false;
         std::array<std::optional<Due>, rdmap::queue_count> due;
-        std::array<std::optional<Iova>, 2> tagged_due;  // Within a Write, and within a Read Response.
+        std::array<std::optional<Iova>, 2> tagged_due;  // The next offset of a Write, and of a Read Response.
         std::list<Asked> asked;
     };
 

@@ -16,8 +16,8 @@ namespace weft::decode {
 
 // A packet's place in the capture.
 struct Stamp {
-    std::uint64_t frame = 0;           // From 1, as Wireshark counts.
-    std::chrono::nanoseconds time{0};  // Since the capture's first record. It can run backwards.
+    std::uint64_t frame = 0;           // Frames count from 1, as in Wireshark.
+    std::chrono::nanoseconds time{0};  // It counts from the first record, and can run backwards.
 };
 
 enum class Protocol : std::uint8_t { iwarp, roce };
@@ -28,9 +28,9 @@ constexpr std::string_view name_of(Protocol protocol) {
 
 // An MPA connection, or the traffic between two RoCE QPs.
 struct Connection {
-    std::uint64_t number = 0;  // From 1, in the order of their first messages.
+    std::uint64_t number = 0;  // Connections count from 1, by their first messages.
     Protocol protocol = Protocol::iwarp;
-    std::array<Address, 2> ends;  // RoCE's have no port.
+    std::array<Address, 2> ends;  // RoCE's addresses have no port.
     bool roles_known = false;     // If so, end 0 opened the connection.
 
     [[nodiscard]] std::string_view name_of(std::size_t end) const {
@@ -53,19 +53,19 @@ constexpr std::string_view name_of(Layer layer) {
 // What all fields of one kind share. These are constants, so a pointer to one identifies it.
 struct FieldKind {
     Layer layer;
-    std::string_view key;          // In JSON: "stag".
+    std::string_view key;          // The key in JSON: "stag".
     std::string_view name;         // "STag"
     std::string_view explanation;  // One sentence.
-    std::string_view source;       // "RFC 5041 §4.2". May be empty.
+    std::string_view source;       // "RFC 5041 §4.2". It may be empty.
 };
 
 // Fields overlap where they share a byte, and where a marker interrupts one. Markers are listed last.
 struct Field {
     const FieldKind* kind = nullptr;
-    std::size_t offset = 0;  // In `Message::bytes`. In a packet that was cut short, it may lie beyond them.
+    std::size_t offset = 0;  // It counts within `Message::bytes`, or beyond them if the packet was cut.
     std::size_t length = 0;
-    std::string value;                    // For people: "0x1234", or "3 (Send)".
-    std::optional<std::uint64_t> number;  // For programs, if the value is a count or a code.
+    std::string value;                    // The value for people: "0x1234", or "3 (Send)".
+    std::optional<std::uint64_t> number;  // The value for programs, if it is a count or a code.
 };
 
 enum class Severity : std::uint8_t {
@@ -82,7 +82,7 @@ constexpr std::string_view name_of(Severity severity) {
 struct Finding {
     Severity severity = Severity::error;
     std::string_view rule;  // A constant name: "bad-crc".
-    std::string text;       // Names the side at fault.
+    std::string text;       // The text names the side at fault.
     std::string_view source;
     std::optional<std::size_t> culprit;  // An end of the message's connection.
 };
@@ -97,7 +97,7 @@ constexpr std::string_view name_of(Crc crc) {
 
 // A set-up frame, an FPDU or a RoCE packet.
 struct Message {
-    Stamp stamp;  // Of the packet that completed it.
+    Stamp stamp;  // The packet that completed the message.
     Connection connection;
     std::size_t sender = 0;  // An end of the connection.
     Address source;
@@ -110,8 +110,8 @@ struct Message {
     std::size_t payload_size = 0;  // The application's bytes.
     std::uint64_t request = 0;     // In a trace, the work request that caused it. See `Event::request`.
 
-    std::size_t size = 0;  // On the wire, above TCP or UDP.
-    ByteView bytes;        // Those that were captured. Good only during the sink's call.
+    std::size_t size = 0;  // The size on the wire, above TCP or UDP.
+    ByteView bytes;        // The captured bytes. They are good only during the sink's call.
     std::vector<Field> fields;
     std::vector<Finding> findings;
 };
@@ -130,9 +130,9 @@ struct Event {
     std::string summary;  // "qp=2 op=send length=16"
     std::vector<Detail> details;
 
-    std::optional<Connection> connection;  // That of its QP, once the QP has one.
+    std::optional<Connection> connection;  // The connection of its QP, once there is one.
     std::size_t end = 0;                   // The traced program's end of it.
-    // The frame of a send request's post: in that post, in its completion and in its messages. Or 0.
+    // The frame of a send request's post: in that post, in its completion and in its messages. Others have 0.
     std::uint64_t request = 0;
     std::uint64_t cause = 0;  // The frame of the packet that led to it, or 0.
 };
@@ -150,10 +150,10 @@ struct Totals {
 // and markup.
 class Sink : public Interface {
 public:
-    // Without them `Message::fields` stays empty, and decoding is faster.
+    // If this is false, `Message::fields` stays empty, and decoding is faster.
     [[nodiscard]] virtual bool wants_fields() const { return true; }
 
-    // Comes before the first message or event of the connection.
+    // This call comes before the first message or event of the connection.
     virtual void on_connection(const Connection& connection) = 0;
     virtual void on_message(const Message& message) = 0;
     virtual void on_event(const Event& event) = 0;

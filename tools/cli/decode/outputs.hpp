@@ -1,4 +1,4 @@
-// The text, JSON and HTML outputs.
+// The decoder's three outputs: text, JSON and HTML. Each is a `Sink`.
 #pragma once
 
 #include <cstdio>
@@ -10,21 +10,21 @@
 namespace weft::decode {
 
 struct Style {
-    bool verbose = false;  // With every field.
-    bool brief = false;    // Text only: without frame numbers and times.
+    bool verbose = false;  // Every field is shown.
+    bool brief = false;    // Text leaves out frame numbers and times.
     bool events = true;
 };
 
-// Both throw if they cannot write. A finding about the file itself goes to standard error.
+// All outputs throw if they cannot write. A finding about the file itself goes to standard error.
 std::unique_ptr<Sink> make_text_output(std::FILE* out, Style style);
 std::unique_ptr<Sink> make_json_output(std::FILE* out, Style style);
-// It too throws. It calls `open` when it has something to write, so a file that is no capture spoils no page.
+// This output calls `open` when it has something to write, so a file that is no capture spoils no page.
 std::unique_ptr<Sink> make_html_output(std::function<std::FILE*()> open, Style style,
                                        std::string_view capture_name);
 
-// "0.000312"
+// Formats a time as "0.000312".
 std::string seconds(std::chrono::nanoseconds time);
-// "error: the client ... (RFC 5044 §4.4)"
+// Formats a finding as "error: the client ... (RFC 5044 §4.4)".
 std::string sentence(const Finding& finding);
 void write_out(std::FILE* out, std::string_view text);
 

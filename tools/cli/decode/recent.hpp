@@ -6,13 +6,13 @@
 
 namespace weft::decode {
 
-// Ordered, so that no choice of keys makes it slow.
+// The map is ordered, so that no choice of keys makes it slow.
 template <typename Key, typename Value>
 class Recent {
 public:
     using Entry = std::pair<Key, Value>;
 
-    // Counts as a use.
+    // Finding an entry counts as a use.
     Value* find(const Key& key) {
         const auto found = index_.find(key);
         if (found == index_.end()) return nullptr;
@@ -36,7 +36,7 @@ public:
         return entry;
     }
 
-    // The first value for which `test` holds, among at most `limit` entries from `first` to `last`.
+    // Returns the first value for which `test` holds, among at most `limit` entries from `first` to `last`.
     template <typename Test>
     Value* find_between(const Key& first, const Key& last, std::size_t limit, Test test) {
         for (auto at = index_.lower_bound(first); at != index_.end() && at->first <= last && limit-- != 0;

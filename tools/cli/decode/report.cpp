@@ -5,7 +5,7 @@
 namespace weft::decode {
 namespace {
 
-// As text if it is a C string, and otherwise in hexadecimal.
+// Shows the bytes as text if they are a C string, and otherwise in hexadecimal.
 std::string preview(ByteView bytes, std::size_t size) {
     constexpr std::size_t most_letters = 48;
     constexpr std::size_t most_bytes = 16;

@@ -28,7 +28,7 @@ public:
     void add_number(const FieldKind& kind, Place place, std::uint64_t value, std::string_view meaning = {});
     void add_hex(const FieldKind& kind, Place place, std::uint64_t value);
     void add_text(const FieldKind& kind, Place place, std::string_view value);
-    // Shows how it begins. `captured` may be shorter than the place.
+    // Adds a field that shows how the data begins. `captured` may be shorter than the place.
     void add_data(const FieldKind& kind, Place place, ByteView captured);
 
     // Adds a clause to the summary.
@@ -56,7 +56,7 @@ public:
     explicit Report(Sink& sink) : sink_(sink), wants_fields_(sink.wants_fields()) {}
 
     [[nodiscard]] Draft draft() const { return Draft{wants_fields_}; }
-    // Gives it its number.
+    // Gives the connection its number.
     void open(Connection& connection);
     void add(const Message& message);
     void add(const Event& event);
@@ -65,7 +65,7 @@ public:
 
     std::uint64_t count_frame() { return ++totals_.frames; }
 
-    // In a trace: the post that the packet at hand carries out.
+    // In a trace, this is the post that the packet at hand carries out.
     std::uint64_t request = 0;
 
 private:

@@ -14,7 +14,7 @@ using roce::cm::Type;
 
 constexpr std::size_t most_flows = 32'768;
 constexpr std::size_t most_flows_searched = 256;
-constexpr std::int32_t longest_answer_lag = 4096;  // In PSNs.
+constexpr std::int32_t longest_answer_lag = 4096;  // It counts PSNs.
 constexpr std::size_t least_size = roce::Packet::bth_size + roce::icrc_size;
 constexpr std::uint32_t least_mtu = 256;
 
@@ -49,7 +49,7 @@ std::optional<std::size_t> size_in_batch(const Segment& datagram) {
     const auto names = [&](std::size_t at) { return load_be<std::uint64_t>(bytes, at) & 0xffff'00ff'ffff; };
     std::size_t tries = 0;
     for (std::size_t size = least_size; size + least_size <= bytes.size() && tries < most_tries; size += 4) {
-        if (names(size) != names(0)) continue;  // The P_Key and the QP.
+        if (names(size) != names(0)) continue;  // The P_Key and the QP must match.
         if (check_icrc(datagram, bytes.first(size)) == Crc::ok) return size;
         ++tries;
     }
@@ -261,7 +261,7 @@ void RoceFlows::check_request(Draft& draft, Flow& flow, const roce::Packet& pack
                          fmt::format("{} went back to PSN {}, or the packet came late",
                                      draft.subject(draft.sender), value_of(packet.psn)));
         }
-        // So far back, it is a QP that has been reset.
+        // A PSN so far back comes from a QP that has been reset.
         if (ahead > -(1 << 16)) return;
     } else if (static_cast<std::uint32_t>(ahead) > flow.slack) {
         draft.remark(rules::gap,

@@ -44,7 +44,7 @@ private:
         std::optional<std::uint32_t> source_qp;
         std::optional<std::uint32_t> mtu;
         bool mtu_is_inferred = false;
-        // Of its requests:
+        // These members follow the QP's requests.
         std::optional<roce::Psn> due;
         std::uint32_t slack = 0;  // A Read may have used this many more PSNs, if the MTU is not known.
         std::optional<roce::Kind> inside;  // The message that `due` goes on with; `unknown` between messages.

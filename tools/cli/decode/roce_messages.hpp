@@ -1,4 +1,4 @@
-// Puts RoCEv2's packets into words and fields, with the faults that show in one packet alone.
+// Describes a RoCEv2 packet: its title, summary and fields, and the faults that show in that packet alone.
 #pragma once
 
 #include "roce/cm_message.hpp"
@@ -7,10 +7,10 @@
 
 namespace weft::decode {
 
-// All need the draft's ends, bytes and size.
+// All these functions need the draft's ends, bytes and size to be set.
 void describe_packet(Draft& draft, const roce::Packet& packet,
                      const std::optional<roce::cm::Message>& message);
-// For a datagram that is wrong, or whose headers were not captured.
+// Describes a datagram that is wrong, or whose headers were not captured.
 void describe_unreadable(Draft& draft, std::optional<roce::Counter> fault, bool may_be_batch);
 // `offset` is where the message lies in the packet.
 void describe_cm(Draft& draft, const roce::cm::Message& message, std::size_t offset);

@@ -60,7 +60,7 @@ private:
         Phase phase_ = Phase::before_setup;
         std::vector<std::byte> setup_;  // What may be the start of a set-up frame.
         Stamp stamp_;
-        std::uint64_t missing_ = 0;  // In gaps since the last message.
+        std::uint64_t missing_ = 0;  // The bytes lost in gaps since the last message.
         bool had_hole_ = false;
         bool noted_retransmission_ = false;
         bool noted_checksum_ = false;

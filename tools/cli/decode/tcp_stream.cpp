@@ -39,7 +39,7 @@ void TcpStream::acknowledge(std::uint32_t sequence) {
 
 void TcpStream::flush() {
     while (!held_.empty()) pass_gap();
-    // One more may be a FIN.
+    // An ACK for one more byte may be for a FIN.
     if (!closed_ && acknowledged_ > next_ + 1) {
         reader_.on_hole(acknowledged_ - next_, Hole::gap, latest_);
         next_ = acknowledged_;

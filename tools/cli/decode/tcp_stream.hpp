@@ -16,7 +16,8 @@ enum class Hole : std::uint8_t {
 
 class TcpStream {
 public:
-    // Is given each byte of the stream once, in order. A stamp is that of the packet that made it readable.
+    // A reader is given each byte of the stream once, in order. A stamp is that of the packet that made it
+    // readable.
     class Reader : public Interface {
     public:
         virtual void on_bytes(ByteView bytes, const Stamp& stamp) = 0;

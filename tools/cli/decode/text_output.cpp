@@ -1,4 +1,4 @@
-// One line for each message, for people.
+// The decoder's output for people: each message is one line of text.
 #include <system_error>
 #include <utility>
 

@@ -1,4 +1,4 @@
-// What the user's words mean: the peer's address, and the cases to run.
+// Parses the probe's arguments: the peer's address, and the cases to run.
 #pragma once
 
 #include "tools/cli/probe/case.hpp"
@@ -7,7 +7,7 @@ namespace weft::probe {
 
 inline constexpr std::uint16_t rping_port = 7174;
 
-// HOST, HOST:PORT, an IPv6 address or [IPV6]:PORT. A listener may leave out the host.
+// The text is HOST, HOST:PORT, an IPv6 address or [IPV6]:PORT. A listener may leave out the host.
 Result<Address, std::string> resolve_endpoint(std::string_view text, bool listening);
 
 // Each pattern is a name, a group such as "ddp" or a wildcard, or several with commas. No pattern means all.

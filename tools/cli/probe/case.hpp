@@ -14,14 +14,14 @@ public:
     Trial(LinkSource& link_source, Terms usual, Duration settle)
         : terms(std::move(usual)), link_source_(link_source), settle_(settle) {}
 
-    // At first, those on which the peer is known to connect. A case may change them.
+    // The terms begin as those on which the peer is known to connect. A case may change them.
     Terms terms;
 
-    // Each of these ends the connection before it. TCP alone:
+    // Each of these three ends the previous connection. `dial` connects TCP alone.
     Peer& dial();
-    // With MPA set up, and the target told what to do:
+    // This one also sets up MPA, and tells the target what to do.
     Peer& connect(target::Script script);
-    // With a round of rping played:
+    // This one also plays a round of rping.
     Peer& ready();
 
     void require_revision_2() const { require_support(terms.revision >= 2, "the peer has only revision 1"); }
@@ -37,9 +37,9 @@ struct Case {
     // What a case needs, as bits.
     enum Need : std::uint8_t {
         nothing = 0,
-        faults = 1,     // Leave to break the protocol.
-        responder = 2,  // A peer that listens,
-        initiator = 4,  // or one that connects.
+        faults = 1,     // It needs permission to break the protocol.
+        responder = 2,  // It needs a peer that listens.
+        initiator = 4,  // It needs a peer that connects.
         target = 8 | responder,
     };
 

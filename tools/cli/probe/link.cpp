@@ -14,7 +14,7 @@ namespace {
 using namespace std::chrono_literals;
 using Kind = Transcript::Entry::Kind;
 
-// Several times what the largest case asks for.
+// The limit is several times what the largest case asks for.
 constexpr std::size_t most_received = 2 << 20;
 
 Address address_from(int socket, decltype(getsockname) query) {
@@ -96,7 +96,7 @@ void Link::close() {
     try {
         for (Bytes rest; receive(rest);) rest.clear();
     } catch (const Outcome&) {
-        record(true, Kind::reset);  // Closing with unread bytes sends one.
+        record(true, Kind::reset);  // Closing with unread bytes sends a reset.
     }
     socket_.close();
 }

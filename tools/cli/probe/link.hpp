@@ -38,7 +38,7 @@ public:
 
     // The bytes start a TCP segment of their own. If the peer has gone, the next `receive` says so.
     void send(ByteView bytes);
-    // As `send`, but in segments of `piece` bytes, with a pause after each.
+    // Sends the bytes in segments of `piece` bytes, with a pause after each.
     void trickle(ByteView bytes, std::size_t piece);
     // Appends to `to`, and returns false if the peer has closed or the time is up.
     bool receive(Bytes& to, Instant until = never);

@@ -23,7 +23,7 @@ void set_option(const sys::Descriptor& socket, int level, int name, int value) {
     setsockopt(socket.get(), level, name, &value, sizeof value);
 }
 
-// For bind and connect. Returns errno, or 0.
+// Calls bind or connect, and returns errno or 0.
 int call_with(decltype(connect) call, const sys::Descriptor& socket, const Address& address) {
     const sockaddr_in6 storage = address.to_sockaddr();
     return call(socket.get(), reinterpret_cast<const sockaddr*>(&storage), address.sockaddr_size()) == 0

@@ -18,15 +18,15 @@ struct Timing {
 
 class LinkSource : public Interface {
 public:
-    // The probe's own.
+    // Returns the probe's own role.
     [[nodiscard]] virtual mpa::Role role() const = 0;
     // Throws PeerGone. An initiator announces `mss`, unless that is 0.
     virtual Link next(int mss) = 0;
 };
 
-// When refused, it asks the peer's port mapper.
+// When refused, this source asks the peer's port mapper.
 std::unique_ptr<LinkSource> connect_to(const Address& remote, const Timing& timing);
-// It also answers port mapper queries, unless it is on loopback or their port is taken.
+// This source also answers port mapper queries, unless it is on loopback or their port is taken.
 Result<std::unique_ptr<LinkSource>, std::string> listen_on(const Address& local, const Timing& timing);
 
 }  // namespace weft::probe

@@ -42,7 +42,8 @@ bool received(const SetupFrame& reply, ByteView private_data);
 
 }  // namespace target
 
-// Never the same twice, so that stale memory cannot pass for a transfer. Only the last byte is zero.
+// The text is never the same twice, so that stale memory cannot pass for a transfer. Only the last byte is
+// zero.
 Bytes fresh_text(std::size_t size);
 
 void expect_fault(const Message& terminate, std::initializer_list<Fault> acceptable);
@@ -53,10 +54,10 @@ public:
 
     // Plays rping until the peer's memory is known, and the peer waits for the first Send of a round.
     void meet();
-    // For when only the set-up frames matter. A connection must not end before the responder has taken its
-    // RTR: with siw, Linux 6.12 then hits a BUG in the kernel.
+    // Ends a case in which only the set-up frames matter. A connection must not end before the responder has
+    // taken its RTR: with siw, Linux 6.12 then hits a BUG in the kernel.
     void wind_up();
-    // Open to Reads and Writes.
+    // This region is open to Reads and Writes.
     [[nodiscard]] const Region& memory() const { return memory_; }
     // Ends the case as unsupported if the target could not make this one.
     Region memory(target::Memory which);
@@ -65,9 +66,9 @@ public:
     // The body of a Send that opens a round, and the wait for the sign that it was delivered.
     Bytes greeting(std::uint32_t size = 32) const;
     Message expect_greeted(std::uint32_t size = 32);
-    // For a server: opens a round, and returns the Read with which it answers.
+    // Opens a round with a server, and returns the Read with which it answers.
     rdmap::ReadRequest solicit_read(std::uint32_t size);
-    // For a server: answers its Read, and plays the round out. Returns its Write and its two Sends.
+    // Answers a server's Read, and plays the round out. Returns its Write and its two Sends.
     std::vector<Message> finish_round(const rdmap::ReadRequest& read, std::size_t piece = 0);
     // Returns every message that the peer sent in the round.
     std::vector<Message> play_round();
@@ -77,10 +78,10 @@ public:
     void expect_contents(const Region& region, std::uint64_t offset, ByteView expected);
     void expect_alive() { read(memory_, 0, 8); }
 
-    // After a message that must not be accepted: what the peer says, or nothing if it closes or stays silent.
-    // Fails if the peer carries on.
+    // Returns the peer's answer to a message that it must not accept, or nothing if it closes or stays
+    // silent. Fails if the peer carries on.
     std::optional<Message> hear_objection();
-    // With no faults listed, any will do.
+    // If no faults are listed, any Terminate will do.
     Message expect_terminate(std::initializer_list<Fault> acceptable = {});
 
 private:

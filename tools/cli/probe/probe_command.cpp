@@ -157,7 +157,7 @@ private:
             {"settle", format_duration(timing_.settle)}};
     }
 
-    // One line on a terminal, which the next result overwrites.
+    // Shows one line on a terminal, which the next result overwrites.
     static void show_progress(std::string_view text) {
         if (isatty(STDERR_FILENO) != 0) fmt::print(stderr, "\r\x1b[K{}", text);
     }

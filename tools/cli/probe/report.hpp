@@ -8,7 +8,7 @@
 namespace weft::probe {
 
 struct Report {
-    std::vector<Finding> settings;  // Also the versions.
+    std::vector<Finding> settings;  // These include the versions.
     std::vector<Finding> peer;
     std::vector<CaseResult> results;
     std::vector<std::string> remarks;

@@ -9,7 +9,7 @@ struct CaseResult {
     const Case* which = nullptr;
     Outcome outcome;
     Duration time{};
-    std::vector<Transcript> transcripts;  // Of the last attempt, unless it passed or was unsupported.
+    std::vector<Transcript> transcripts;  // The last attempt's, unless it passed or was unsupported.
 };
 
 class Runner {

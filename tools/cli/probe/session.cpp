@@ -8,7 +8,8 @@
 namespace weft::probe {
 namespace {
 
-// Ethernet's. The probe keeps to it even where the path has more, so that only one case tries the limit.
+// This is Ethernet's MSS. The probe keeps to it even where the path has more, so that only one case tries the
+// limit.
 constexpr std::size_t usual_mss = 1460;
 
 Message assemble(std::vector<Segment> segments) {
@@ -173,7 +174,7 @@ void Session::reseal(Bytes& fpdu) {
 }
 
 std::optional<Segment> Session::hear_segment(Instant until) {
-    // If siw has overlooked our first FPDUs in spite of the pause, any further one makes it look.
+    // If siw has overlooked our first FPDUs in spite of the pause, any further one makes it read them.
     if (initiates() && !std::exchange(has_listened_, true) && until == never && unread_.empty() &&
         !link_.receive(unread_, Clock::now() + std::chrono::seconds{1})) {
         send(Header::for_tagged(Opcode::write, rdmap::placeholder_stag, Iova{}), {});

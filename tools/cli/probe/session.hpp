@@ -1,4 +1,4 @@
-// iWARP on a link, one step at a time, so that a case can bend any step and see every byte of the answer.
+// Speaks iWARP on a link, one step at a time, so that a case can alter any step and see the whole answer.
 #pragma once
 
 #include <optional>
@@ -23,7 +23,7 @@ struct Terms {
     bool crc = true;
     bool markers = false;
     RtrSet rtr;
-    std::uint16_t depth = 4;  // Both IRD and ORD.
+    std::uint16_t depth = 4;  // It is both the IRD and the ORD.
     Bytes private_data;
     int mss = 0;
 };
@@ -31,7 +31,7 @@ struct Terms {
 struct Segment {
     Header header;
     Bytes ulpdu;
-    Bytes fpdu;  // As it was on the wire.
+    Bytes fpdu;  // The FPDU as it was on the wire.
 
     [[nodiscard]] ByteView payload() const { return std::span{ulpdu}.subspan(header.size()); }
     [[nodiscard]] std::uint64_t offset() const {
@@ -40,8 +40,8 @@ struct Segment {
 };
 
 struct Message {
-    std::vector<Segment> segments;  // In the order of arrival.
-    Header header;                  // Of the segment with the lowest offset.
+    std::vector<Segment> segments;  // They are in the order of arrival.
+    Header header;                  // The header of the segment with the lowest offset.
     Bytes body;
 
     [[nodiscard]] std::string describe() const;
@@ -53,11 +53,11 @@ class Session : NonMovable {
 public:
     Session(LinkSource& link_source, Terms terms, Duration settle);
 
-    // Set-up. A responder's `proposal` first waits for the request.
+    // These are the steps of set-up. A responder's `proposal` first waits for the request.
     SetupFrame proposal();
     // Makes `frame` ours, and returns the bytes for the caller to send.
     Bytes adopt(const SetupFrame& frame);
-    // Null if the peer closed instead.
+    // Returns null if the peer closed instead.
     const SetupFrame* hear_setup();
     const SetupFrame& expect_setup();
     // Goes on from the two frames to full operation: first the framing, then the RTR message, if any.
@@ -84,12 +84,12 @@ public:
     // Puts the right CRC on an FPDU that has been altered.
     static void reseal(Bytes& fpdu);
 
-    // Nothing, if the peer closes or stays silent.
+    // Returns nothing if the peer closes or stays silent.
     std::optional<Message> hear(Instant until = never);
     Message expect(Opcode opcode);
-    // Whatever else the peer sends until it closes or falls silent, not taken as FPDUs.
+    // Returns whatever else the peer sends until it closes or falls silent, not taken as FPDUs.
     Bytes hear_rest(Instant until = never);
-    // For when the peer has closed or stayed silent.
+    // Fails the case because the peer has closed or stayed silent.
     [[noreturn]] void fail_for_lack_of(std::string_view what) const;
 
 private:

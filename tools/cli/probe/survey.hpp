@@ -11,12 +11,12 @@ struct Finding {
 };
 
 struct Survey {
-    Terms usual;  // On which the peer connects.
+    Terms usual;  // The terms on which the peer connects.
     bool has_target = false;
     std::vector<Finding> findings;
 };
 
-// Both throw PeerGone.
+// Both functions throw PeerGone.
 Survey make_contact(LinkSource& link_source, const Timing& timing);
 void find_features(LinkSource& link_source, const Timing& timing, Survey& survey);
 

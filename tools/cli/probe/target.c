@@ -39,7 +39,7 @@ struct advert {
 
 struct description {
     char name[sizeof name];
-    uint32_t hash;  // Of the probe's private data.
+    uint32_t hash;  // A hash of the probe's private data.
     struct advert regions[REGIONS];
 };
 

@@ -12,7 +12,7 @@ void write_and_compare(Peer& peer, std::size_t size) {
     peer.expect_contents(peer.memory(), 0, text);
 }
 
-// For the cases that find a byte of an FPDU by its position.
+// Some cases find a byte of an FPDU by its position, which markers would move.
 Peer& ready_without_markers(Trial& trial) {
     Peer& peer = trial.ready();
     require_support(!peer.outbound_framing().markers, "the case needs a peer that asks for no markers");

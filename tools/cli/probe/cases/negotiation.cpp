@@ -123,7 +123,7 @@ void rtr_read(Trial& trial) { connect_with_rtr(trial, &RtrSet::read); }
 void rtr_write(Trial& trial) { connect_with_rtr(trial, &RtrSet::write); }
 void rtr_send(Trial& trial) { connect_with_rtr(trial, &RtrSet::send); }
 
-// For the cases in which the peer initiates.
+// This serves the cases in which the peer initiates.
 const Enhanced& enhanced_request(Peer& peer) {
     prepare([&] { peer.expect_setup(); });
     require_support(peer.expect_setup().enhanced.has_value(), "the peer's request is not enhanced");

@@ -124,7 +124,7 @@ void invalidate_other_pd(Trial& trial) {
 
 Header bad_write(Peer& peer) { return peer.memory().with_unknown_stag().write_at(0); }
 
-// For the cases that judge a Terminate. Whether one comes at all is for others to say.
+// This serves the cases that judge a Terminate. Whether one comes at all is for others to say.
 Message provoke_terminate(Peer& peer) {
     Message terminate;
     peer.send(bad_write(peer), fresh_text(16));
