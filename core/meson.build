@@ -1,5 +1,6 @@
 core_sources = files(
   'base/deferred_wakeups.cpp',
+  'base/json_writer.cpp',
   'base/log.cpp',
   'base/phrases.cpp',
   'base/random.cpp',
@@ -9,7 +10,9 @@ core_sources = files(
   'memory/region_index.cpp',
   'memory/registered_pages.cpp',
   'network/address.cpp',
+  'network/checksum.cpp',
   'network/gid_table.cpp',
+  'network/tcp_header.cpp',
   'queues/completion_queue.cpp',
   'queues/queue_pair.cpp',
   'queues/receive_queue.cpp',

@@ -8,6 +8,7 @@
 #include <random>
 
 #include "roce/endpoint.hpp"
+#include "tests/support/qp_states.h"
 
 namespace weft::roce::test {
 
@@ -16,8 +17,8 @@ using namespace std::chrono_literals;
 struct Options {
     Service service = Service::rc;
     ibv_mtu mtu = IBV_MTU_1024;
-    std::uint32_t first_psn = mask_24 - 5;  // So that every test wraps.
-    std::uint8_t depth = 4;                 // Of Reads and atomics.
+    std::uint32_t first_psn = mask_24 - 5;  // The PSN wraps in every test.
+    std::uint8_t depth = 4;                 // This many Reads and atomics may be outstanding.
     std::uint8_t retry_cnt = 7;
     std::uint8_t rnr_retry = 7;
     bool ipv6 = false;
@@ -45,7 +46,7 @@ struct Node final : EventSink, CompletionEvents {
                   ->key;
     }
 
-    // What ibv_modify_qp does, with the attributes already in place.
+    // Does what ibv_modify_qp does, with the attributes already in place.
     bool move_to(ibv_qp_state state, int mask = 0) {
         if (!endpoint.check_modify(attributes, IBV_QP_STATE | mask, state)) return false;
         qp.set_state(state);
@@ -54,8 +55,6 @@ struct Node final : EventSink, CompletionEvents {
     }
 
     void connect(const Node& peer, const Options& options) {
-        const bool ud = options.service == Service::ud;
-        const int rc = options.service == Service::rc ? ~0 : 0;
         attributes = {.path_mtu = options.mtu,
                       .qkey = qkey,
                       .rq_psn = options.first_psn,
@@ -71,12 +70,11 @@ struct Node final : EventSink, CompletionEvents {
                       .rnr_retry = options.rnr_retry};
         destination = {{address, peer.address}, peer.qp.number(), qkey};
         endpoint.set_path(destination.path);
-        const auto step = [&](ibv_qp_state state, int mask) { ASSERT_TRUE(move_to(state, mask)); };
-        step(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | (ud ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS));
-        step(IBV_QPS_RTR, (ud ? 0 : IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN) |
-                              (rc & (IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)));
-        step(IBV_QPS_RTS, IBV_QP_SQ_PSN | (rc & (IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-                                                 IBV_QP_MAX_QP_RD_ATOMIC)));
+        const ibv_qp_type type = options.service == Service::rc   ? IBV_QPT_RC
+                                 : options.service == Service::uc ? IBV_QPT_UC
+                                                                  : IBV_QPT_UD;
+        for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS})
+            ASSERT_TRUE(move_to(state, required_mask(type, state)));
     }
 
     // The request's own buffer begins at `offset`.
@@ -150,7 +148,7 @@ public:
         }
     }
 
-    // As if `a` had sent it.
+    // Sends the packet as if `a` had.
     void inject(Packet packet, ByteView payload = {}) {
         packet.destination_qp = b.qp.number();
         write_datagram(batch_, a.destination.path, packet, {payload});
@@ -166,7 +164,7 @@ public:
     Node b;
     Instant now;
     std::mt19937 random;
-    Duration delay = 50us;  // One way.
+    Duration delay = 50us;  // The delay in one direction.
     // Chances for each packet, in percent.
     unsigned loss = 0;
     unsigned duplication = 0;
@@ -175,7 +173,7 @@ public:
     unsigned marking = 0;
     std::size_t buffer = SIZE_MAX;  // Packets that the network holds.
     std::function<bool(const Packet&)> drop = [](const Packet&) { return false; };
-    std::function<LocalCauses()> causes = [] { return LocalCauses{}; };  // As `a` is told them.
+    std::function<LocalCauses()> causes = [] { return LocalCauses{}; };  // Only `a` is told them.
     std::vector<Packet> trace;  // All that was sent, without payloads.
     std::size_t most_in_flight = 0;
 
@@ -222,5 +220,27 @@ private:
     PacketBatch batch_{50'000, 4791};
     std::multimap<Instant, Flight> flying_;
 };
+
+using enum Operation;
+using Statuses = std::vector<ibv_wc_status>;
+using Events = std::vector<ibv_event_type>;
+
+inline Statuses statuses(CompletionQueue& cq) {
+    Statuses result;
+    for (const ibv_wc& wc : Node::poll(cq)) result.push_back(wc.status);
+    return result;
+}
+
+inline bool same(const Node& one, std::size_t at, const Node& other, std::size_t other_at, std::size_t size) {
+    return std::memcmp(&one.memory[at], &other.memory[other_at], size) == 0;
+}
+
+inline SendRequest remote(Operation operation, const Node& peer, std::uint32_t length, std::uint64_t at = 0) {
+    return {.operation = operation,
+            .length = length,
+            .remote_key = peer.key,
+            .remote_iova = Iova{at},
+            .compare_or_add = 1};
+}
 
 }  // namespace weft::roce::test

@@ -1,8 +1,8 @@
 // ICMP (RFC 792): answers echoes, and reads and writes Destination Unreachable.
 #pragma once
 
+#include "core/network/sequence.hpp"
 #include "transport/tcpip/ipv4.hpp"
-#include "transport/tcpip/sequence.hpp"
 
 namespace weft::tcpip {
 
@@ -21,7 +21,7 @@ struct Unreachable {
     std::uint8_t protocol = 0;
     std::uint16_t local_port = 0;
     Endpoint remote;
-    Seq seq;  // For TCP.
+    Seq seq;  // Only TCP's packets have one.
 };
 
 class Icmp {

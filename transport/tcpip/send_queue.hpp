@@ -3,8 +3,8 @@
 
 #include "core/base/ring.hpp"
 #include "core/network/frame_batch.hpp"
+#include "core/network/sequence.hpp"
 #include "transport/tcpip/byte_ring.hpp"
-#include "transport/tcpip/sequence.hpp"
 
 namespace weft::tcpip {
 
@@ -64,7 +64,7 @@ private:
     }
 
     ByteRing bytes_;
-    Ring<std::uint32_t> frame_ends_{2 * FrameBatch::max_frames};  // Of unsent frames.
+    Ring<std::uint32_t> frame_ends_{2 * FrameBatch::max_frames};  // Where the unsent frames end.
     Seq start_;
     Seq next_;
     Seq end_;

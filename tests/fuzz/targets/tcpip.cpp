@@ -3,22 +3,20 @@
 #include <deque>
 #include <list>
 
+#include "core/network/checksum.hpp"
 #include "tests/fuzz/target.hpp"
-#include "transport/tcpip/checksum.hpp"
 #include "transport/tcpip/stack.hpp"
 
 namespace weft::fuzz {
 namespace {
 
-using tcpip::Checksum;
 using tcpip::EthernetHeader;
-using tcpip::Ipv4Header;
 
 constexpr std::uint16_t service_port = 7174;
 
-constexpr tcpip::Ip ip_of(std::uint32_t host) { return tcpip::Ip{0xc000'0200 + host}; }
+constexpr Ip ip_of(std::uint32_t host) { return Ip{0xc000'0200 + host}; }
 
-// Its period is prime, so a byte in the wrong place shows.
+// The stream's period is prime, so a byte in the wrong place shows.
 ByteView stream_from(std::uint64_t position, std::size_t size) {
     constexpr std::size_t period = 251;
     static const Bytes pattern = [] {
@@ -29,7 +27,7 @@ ByteView stream_from(std::uint64_t position, std::size_t size) {
     return ByteView{pattern}.subspan(position % period, size);
 }
 
-// TCP's and UDP's are left to the card.
+// TCP's and UDP's checksums are left to the card.
 void mend_checksums(MutableBytes frame) {
     if (frame.size() < EthernetHeader::size) return;
     const MutableBytes packet = frame.subspan(EthernetHeader::size);
@@ -136,7 +134,7 @@ private:
     void on_unreachable(const tcpip::Endpoint& /*remote*/) override {}
 
     void open(Input& input, const TcpHost& peer) {
-        const tcpip::Ip own = stack_.config().address;
+        const Ip own = stack_.config().address;
         const tcpip::Endpoint to{
             input.seldom() ? input.one_of({own, ip_of(3)}) : peer.stack_.config().address,
             input.around(service_port)};
@@ -183,7 +181,7 @@ private:
         receive_changed(frame, input);
     }
 
-    // Any bytes under an IP header, or an ICMP message that quotes one of our frames.
+    // Makes up any bytes under an IP header, or an ICMP message that quotes one of our frames.
     void make_up(Input& input, const TcpHost& peer) {
         constexpr std::size_t headers = EthernetHeader::size + Ipv4Header::size;
         const std::uint8_t protocol = input.one_of({Ipv4Header::icmp, Ipv4Header::tcp, Ipv4Header::udp});

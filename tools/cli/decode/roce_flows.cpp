@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "core/network/ip_headers.hpp"
 #include "roce/icrc.hpp"
 #include "tools/cli/decode/rules.hpp"
 
@@ -13,7 +14,7 @@ using roce::cm::Type;
 
 constexpr std::size_t most_flows = 32'768;
 constexpr std::size_t most_flows_searched = 256;
-constexpr std::int32_t longest_answer_lag = 4096;  // In PSNs.
+constexpr std::int32_t longest_answer_lag = 4096;  // It counts PSNs.
 constexpr std::size_t least_size = roce::Packet::bth_size + roce::icrc_size;
 constexpr std::uint32_t least_mtu = 256;
 
@@ -25,9 +26,8 @@ Crc check_icrc(const Segment& datagram, ByteView packet, std::size_t index = 0) 
         static_cast<std::uint16_t>(ipv4 ? load_be<std::uint16_t>(datagram.headers, 4) + index : 0);
     // The provider's check expects no IP options, and Don't Fragment. It can do without the ID, which a trace
     // lacks because a socket does not show it.
-    constexpr std::uint16_t dont_fragment = 0x4000;
     const bool is_usual = datagram.ip_size == (ipv4 ? 20 : 40) &&
-                          (!ipv4 || load_be<std::uint16_t>(datagram.headers, 6) == dont_fragment);
+                          (!ipv4 || load_be<std::uint16_t>(datagram.headers, 6) == Ipv4Header::dont_fragment);
     if (is_usual || datagram.made_up) {
         const Arrival arrival{{datagram.source, datagram.destination}, id, !datagram.made_up};
         return roce::check_icrc(arrival, packet) ? Crc::ok : Crc::bad;
@@ -49,7 +49,7 @@ std::optional<std::size_t> size_in_batch(const Segment& datagram) {
     const auto names = [&](std::size_t at) { return load_be<std::uint64_t>(bytes, at) & 0xffff'00ff'ffff; };
     std::size_t tries = 0;
     for (std::size_t size = least_size; size + least_size <= bytes.size() && tries < most_tries; size += 4) {
-        if (names(size) != names(0)) continue;  // The P_Key and the QP.
+        if (names(size) != names(0)) continue;  // The P_Key and the QP must match.
         if (check_icrc(datagram, bytes.first(size)) == Crc::ok) return size;
         ++tries;
     }
@@ -261,7 +261,7 @@ void RoceFlows::check_request(Draft& draft, Flow& flow, const roce::Packet& pack
                          fmt::format("{} went back to PSN {}, or the packet came late",
                                      draft.subject(draft.sender), value_of(packet.psn)));
         }
-        // So far back, it is a QP that has been reset.
+        // A PSN so far back comes from a QP that has been reset.
         if (ahead > -(1 << 16)) return;
     } else if (static_cast<std::uint32_t>(ahead) > flow.slack) {
         draft.remark(rules::gap,
