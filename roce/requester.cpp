@@ -259,6 +259,7 @@ void Requester::on_notification(Instant now) {
     timer_.on_notification(now);
 }
 
+// Rewinds to the oldest packet that is not acknowledged. `fill` then sends all from there again.
 void Requester::go_back() {
     next_ = acknowledged_;
     cursor_ = queue_.retired();

@@ -18,7 +18,7 @@ std::filesystem::path own_directory() {
 }  // namespace
 
 Traits traits_of(const Settings& settings) {
-    if (settings.transport == TransportKind::sockets) return {};
+    if (settings.transport != TransportKind::dpdk) return {};
     // A poll of a DPDK port makes no system call, so it takes many more of them to outlast a round trip.
     return {.mtu = settings.dpdk.mtu,
             .has_multicast = false,
@@ -27,7 +27,10 @@ Traits traits_of(const Settings& settings) {
 }
 
 Result<std::unique_ptr<Transport>> open(const Settings& settings) {
-    if (settings.transport == TransportKind::sockets) return sockets::open(settings.poller);
+    switch (settings.transport) {
+        case TransportKind::sockets: return sockets::open(settings.poller);
+        case TransportKind::dpdk: break;
+    }
     auto opened = open_dpdk(settings, own_directory());
     if (opened) return std::move(*opened);
     log::error("{}", opened.error());

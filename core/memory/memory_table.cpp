@@ -69,7 +69,7 @@ std::string_view describe(AccessError error) {
     return "unknown error";
 }
 
-Result<> MemoryTable::check(const Range& range, std::uint64_t replaced_bytes) const {
+Result<> MemoryTable::check_registration(const Range& range, std::uint64_t replaced_bytes) const {
     if (wraps(range.iova, range.length)) {
         return refuse(std::errc::invalid_argument, "a region of {} bytes at iova {:#x} wraps around 2^64",
                       range.length, number(range.iova));
@@ -115,7 +115,7 @@ void MemoryTable::assign(Region& region, const Range& range) {
 }
 
 Result<Region*> MemoryTable::add_region(const Range& range) {
-    WEFT_TRY(check(range, 0));
+    WEFT_TRY(check_registration(range, 0));
     WEFT_TRY(
         check_limit(settings_, "max_mr", settings_.max_mr, region_count_ + 1, std::errc::not_enough_memory));
     WEFT_TRY(ask_to_register());
@@ -155,7 +155,7 @@ Result<> MemoryTable::change_region(Region& region, const Range& range, bool kee
         return refuse(std::errc::device_or_resource_busy, "region {:#x} cannot change: {} windows are bound",
                       number(region.key), region.bound_windows);
     }
-    WEFT_TRY(check(range, region.length));
+    WEFT_TRY(check_registration(range, region.length));
     WEFT_TRY(ask_to_register());
     if (!keeps_pages || ((region.access ^ range.access) & IBV_ACCESS_ON_DEMAND) != 0) {
         auto watch = watch_over(range);
@@ -286,8 +286,8 @@ Result<void, AccessError> MemoryTable::invalidate_for_peer(Key key, Accessor who
     return invalidate(key, who, true);
 }
 
-Result<Extent, AccessError> MemoryTable::locate(Key key, Iova iova, std::uint64_t length, Access access,
-                                                Accessor who) {
+Result<Extent, AccessError> MemoryTable::check_access(Key key, Iova iova, std::uint64_t length, Access access,
+                                                      Accessor who) {
     if (length == 0) return Extent{};
     const auto found = find_valid(key, who);
     if (!found) return failure(found.error());
@@ -316,7 +316,7 @@ bool MemoryTable::begin_access(Extent extent, Key key, bool for_writing) const {
 
 Result<Extent, AccessError> MemoryTable::resolve(Key key, Iova iova, std::uint64_t length, Access access,
                                                  Accessor who) {
-    auto extent = locate(key, iova, length, access, who);
+    auto extent = check_access(key, iova, length, access, who);
     if (extent && !extent->empty() && !begin_access(*extent, key, (access & any_change) != 0)) {
         extent = failure(AccessError::not_mapped);
     }

@@ -86,13 +86,14 @@ public:
                                         Accessor who);
 
     // Makes the checks of `resolve` except those of the pages, so the result must not be accessed.
-    Result<Extent, AccessError> locate(Key key, Iova iova, std::uint64_t length, Access access, Accessor who);
+    Result<Extent, AccessError> check_access(Key key, Iova iova, std::uint64_t length, Access access,
+                                             Accessor who);
 
     // Returns the region or window with exactly this key, whether or not it is valid.
     Region* find(Key key);
 
 private:
-    Result<> check(const Range& range, std::uint64_t replaced_bytes) const;
+    Result<> check_registration(const Range& range, std::uint64_t replaced_bytes) const;
     Region& insert(Region::Kind kind, PdId pd);
     Region* find_index(Key key);
     Result<Region*, AccessError> find_valid(Key key, Accessor who);

@@ -127,6 +127,7 @@ std::vector<Setting> device_rows() {
     };
 }
 
+// The table is in two parts only for its length: a row stands beside the others of its group.
 std::vector<Setting> wire_rows() {
     return {
         ROW(mpa.revision, Number{1, 2}, "The MPA revision to ask for, and the highest to accept."),

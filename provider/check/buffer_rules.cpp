@@ -41,7 +41,7 @@ std::optional<mpa::Crc32c::Field> checksum_of(std::span<const MutableBytes> span
 std::vector<MutableBytes> spans_of(const Posted& request, Accessor who) {
     std::vector<MutableBytes> spans;
     for (const Sge& sge : request.sges) {
-        auto extent = Device::get().memory().locate(sge.key, sge.iova, sge.length, local_read, who);
+        auto extent = Device::get().memory().check_access(sge.key, sge.iova, sge.length, local_read, who);
         if (!extent) return {};
         while (!extent->empty()) spans.push_back(extent->take_span());
     }

@@ -131,7 +131,7 @@ Result<> prefetch(MemoryTable& memory, const ibv_sge& sge, ibv_advise_mr_advice 
         advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE ? Access{IBV_ACCESS_LOCAL_WRITE} : local_read;
     // Present pages need no preparation, so without faults there is only the range to check.
     const auto granted = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT
-                             ? memory.locate(Key{sge.lkey}, Iova{sge.addr}, sge.length, access, {pd})
+                             ? memory.check_access(Key{sge.lkey}, Iova{sge.addr}, sge.length, access, {pd})
                              : memory.resolve(Key{sge.lkey}, Iova{sge.addr}, sge.length, access, {pd});
     if (granted) return {};
     const bool forbidden =
