@@ -178,15 +178,25 @@ bool watch_sanitizer() {
 // --- valgrind ---
 
 // A block of 4 MiB or more has a mapping of its own.
-void lose_valgrind_mapping(void* data) {
+PageRange valgrind_mapping_of(void* data) {
     constexpr std::size_t surely_mapped = 4 << 20;
     const std::size_t size = data != nullptr && !pages.empty() ? malloc_usable_size(data) : 0;
-    if (size >= surely_mapped) lose_unseen(PageRange::around(address_of(data), size));
+    return size >= surely_mapped ? PageRange::around(address_of(data), size) : PageRange{};
 }
 
 void free_for_valgrind(void* data) {
-    lose_valgrind_mapping(data);
+    lose_unseen(valgrind_mapping_of(data));
     pass_on(data);
+}
+
+// Its realloc always moves the block.
+void* reallocate_for_valgrind(void* data, std::size_t size) {
+    const PageRange mapping = valgrind_mapping_of(data);
+    Change change;
+    change.add(mapping);
+    void* result = next_reallocate.load(std::memory_order_relaxed)(data, size);
+    if (result != data && (result != nullptr || size == 0)) lose_unseen(mapping);
+    return result;
 }
 
 // Each of its tools that replaces malloc preloads a library after the core's.
@@ -202,6 +212,7 @@ bool watch_allocator() {
     find_next();
     if (is_valgrind()) {
         chosen_free = free_for_valgrind;
+        chosen_reallocate = reallocate_for_valgrind;
         return false;
     }
     if (!watch_sanitizer() && is_glibc()) {
@@ -216,13 +227,26 @@ void free_kept_blocks() { kept_blocks.free_unneeded(pages, pass_on); }
 
 extern "C" void weft_free(void* data) { chosen_free.load(std::memory_order_relaxed)(data); }
 
-// valgrind replaces every exported function that is called `free`, but passes over a symbol without a type.
-asm(".globl free\n.set free, weft_free\n.type free, %notype");
-
-extern "C" [[gnu::visibility("default")]] void* shim_realloc(void* data, std::size_t size) __asm__("realloc");
-void* shim_realloc(void* data, std::size_t size) {
+extern "C" void* weft_realloc(void* data, std::size_t size) {
     return chosen_reallocate.load(std::memory_order_relaxed)(data, size);
 }
+
+// valgrind replaces every exported function of these names, but passes over a symbol without a type. An alias
+// would take on its target's type, so each is a label before a jump.
+#if defined(__x86_64__)
+#define WEFT_JUMP "endbr64\njmp"
+#elif defined(__aarch64__)
+#define WEFT_JUMP "hint 34\nb"  // bti c
+#endif
+#ifdef WEFT_JUMP
+#define WEFT_EXPORT_UNTYPED(name)                                                                \
+    asm(".pushsection .text\n.p2align 4\n.globl " #name "\n" #name ": " WEFT_JUMP " weft_" #name \
+        "\n.popsection")
+#else
+#define WEFT_EXPORT_UNTYPED(name) asm(".globl " #name "\n.set " #name ", weft_" #name)
+#endif
+WEFT_EXPORT_UNTYPED(free);
+WEFT_EXPORT_UNTYPED(realloc);
 
 // It also discards the free pages in the middle of a heap. If all were present before, those are absent
 // after.

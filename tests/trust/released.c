@@ -330,12 +330,12 @@ static void release_cached_memory(void) {
 static void large_blocks(void) {
     const bool has_ucx = hook_ucx_if_asked();
     const size_t size = 40 << 20;
-    char* blocks[] = {malloc(size), aligned_alloc(1 << 16, size)};
-    for (size_t i = 0; i < 2; ++i) {
+    char* blocks[] = {malloc(size), aligned_alloc(1 << 16, size), malloc(size)};
+    for (size_t i = 0; i < 3; ++i) {
         struct ibv_mr* region = register_at(blocks[i], size);
         REQUIRE(peer_writes(region, size - 8));
         unmaps_that_ucx_saw = 0;
-        free(blocks[i]);
+        free(i < 2 ? blocks[i] : realloc(blocks[i], 2 * size));
         release_cached_memory();
         REQUIRE(!has_ucx || unmaps_that_ucx_saw > 0);
         char* volatile successor = malloc(size);
