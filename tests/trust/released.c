@@ -142,6 +142,13 @@ static char* attach(void* at, size_t size) {
 
 static char* shared_segment(void) { return attach(NULL, span); }
 
+// UCX 1.13's hook on mremap loses the fifth argument, with or without weft.
+static bool move_page(char* from, char* to) {
+    const long flags = MREMAP_MAYMOVE | MREMAP_FIXED;
+    if (strcmp(variant, "ucx") != 0) return mremap(from, page, page, flags, to) == to;
+    return syscall(SYS_mremap, from, (size_t)page, (size_t)page, flags, to) == (long)to;
+}
+
 // Each takes the last page of five, and some take more. It gives whether the call succeeded.
 #define WAY(name, call)                   \
     static bool name(char* first) {       \
@@ -154,8 +161,8 @@ WAY(unmap_and_map, munmap(last, page) == 0 && map(last, page, anonymous, -1))
 WAY(unmap_by_number, syscall(SYS_munmap, last, (size_t)page) == 0)
 WAY(map_over, map(last, page, anonymous, -1))
 WAY(shrink, mremap(first, span, span - page, 0) == first)
-WAY(move_away, mremap(last, page, page, MREMAP_MAYMOVE | MREMAP_FIXED, private_memory()) != MAP_FAILED)
-WAY(move_over, mremap(private_memory(), page, page, MREMAP_MAYMOVE | MREMAP_FIXED, last) == last)
+WAY(move_away, move_page(last, private_memory()))
+WAY(move_over, move_page(private_memory(), last))
 WAY(grow_elsewhere, mremap(first, span, (size_t)1 << 32, MREMAP_MAYMOVE) != first)
 WAY(protect, mprotect(last, page, PROT_NONE) == 0)
 WAY(protect_with_key, pkey_mprotect(last, page, PROT_NONE, -1) == 0)
