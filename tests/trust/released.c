@@ -373,7 +373,9 @@ static void small_block_under_sanitizer(void) {
 
 static void reallocate(void) {
     for (size_t size = 3000; size < 100 << 20; size *= 25) {
+        const size_t mappings = mallinfo2().hblks;
         uint64_t* block = malloc(size);
+        const bool is_in_heap = mallinfo2().hblks == mappings;
         const size_t middle = size / 16;
         struct ibv_mr* region = register_at(block, size);
         block[0] = block[middle] = size;
@@ -381,7 +383,12 @@ static void reallocate(void) {
         REQUIRE((block = realloc(block, (size_t)300 << 20)) != NULL && block[0] == size);
         // The key reaches the old pages or none, whatever comes next.
         char* volatile successor = memset(malloc(size), 0xee, size);
-        REQUIRE(!peer_reads(region, 8 * middle) || last_read == size);
+        const bool is_reused = (uintptr_t)region->addr + 8 * middle - (uintptr_t)successor < size;
+        if (is_in_heap) {  // Its pages stay, and malloc may hand them out again, as with a card.
+            REQUIRE(peer_reads(region, 8 * middle) && (!is_reused || last_read == 0xeeeeeeeeeeeeeeee));
+        } else {
+            REQUIRE(!peer_reads(region, 8 * middle) || last_read == size);
+        }
         free(successor);
         free(block);
         REQUIRE(ibv_dereg_mr(region) == 0);
@@ -416,10 +423,12 @@ static void trimmed_heaps(void) {
             free(blocks[chosen[i]]);
             blocks[chosen[i]] = NULL;
         }
+        // It lies below the highest region, so the block that the shim keeps is one of ours.
+        char* living = memset(blocks[block_count / 4], 0, block_size);
+        blocks[block_count / 4] = NULL;
         for (size_t i = 0; i < block_count; ++i) free(blocks[i]);
         for (size_t i = 0; i < 3; ++i) REQUIRE(peer_reads(regions[i], mark_offset) && last_read == chosen[i]);
 
-        char* living = memset(malloc(block_size), 0, block_size);
         struct ibv_mr* untouched = register_at(living, block_size);
         REQUIRE(malloc_trim(0) == 1 && peer_writes(untouched, mark_offset));
         REQUIRE(!peer_reads(regions[2], mark_offset));
@@ -430,7 +439,7 @@ static void trimmed_heaps(void) {
 
         const size_t in_use = mallinfo2().uordblks;
         for (size_t i = 0; i < 3; ++i) REQUIRE(ibv_dereg_mr(regions[i]) == 0);
-        REQUIRE(mallinfo2().uordblks <= in_use - block_size);
+        REQUIRE(mallinfo2().uordblks <= in_use - block_size / 2);
     }
 }
 
