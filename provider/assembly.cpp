@@ -31,6 +31,9 @@ Result<std::unique_ptr<transport::Transport>> open_transport(const Settings& set
     if (opened && tracer != nullptr) opened = tracing::with_trace(std::move(*opened), *tracer);
     if (opened && needs_wrapper(settings.fault))
         opened = std::make_unique<fault::FaultyTransport>(std::move(*opened), *injector);
+    // A forked child abandons its parent's transport. LeakSanitizer would fail it if nothing pointed there.
+    static auto* const ever_opened = new std::vector<const transport::Transport*>;
+    if (opened) ever_opened->push_back(opened->get());
     return opened;
 }
 

@@ -45,6 +45,8 @@ def run_suites(host, suites, sanitized=False, env=None, **how):
             env={"ASAN_OPTIONS": options, "UBSAN_OPTIONS": options, **(env or {})}, **how).stdout
     finally:
         reports = "".join(path.read_text() for path in host.scratch.glob("sanitizer.*"))
+        # LeakSanitizer says this in the forked child of any process with threads.
+        reports = re.sub(r"==\d+==Running thread \d+ was not suspended\..*\n", "", reports)
         assert not reports, reports
     count = sum(SOURCES.count(f"\nTEST_F({suite},") for suite in suites)
     assert f"[  PASSED  ] {count} test" in output
