@@ -191,7 +191,10 @@ roce::LocalCauses RoceQp::local_causes(Duration silence) {
     const auto own = port.own_intake();
     const Instant read_up_to = own.read_up_to >= now ? never : Instant::min();
     if (peer && !is_alive) return {.read_up_to = read_up_to};
-    const bool is_queued = stack_.is_queued(last_batch_);
+    // A QP that waits for its turn on the link may not have asked for an ACK yet.
+    const roce::Requester* requester = endpoint_.requester();
+    const bool is_queued =
+        stack_.is_queued(last_batch_) || (is_awake && requester != nullptr && requester->has_output());
     if (!peer) return {is_queued, own.overflowed_at, read_up_to};
 
     if (silence > longest_silent_wait && peer->read_up_to < now - longest_silent_wait &&
