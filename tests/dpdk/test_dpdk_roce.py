@@ -136,6 +136,10 @@ def test_qps_in_trouble_do_not_hold_up_a_sound_one(memif, trouble, size):
 
 def test_requests_wait_for_a_memif_peer_that_is_not_running_but_not_for_a_dead_qp(memif):
     server, client = pair(*memif, qps=30, timeout=12)
+    with server.stopped():  # Before it has answered ARP.
+        client.ask("write", 1, 8, qps=range(4))
+        assert not client.process.has_exited(within=0.15)
+    assert client.ask("await", 1, qps=range(4)) == "ok"
     for operation in ("write", "read"):
         with server.stopped():
             client.ask(operation, 2, 200_000)

@@ -52,6 +52,7 @@ public:
     std::size_t resume() override {
         std::size_t lost = 0;
         queue_.keep(write(queue_.gso_batches(), lost));
+        if (queue_.empty()) emptied_at_ = Clock::now();
         return lost;
     }
 
@@ -88,14 +89,23 @@ public:
         if (transport_.has_stopped() || !transport_.nic().link_is_up()) return {.is_open = false};
         transport_.act([&](tcpip::Stack& stack, Instant now) {
             if (!stack.arp().awaits_reply()) {
-                peer_.read_up_to = std::exchange(answered_question_, asked_at_);
+                peer_.read_up_to = std::exchange(answered_question_, open_question_);
             } else if (now < asked_at_ + arp_repeat) {
                 return;
             }
             asked_at_ = now;
+            // The request passes what waits in the queue, and so says nothing of that.
+            open_question_ = queue_.empty() ? now : emptied_at_;
             stack.arp().ask_all();
         });
         return peer_;
+    }
+
+    // The peer takes an ARP reply to mean that it has had all of its answers.
+    void set_answering(bool answering) override {
+        if (std::exchange(is_answering_, answering) == answering) return;
+        if (transport_.has_stopped() || transport_.nic().device().kind != Device::Kind::memif) return;
+        transport_.act([&](tcpip::Stack& stack, Instant) { stack.arp().hold_replies(answering); });
     }
 
     [[nodiscard]] bool can_see_peer(const Path& path) const override {
@@ -114,6 +124,7 @@ public:
     bool pass_on(Name /*name*/, const Arrival& /*arrival*/, ByteView /*bytes*/) override { return false; }
 
     void release() override {
+        set_answering(false);
         transport_.set_burst_end({});
         transport_.act([&](tcpip::Stack& stack, Instant) {
             stack.udp().unbind(source_port_);
@@ -185,7 +196,10 @@ private:
     Intake own_;
     Intake peer_;
     Instant asked_at_ = Instant::min();
-    Instant answered_question_ = Instant::min();  // When the last ARP request that has a reply was sent.
+    Instant emptied_at_ = Instant::min();
+    Instant open_question_ = Instant::min();  // The last ARP request followed all that is older than this.
+    Instant answered_question_ = Instant::min();  // The same for the last one that has a reply.
+    bool is_answering_ = false;
     bool is_draining_ = false;
     bool has_warned_ = false;
 };

@@ -1,6 +1,8 @@
 // The neighbour cache and the exchange that fills it.
 #include "transport/tcpip/arp.hpp"
 
+#include <utility>
+
 namespace weft::tcpip {
 namespace {
 
@@ -30,10 +32,18 @@ std::optional<Mac> Arp::resolve(Ip neighbour, Instant now) {
 
 void Arp::ask_all() {
     for (const auto& [ip, entry] : neighbours_) {
-        if (!entry.mac) continue;
-        ask(ip);
+        if (entry.mac) ask(ip);  // The others have been asked already.
         awaits_reply_ = true;
     }
+}
+
+void Arp::hold_replies(bool holds) {
+    holds_replies_ = holds;
+    if (holds || !owed_reply_) return;
+    const auto found = neighbours_.find(*std::exchange(owed_reply_, std::nullopt));
+    if (found == neighbours_.end()) return;
+    if (const auto& [ip, entry] = *found; entry.mac)
+        send(*entry.mac, {ArpMessage::reply, config_.mac, config_.address, *entry.mac, ip});
 }
 
 void Arp::hold(Ip neighbour, const Packet& packet) {
@@ -62,10 +72,13 @@ void Arp::receive(ByteView bytes, Instant now) {
     const auto found = neighbours_.find(message->sender);
     if (found == neighbours_.end() && !for_us) return;
     Neighbour& entry = found != neighbours_.end() ? found->second : add(message->sender);
+    const bool was_known = entry.mac.has_value();
     entry = {.mac = message->sender_mac, .ask_at = now + entry_lifetime};
     if (for_us && message->operation == ArpMessage::reply) awaits_reply_ = false;
 
-    if (for_us && message->operation == ArpMessage::request) {
+    if (for_us && message->operation == ArpMessage::request && holds_replies_ && was_known) {
+        owed_reply_ = message->sender;
+    } else if (for_us && message->operation == ArpMessage::request) {
         send(message->sender_mac,
              {ArpMessage::reply, config_.mac, config_.address, message->sender_mac, message->sender});
     }

@@ -26,6 +26,8 @@ public:
     // Asks every known neighbour. On a link that keeps order, a reply shows that earlier frames were read.
     void ask_all();
     [[nodiscard]] bool awaits_reply() const { return awaits_reply_; }
+    // For a link with one neighbour. Once it is known, its requests are answered only when the hold ends.
+    void hold_replies(bool holds);
 
     void receive(ByteView bytes, Instant now);
     // Repeats requests. Returns the neighbours that it has given up on.
@@ -55,6 +57,8 @@ private:
     std::vector<HeldFrame> held_;
     Instant deadline_ = never;
     bool awaits_reply_ = false;
+    bool holds_replies_ = false;
+    std::optional<Ip> owed_reply_;
 };
 
 }  // namespace weft::tcpip
