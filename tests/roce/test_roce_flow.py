@@ -65,6 +65,10 @@ def test_unreliable_sends_leave_before_their_process_does(roce_network, how):
 @pytest.mark.parametrize("operation", ["write", "read"])
 def test_reliable_requests_and_responses_wait_for_a_slow_link(roce_network, operation):
     slow_down(roce_network.a if operation == "read" else roce_network.b, "100kb")
+    # A CNP makes a requester ask again in case of loss. Without them, only real loss does.
+    roce_network.b.as_root("nft", """add table inet quiet
+        add chain inet quiet in { type filter hook input priority 0; }
+        add rule inet quiet in udp dport 4791 @th,64,8 0x81 drop""")
     server, client = pair(roce_network.a, roce_network.b, qps=12)
     for side in (server, client):
         set_receive_buffers(side.process, 32 << 20, SO_RCVBUFFORCE)
