@@ -75,13 +75,17 @@ TEST_F(LargeRegions, TwoHundredAndSixtyHugeBuffersWork) {
 
 TEST_F(LargeRegions, AMillionSmallOnesWork) {
     const Link link = connect();
+#ifdef __SANITIZE_ADDRESS__
+    const std::size_t count = 100'000;  // That build is not optimised, and a million take half a minute.
+#else
     const std::size_t count = 1'000'000;
+#endif
     char* memory = map(count * 16);
     std::vector<ibv_mr*> regions;
     for (std::size_t i = 0; server && i < count; ++i) {
         regions.push_back(must(ibv_reg_mr(pd, memory + i * 16, 16, all_rights)));
     }
-    for (std::size_t i = 0; i < count; i += 111'111) {
+    for (std::size_t i = 0; i < count; i += count / 9) {
         const Remote remote{address_of(memory + i * 16), server ? regions[i]->rkey : 0};
         expect_reachable(*this, link, remote, memory + i * 16, 16);
     }
