@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from bench.pairs import median_interval
 from bench.rows import rows_for
 from harness.process import Process
 from support.stage import SOURCE, copy_for_everyone
@@ -35,8 +36,13 @@ def test_bench_runs_every_row(run_module, build):
 
 
 def test_bench_prints_a_table(run_module):
-    table = run_module("bench", "--only", "1 tib, time", "--rounds", 2).stdout
+    table = run_module("bench", "--only", "1 tib, time", "--rounds", 5).stdout
     assert re.search(r"(?m)^Registering 1 TiB, time +us +[\d.]+ \([\d.]+-[\d.]+\) +<= 1000 ", table)
+
+
+@pytest.mark.parametrize("count, interval", [(4, None), (5, (0, 4)), (9, (1, 7)), (20, (5, 14))])
+def test_the_interval_is_that_of_the_sign_tests_table(count, interval):
+    assert median_interval(list(reversed(range(count)))) == interval
 
 
 @pytest.mark.parametrize("failed_steps, second_case, last_line", [

@@ -1,93 +1,44 @@
-"""Runs every job once a round, so that weft and its baselines meet the same noise, and prints medians."""
+"""Runs weft and its baselines in pairs, and prints the median of each row's ratios."""
 
 import argparse
 import json
-import math
 import os
 import platform
-import statistics
 import sys
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Optional
 
 from bench import chart, guest
-from bench.jobs import Bench, Figures, Job
-from bench.rows import Figure, Row, rows_for
+from bench.jobs import Bench
+from bench.pairs import CONFIDENCE, OtherLoad, Outcome, Summary, judge, measure
+from bench.rows import rows_for
 from harness.process import ProcessError
 
-Samples = dict[Job, list[Figures]]
-
-
-@dataclass
-class Summary:
-    label: str
-    median: Optional[float]
-    samples: list[float]
-
-    def __str__(self) -> str:
-        if self.median is None:
-            return "no figure"
-        return f"{number(self.median)} ({number(min(self.samples))}-{number(max(self.samples))})"
-
-
-@dataclass
-class Outcome:
-    name: str
-    unit: str
-    weft: Summary
-    baseline: Optional[Summary]
-    ratio: Optional[float] = None
-    goal: Optional[str] = None
-    met: Optional[bool] = None
+MOST_OTHER_LOAD = 0.1  # In cores.
 
 
 def number(value: float) -> str:
     return f"{value:.0f}" if value >= 100 else f"{value:.2f}"
 
 
-def measure(bench: Bench, rows: list[Row], rounds: int) -> Samples:
-    samples: Samples = {figure.job: [] for row in rows for figure in (row.weft, row.baseline) if figure}
-    for round_number in range(1, rounds + 1):
-        for index, (job, runs) in enumerate(samples.items(), 1):
-            if sys.stderr.isatty():
-                progress = f"round {round_number} of {rounds}, run {index} of {len(samples)}"
-                print(f"\r{progress}\033[K", end="", file=sys.stderr)
-            runs.append(job.run(bench))
-    if sys.stderr.isatty():
-        print("\r\033[K", end="", file=sys.stderr)
-    return samples
-
-
-def summarise(figure: Figure, samples: Samples) -> Summary:
-    # perftest prints inf or nan when other load spoils the calibration of its clock.
-    values = [value for run in samples[figure.job] if math.isfinite(value := run.get(figure.name, math.nan))]
-    return Summary(figure.label, statistics.median(values) if values else None, values)
-
-
-def judge(row: Row, samples: Samples) -> Outcome:
-    baseline = summarise(row.baseline, samples) if row.baseline else None
-    outcome = Outcome(row.name, row.unit, summarise(row.weft, samples), baseline)
-    judged = outcome.weft.median
-    if baseline:
-        judged = outcome.ratio = judged / baseline.median if judged is not None and baseline.median else None
-    if row.at_most is not None:
-        outcome.goal, outcome.met = f"<= {row.at_most:g}", judged is not None and judged <= row.at_most
-    if row.at_least is not None:
-        outcome.goal, outcome.met = f">= {row.at_least:g}", judged is not None and judged >= row.at_least
-    return outcome
+def cell(summary: Optional[Summary], with_interval: bool) -> str:
+    if summary is None or summary.median is None:
+        return "no figure" if summary else ""
+    interval = summary.interval if with_interval else None
+    return number(summary.median) + (f" ({number(interval[0])}-{number(interval[1])})" if interval else "")
 
 
 def print_table(outcomes: list[Outcome]) -> None:
     table = [["", "unit", "weft", "baseline", "", "ratio", "goal"]]
     for each in outcomes:
-        baseline = [str(each.baseline), each.baseline.label] if each.baseline else ["", ""]
-        ratio = "" if each.ratio is None else f"{each.ratio:.2f}"
+        baseline = [cell(each.baseline, False), each.baseline.label if each.baseline else ""]
         goal = f"{each.goal} {'met' if each.met else 'MISSED'}" if each.goal else ""
-        table.append([each.name, each.unit, str(each.weft), *baseline, ratio, goal])
+        table.append([each.name, each.unit, cell(each.weft, not each.ratio), *baseline,
+                      cell(each.ratio, True), goal])
     widths = [max(map(len, column)) for column in zip(*table)]
     for line in table:
-        print("  ".join(cell.ljust(width) for cell, width in zip(line, widths)).rstrip())
+        print("  ".join(text.ljust(width) for text, width in zip(line, widths)).rstrip())
 
 
 def describe_machine() -> str:
@@ -99,7 +50,7 @@ def describe_machine() -> str:
 
 def main(build: Path, arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="tools/dev bench", description=__doc__)
-    parser.add_argument("--rounds", type=int, metavar="N", help="runs of each job (default: 5)")
+    parser.add_argument("--rounds", type=int, metavar="N", help="pairs for each row (default: 9)")
     parser.add_argument("--quick", action="store_true", help="one short round, only to see that it works")
     parser.add_argument("--only", action="append", metavar="TEXT", help="the rows whose names hold TEXT")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting of weft")
@@ -108,7 +59,7 @@ def main(build: Path, arguments: list[str]) -> None:
     instead.add_argument("--chart", type=Path, metavar="FILE", help="measure by size, and draw an SVG")
     instead.add_argument("--guest", choices=["siw", "rxe"], help="compare with it in the lab; needs root")
     options = parser.parse_args(arguments)
-    rounds = options.rounds if options.rounds is not None else 1 if options.quick else 5
+    rounds = options.rounds if options.rounds is not None else 1 if options.quick else 9
     if rounds < 1:
         parser.error(f"--rounds cannot be {rounds}: it takes 1 or more")
     offered = (chart.chart_rows() if options.chart else guest.guest_rows(options.guest) if options.guest
@@ -117,11 +68,15 @@ def main(build: Path, arguments: list[str]) -> None:
     if not rows:
         parser.error("--only matches none of: " + "; ".join(row.name for row in offered))
 
+    other_load = OtherLoad()
     try:
         samples = measure(Bench(build, options.quick, tuple(options.set)), rows, rounds)
     finally:
         if options.guest:
             guest.PEER.down()
+    if (busy := other_load.cores()) > MOST_OTHER_LOAD and not options.guest:
+        print(f"warning: other programs kept {busy:.2f} cores busy: stop them, and measure again",
+              file=sys.stderr)
     outcomes = [judge(row, samples) for row in rows]
     if options.chart:
         chart.draw({outcome.name: outcome.weft.median for outcome in outcomes}, options.chart)
@@ -131,7 +86,7 @@ def main(build: Path, arguments: list[str]) -> None:
         print(json.dumps(report, indent=2))
         return
     print(f"{'Emulated guest' if options.guest else 'Loopback'}, {describe_machine()}. "
-          f"Median (lowest-highest) of {rounds}.")
+          f"Median of {rounds}, with its {CONFIDENCE:.0%} confidence interval if there are 5 or more.")
     if options.quick:
         print("These runs are too short for their figures to mean anything.")
     print_table(outcomes)

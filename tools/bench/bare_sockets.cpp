@@ -16,7 +16,7 @@ namespace weft::bench {
 namespace {
 
 constexpr const char* usage =
-    "usage: bare_sockets tcp|udp ping-pong|stream|connect spin|block SIZE COUNT [SERVER_NETNS SERVER_IPV4]";
+    "usage: bare_sockets tcp|udp ping-pong|stream|connect spin|yield|block SIZE COUNT [NETNS IPV4]";
 
 // Large enough to take all that has arrived, and small enough to stay in the cache.
 constexpr std::size_t stream_read_size = 256 * 1024;
@@ -33,6 +33,8 @@ struct Plan {
     const char* server_namespace = nullptr;
     const char* server_address = "127.0.0.1";
 };
+
+bool yields = false;  // Both ends share one core.
 
 void set_option(int socket, int level, int name, int value) {
     checked(setsockopt(socket, level, name, &value, sizeof value), "setsockopt");
@@ -103,7 +105,7 @@ void send_all(int socket, std::span<const char> bytes, int flags) {
 void receive(int socket, std::span<char> buffer, std::size_t total, int flags) {
     while (total > 0) {
         const ssize_t received = recv(socket, buffer.data(), std::min(total, buffer.size()), flags);
-        if (received < 0 && errno == EAGAIN) continue;
+        if (received < 0 && errno == EAGAIN && (!yields || sched_yield() == 0)) continue;
         if (received == 0) errx(1, "the other end closed early");
         total -= static_cast<std::size_t>(checked(received, "recv"));
     }
@@ -212,9 +214,11 @@ int connections(const Plan& plan) {
 
 Plan read_plan(const std::vector<std::string_view>& words) {
     if (words.size() != 5 && words.size() != 7) errx(2, usage);
-    Plan plan{words[0] == "udp", words[1], words[2] == "spin" ? MSG_DONTWAIT : 0,
+    Plan plan{words[0] == "udp", words[1], words[2] == "block" ? 0 : MSG_DONTWAIT,
               parse_size(words[3]).value_or(0), parse_number(words[4]).value_or(0)};
     if (plan.size == 0 || plan.count == 0) errx(2, usage);
+    yields = words[2] == "yield";
+    if (yields) stay_on_this_core();
     if (words.size() == 7) {
         plan.server_namespace = words[5].data();
         plan.server_address = words[6].data();

@@ -1,9 +1,11 @@
 """The things that the benchmark runs on weft. One run of a job gives several named figures."""
 
 import json
+import re
 import secrets
 import statistics
 import subprocess
+import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,7 +39,7 @@ class Bench:
 
 
 class Job(Protocol):
-    """Equal jobs run once a round, however many rows use them."""
+    """Rows whose two jobs are the same share their runs."""
 
     def run(self, bench: Bench) -> Figures: ...
 
@@ -112,14 +114,33 @@ class PerftestOverMemif(Perftest):
 
 @dataclass(frozen=True)
 class Scenario:
-    """See scenarios.cpp."""
+    """See scenarios.cpp and cliffs.cpp."""
 
     name: str
     counts: tuple[int, ...]
+    settings: tuple[str, ...] = ()
+    program: str = "scenarios"
 
     def run(self, bench: Bench) -> Figures:
-        program = bench.build / "tools/bench/scenarios"
-        return printed_figures(bench.start(program, self.name, *map(bench.scaled, self.counts)))
+        command = [bench.build / "tools/bench" / self.program, self.name, *map(bench.scaled, self.counts)]
+        settings = (f"roce.udp_port={free_port()}", *self.settings)
+        return printed_figures(bench.start(*command, settings=settings))
+
+
+@dataclass(frozen=True)
+class Instructions:
+    """What callgrind counts in user space for the median Send, with its receive and both completions."""
+
+    def run(self, bench: Bench) -> Figures:
+        function = "weft::bench::(anonymous namespace)::Conversation::send_and_receive()"
+        with tempfile.NamedTemporaryFile("r") as counts:
+            with bench.start("valgrind", "-q", "--tool=callgrind", "--combine-dumps=yes", "--dump-line=no",
+                             f"--callgrind-out-file={counts.name}", f"--toggle-collect={function}",
+                             f"--dump-after={function}", bench.build / "tools/bench/scenarios", "messages",
+                             bench.scaled(400)) as run:
+                run.wait()
+            totals = re.findall(r"(?m)^totals: (\d+)", counts.read())
+        return {"instructions": statistics.median(map(int, totals))}
 
 
 @dataclass(frozen=True)

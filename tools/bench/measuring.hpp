@@ -2,12 +2,14 @@
 #pragma once
 
 #include <err.h>
+#include <sched.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
 #include <fstream>
+#include <numeric>
 #include <string>
 #include <vector>
 
@@ -35,20 +37,30 @@ struct Times {
     double mean;
 };
 
+inline Times summarise(std::vector<double> times) {
+    std::ranges::sort(times);
+    return {times[times.size() / 2], times[times.size() * 99 / 100],
+            std::reduce(times.begin(), times.end()) / static_cast<double>(times.size())};
+}
+
 template <typename Work>
 Times time_each(std::size_t count, Work work) {
     std::vector<double> times(count);
-    const auto start = Clock::now();
-    auto last = start;
+    auto last = Clock::now();
     for (double& time : times) {
         work();
         const auto now = Clock::now();
         time = Microseconds{now - last}.count();
         last = now;
     }
-    std::ranges::sort(times);
-    return {times[count / 2], times[count * 99 / 100],
-            Microseconds{last - start}.count() / static_cast<double>(count)};
+    return summarise(std::move(times));
+}
+
+// The processes that this one starts stay there too.
+inline void stay_on_this_core() {
+    cpu_set_t core{};
+    CPU_SET(sched_getcpu(), &core);
+    checked(sched_setaffinity(0, sizeof core, &core), "sched_setaffinity");
 }
 
 // Resident memory and page tables.

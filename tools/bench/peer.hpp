@@ -5,6 +5,7 @@
 #include <rdma/rdma_cma.h>
 
 #include <cstring>
+#include <optional>
 #include <utility>
 
 #include "tools/bench/measuring.hpp"
@@ -25,6 +26,14 @@ class Peer {
 public:
     static constexpr std::uint32_t buffer_size = 256 * 1024;
 
+    struct Sizes {
+        std::uint32_t depth = 8;
+        std::size_t buffer = buffer_size;
+    };
+    Peer() : Peer(Sizes{8, buffer_size}) {}
+    explicit Peer(Sizes sizes) : depth_(sizes.depth), buffer_(sizes.buffer, 1) {}
+    char* buffer() { return buffer_.data(); }
+
     // Every peer's buffer is at iova 0, so only its key has to be told.
     using Key = std::uint32_t;
 
@@ -33,6 +42,7 @@ public:
 
     // Returns the port, in network order.
     std::uint16_t listen() {
+        key_event_ = RDMA_CM_EVENT_CONNECT_REQUEST;
         rdma_cm_id* listener = new_id();
         sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
         expect_zero(rdma_bind_addr(listener, reinterpret_cast<sockaddr*>(&address)), "rdma_bind_addr");
@@ -77,25 +87,39 @@ public:
         expect_zero(ibv_post_recv(id->qp, &request, &refused), "ibv_post_recv");
     }
 
-    void post(rdma_cm_id* id, ibv_wr_opcode opcode, std::uint32_t size) {
-        ibv_sge piece{0, size, region_->lkey};
+    // The request points to `piece`, which this fills in.
+    ibv_send_wr request(ibv_sge& piece, ibv_wr_opcode opcode, std::uint32_t size, std::uint64_t from,
+                        std::uint64_t to) {
+        piece = {from, size, region_->lkey};
         ibv_send_wr request{
             .sg_list = &piece, .num_sge = 1, .opcode = opcode, .send_flags = IBV_SEND_SIGNALED};
-        request.wr.rdma.rkey = remote_key_;
+        request.wr.rdma = {to, remote_key_};
+        return request;
+    }
+
+    static void post(rdma_cm_id* id, ibv_send_wr list) {
         ibv_send_wr* refused = nullptr;
-        expect_zero(ibv_post_send(id->qp, &request, &refused), "ibv_post_send");
+        expect_zero(ibv_post_send(id->qp, &list, &refused), "ibv_post_send");
+    }
+
+    void post(rdma_cm_id* id, ibv_wr_opcode opcode, std::uint32_t size, std::uint64_t from = 0,
+              std::uint64_t to = 0) {
+        ibv_sge piece{};
+        post(id, request(piece, opcode, size, from, to));
+    }
+
+    std::optional<ibv_wc_opcode> poll() {
+        ibv_wc completion{};
+        if (checked(ibv_poll_cq(cq_, 1, &completion), "ibv_poll_cq") == 0) return std::nullopt;
+        if (completion.status != IBV_WC_SUCCESS)
+            errx(1, "a request failed: %s", ibv_wc_status_str(completion.status));
+        return completion.opcode;
     }
 
     // Passes over the completions before it.
     void await(ibv_wc_opcode opcode) {
-        for (ibv_wc completion{};;) {
-            if (checked(ibv_poll_cq(cq_, 1, &completion), "ibv_poll_cq") == 0) {
-                if (uses_events_) sleep_and_arm();
-                continue;
-            }
-            if (completion.status != IBV_WC_SUCCESS)
-                errx(1, "a request failed: %s", ibv_wc_status_str(completion.status));
-            if (completion.opcode == opcode) return;
+        for (std::optional<ibv_wc_opcode> done; (done = poll()) != opcode;) {
+            if (!done && uses_events_) sleep_and_arm();
         }
     }
 
@@ -114,7 +138,7 @@ private:
             rdma_cm_event* event = nullptr;
             expect_zero(rdma_get_cm_event(channel_, &event), "rdma_get_cm_event");
             const rdma_cm_event seen = *event;
-            if (seen.event == RDMA_CM_EVENT_ESTABLISHED && seen.param.conn.private_data_len >= sizeof(Key))
+            if (seen.event == key_event_ && seen.param.conn.private_data_len >= sizeof(Key))
                 std::memcpy(&remote_key_, seen.param.conn.private_data, sizeof(Key));
             rdma_ack_cm_event(event);
             if (seen.event == type) return seen.id;
@@ -127,7 +151,7 @@ private:
     rdma_conn_param prepare(rdma_cm_id* id) {
         if (region_ == nullptr) open(id->verbs);
         ibv_qp_init_attr attributes{
-            .send_cq = cq_, .recv_cq = cq_, .cap = {8, 8, 1, 1, 0}, .qp_type = IBV_QPT_RC};
+            .send_cq = cq_, .recv_cq = cq_, .cap = {depth_, 8, 1, 1, 0}, .qp_type = IBV_QPT_RC};
         expect_zero(rdma_create_qp(id, region_->pd, &attributes), "rdma_create_qp");
         post_receive(id);
         return {.private_data = &region_->rkey,
@@ -141,9 +165,10 @@ private:
     void open(ibv_context* device) {
         ibv_comp_channel* events = made(ibv_create_comp_channel(device), "ibv_create_comp_channel");
         cq_ = made(ibv_create_cq(device, 64, nullptr, events, 0), "ibv_create_cq");
-        region_ = made(ibv_reg_mr_iova(made(ibv_alloc_pd(device), "ibv_alloc_pd"), buffer_.data(),
-                                       buffer_size, 0, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ),
-                       "ibv_reg_mr_iova");
+        region_ = made(
+            ibv_reg_mr_iova(made(ibv_alloc_pd(device), "ibv_alloc_pd"), buffer_.data(), buffer_.size(), 0,
+                            IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ),
+            "ibv_reg_mr_iova");
     }
 
     // The CQ is polled once more after arming, or a completion could be missed.
@@ -157,11 +182,13 @@ private:
         expect_zero(ibv_req_notify_cq(cq_, 0), "ibv_req_notify_cq");
     }
 
+    rdma_cm_event_type key_event_ = RDMA_CM_EVENT_ESTABLISHED;
     bool uses_events_ = false;
     bool was_armed_ = false;
     rdma_event_channel* channel_ = made(rdma_create_event_channel(), "rdma_create_event_channel");
     rdma_cm_id* early_request_ = nullptr;
-    std::vector<char> buffer_ = std::vector<char>(buffer_size, 1);
+    std::uint32_t depth_;
+    std::vector<char> buffer_;
     ibv_cq* cq_ = nullptr;
     ibv_mr* region_ = nullptr;
     Key remote_key_ = 0;

@@ -1,5 +1,6 @@
 // Measures memory registration through libibverbs, on the first device. Prints its figures as JSON.
 // Usage: registration REGIONS MAPPINGS, the sizes of the crowds that it also measures among.
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <infiniband/verbs.h>
@@ -62,6 +63,15 @@ double query_time(void* memory) {
     return works ? time : 0;
 }
 
+// The shim stands before `free`, and the C library's own is the baseline.
+double nanoseconds_added_to_free() {
+    const auto time_with = [](void (*release)(void*)) {
+        return typical_time([&] { release(std::malloc(64)); });
+    };
+    auto* own = reinterpret_cast<void (*)(void*)>(dlsym(RTLD_DEFAULT, "__libc_free"));
+    return 1000 * (time_with(std::free) - time_with(own));
+}
+
 void measure(std::size_t regions, std::size_t mappings) {
     ibv_pd* pd = open_first_device();
     void* memory = map(tebibyte, PROT_READ | PROT_WRITE);
@@ -72,6 +82,7 @@ void measure(std::size_t regions, std::size_t mappings) {
     ibv_mr* large = nullptr;
     const double large_time = microseconds_for([&] { large = register_region(pd, memory, tebibyte); });
     fmt::print(R"({{"1 TiB us": {}, "1 TiB added KiB": {})", large_time, used_kibibytes() - used_before);
+    fmt::print(R"(, "free ns": {})", nanoseconds_added_to_free());
     ibv_dereg_mr(large);
 
     const auto small_time = [&] {

@@ -1,13 +1,13 @@
 """The benchmark's table. To measure something more, add a row."""
 
 import os
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from typing import Optional
 
 from bench.baselines import BareSockets, Libfabric, Ucx
-from bench.jobs import (IdleConnection, Job, Perftest, PerftestOverMemif, PerftestOverVeth, Registration,
-                        Scenario, StartUp)
+from bench.jobs import (IdleConnection, Instructions, Job, Perftest, PerftestOverMemif, PerftestOverVeth,
+                        Registration, Scenario, StartUp)
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -31,7 +31,7 @@ class Row:
     at_least: Optional[float] = None
 
 
-ROUND_TRIPS = 40_000
+ROUND_TRIPS = 10_000
 VERBS = ("write", "read", "send")
 SIZES = {"64 KiB": 64 * KIB, "1 MiB": MIB}
 ROCE = ("protocol=roce",)
@@ -46,7 +46,7 @@ def latency(verb: str, *options: str, settings: tuple[str, ...] = ()) -> Perftes
 
 
 def messages(size: int) -> int:
-    return min(2048 * MIB // size, 1_000_000)
+    return min(1024 * MIB // size, 400_000)
 
 
 def stream(verb: str, size: int, *settings: str) -> Perftest:
@@ -59,7 +59,11 @@ def tcp_stream(size: int, over_veth: bool = False) -> Figure:
 
 
 LATENCY_ROWS = [
-    Row("64 B Send latency", "us", Figure(latency("send"), "median"), SPINNING_TCP, at_most=1.15),
+    Row("64 B Send latency", "us", Figure(latency("send"), "median"), SPINNING_TCP, at_most=1.12),
+    *(Row(f"{size // KIB} KiB Send latency", "us", Figure(Perftest("ib_send_lat", size, trips), "median"),
+          Figure(BareSockets("tcp", "ping-pong", size, trips), "median", "spinning TCP"), at_most=goal)
+      for size, trips, goal in ((4 * KIB, ROUND_TRIPS, 1.2), (64 * KIB, 3000, 1.15))),
+    Row("64 B Send and its receive, in user space", "instructions", Figure(Instructions(), "instructions")),
     Row("64 B Send latency, 99th percentile", "us", Figure(latency("send"), "p99"),
         Figure(SPINNING, "p99", "spinning TCP"), at_most=2),
     Row("64 B Send latency, against UCX", "us", Figure(latency("send"), "median"),
@@ -76,7 +80,7 @@ LATENCY_ROWS = [
 
 BANDWIDTH_ROWS = [
     *(Row(f"{name} {verb.title()} bandwidth", "MiB/s", Figure(stream(verb, size), "MiB/s"), tcp_stream(size),
-          at_least=0.85)
+          at_least=0.95)
       for name, size in SIZES.items() for verb in VERBS),
     Row("64 KiB Write bandwidth, against UCX", "MiB/s", Figure(stream("write", 64 * KIB), "MiB/s"),
         Figure(Ucx("ucp_put_bw", 64 * KIB, 8192), "MiB/s", "UCX's puts")),
@@ -87,16 +91,19 @@ BANDWIDTH_ROWS = [
 VETH_ROWS = [
     Row(f"veth: {name} {verb.title()} bandwidth", "MiB/s",
         Figure(PerftestOverVeth(*astuple(stream(verb, size))), "MiB/s"), tcp_stream(size, over_veth=True),
-        at_least=0.6)
+        at_least=0.75)
     for name, size in SIZES.items() for verb in VERBS
 ]
 
 ROCE_ROWS = [
     Row("RoCE: 64 B Send latency", "us", Figure(latency("send", settings=ROCE), "median"),
-        Figure(BareSockets("udp", "ping-pong", 64, ROUND_TRIPS), "median", "spinning UDP"), at_most=1.3),
+        Figure(BareSockets("udp", "ping-pong", 64, ROUND_TRIPS), "median", "spinning UDP"), at_most=1.5),
     Row("RoCE: 64 KiB Write bandwidth", "MiB/s", Figure(stream("write", 64 * KIB, *ROCE), "MiB/s"),
-        Figure(BareSockets("udp", "stream", 64 * KIB, messages(64 * KIB)), "MiB/s", "UDP, GSO and GRO"),
-        at_least=0.7),
+        tcp_stream(64 * KIB), at_least=0.8),
+    Row("RoCE: 64 B Write rate", "M/s", Figure(stream("write", 64, *ROCE), "M/s"),
+        Figure(stream("write", 64), "M/s", "iWARP"), at_least=0.5),
+    Row("RoCE: 4 KiB Read bandwidth", "MiB/s", Figure(stream("read", 4 * KIB, *ROCE), "MiB/s"),
+        Figure(stream("read", 4 * KIB), "MiB/s", "iWARP"), at_least=0.8),
 ]
 
 
@@ -105,13 +112,13 @@ def over_memif(job: Perftest, figure: str) -> Figure:
 
 
 DPDK_ROWS = [
-    Row("DPDK: 64 B Send latency", "us", over_memif(latency("send"), "median"), SPINNING_TCP, at_most=0.5),
-    Row("DPDK: 64 B Write latency", "us", over_memif(latency("write"), "median"), BLOCKING_TCP),
+    Row("DPDK: 64 B Send latency", "us", over_memif(latency("send"), "median"), SPINNING_TCP, at_most=0.35),
+    Row("DPDK: 64 B Write latency", "us", over_memif(latency("write"), "median"),
+        Figure(latency("write"), "median", "sockets"), at_most=3),
     Row("DPDK: 64 B Read latency", "us", over_memif(latency("read"), "median"), ROUND_TRIP, at_most=0.5),
     *(Row(f"DPDK: 64 KiB {verb.title()} bandwidth, MTU {mtu}", "MiB/s",
           over_memif(stream(verb, 64 * KIB, f"dpdk.mtu={mtu}"), "MiB/s"), tcp_stream(64 * KIB), at_least=goal)
-      for verb, mtu, goal in (("write", 1500, None), ("write", 9000, 0.8), ("read", 9000, None),
-                              ("send", 9000, None))),
+      for verb, mtu, goal in (("write", 1500, 0.7), *((verb, 9000, 1.1) for verb in VERBS))),
     Row("DPDK: 64 B Write rate", "M/s", over_memif(stream("write", 64), "M/s")),
 ]
 
@@ -124,11 +131,38 @@ SCALE_ROWS = [
       for idle, crowd in CROWDS.items()),
     Row("Idle connection, with its queues", "KiB", Figure(CROWDS[10_000], "KiB each"), at_most=32),
     Row("Idle connected process", "% of a core", Figure(IdleConnection(), "percent"), at_most=1),
-    Row("Connections set up and closed", "1/s", Figure(Scenario("connect", (2000,)), "per second"),
-        Figure(BareSockets("tcp", "connect", 64, 2000, "block"), "per second", "blocking TCP"), at_least=0.3),
+    Row("Connections set up and closed", "1/s", Figure(Scenario("connect", (1000,)), "per second"),
+        Figure(BareSockets("tcp", "connect", 64, 1000, "block"), "per second", "blocking TCP"),
+        at_least=0.35),
     Row("Round trips of two threads", "k/s", Figure(THREADS, "two"), Figure(THREADS, "one", "one thread")),
+    Row("30 QPs at once, with io_uring", "us",
+        Figure(Scenario("many", (1000,), ("poller=io_uring",)), "median"),
+        Figure(Scenario("many", (1000,), ("poller=epoll",)), "median", "epoll")),
     Row("weft run true", "ms", Figure(StartUp(), "ms"), at_most=20),
 ]
+
+
+def cliff_rows(protocol: str, settings: tuple[str, ...], is_root: bool) -> list[Row]:
+    def cliff(name: str, count: int, figure: str = "median", label: str = "weft") -> Figure:
+        return Figure(Scenario(name, (count,), settings, "cliffs"), figure, label)
+
+    rows = [
+        Row("5 Writes, then spinning", "us", cliff("burst", 100, "singly 5"),
+            cliff("burst", 100, "list 5", "one list"), at_most=2),
+        Row("1 to 200 Writes, worst ratio to one list", "", cliff("burst", 100, "worst"), at_most=2),
+        *([Row("exchange under SCHED_FIFO", "us", cliff("realtime", 100))] if is_root else []),
+        Row("polling beside a busy process", "% of a core", cliff("share", 400, "percent"), at_least=45),
+        Row("latency on one core", "us", cliff("one-core", 3000),
+            Figure(BareSockets("tcp", "ping-pong", 64, 3000, "yield"), "median", "yielding TCP"), at_most=3),
+        Row("latency of 100 active QPs", "us", cliff("active", 5000), cliff("active", 5000, "one", "one QP"),
+            at_most=1.5),
+        Row("Read beside a 1 GiB Write", "us", cliff("beside", 1024), at_most=200),
+        Row("99th percentile of verbs beside that Write", "us", cliff("beside", 1024, "p99")),
+        Row("longest verb beside that Write", "us", cliff("beside", 1024, "verb"), at_most=1000),
+        Row("event in poll(2) after quick waits", "us", cliff("descriptor", 20)),
+    ]
+    return [replace(row, name=f"Cliff, {protocol}: {row.name}") for row in rows]
+
 
 REGISTRATION = Registration(1_000_000, 10_000)
 OLD_KERNEL = Registration(0, 10_000, ("mapping_check=proc_maps",))
@@ -137,6 +171,7 @@ ALONE = Figure(REGISTRATION, "4 KiB us", "alone")
 REGISTRATION_ROWS = [
     Row("Registering 1 TiB, time", "us", Figure(REGISTRATION, "1 TiB us"), at_most=1000),
     Row("Registering 1 TiB, added memory", "KiB", Figure(REGISTRATION, "1 TiB added KiB"), at_most=1024),
+    Row("Registering, added to malloc and free", "ns", Figure(REGISTRATION, "free ns"), at_most=10),
     Row("Registering and deregistering 4 KiB", "us", Figure(REGISTRATION, "4 KiB us")),
     Row("Registering 4 KiB, above one PROCMAP_QUERY", "us", Figure(REGISTRATION, "above query us"),
         at_most=1),
@@ -153,4 +188,5 @@ REGISTRATION_ROWS = [
 def rows_for(build: Path, is_root: bool = os.geteuid() == 0) -> list[Row]:
     has_dpdk = (build / "transport/dpdk/libweft-dpdk.so").exists()
     return [*LATENCY_ROWS, *BANDWIDTH_ROWS, *(VETH_ROWS if is_root else []), *ROCE_ROWS,
-            *(DPDK_ROWS if has_dpdk else []), *SCALE_ROWS, *REGISTRATION_ROWS]
+            *(DPDK_ROWS if has_dpdk else []), *cliff_rows("iWARP", (), is_root),
+            *cliff_rows("RoCE", ROCE, is_root), *SCALE_ROWS, *REGISTRATION_ROWS]

@@ -6,45 +6,13 @@
 #include <thread>
 
 #include "core/settings/quantity.hpp"
-#include "tools/bench/peer.hpp"
+#include "tools/bench/exchanges.hpp"
 
 namespace weft::bench {
 namespace {
 
 constexpr const char* usage =
-    "usage: scenarios read|connect|threads COUNT, or scenarios crowd COUNT IDLE_QPS";
-constexpr std::uint32_t small = 64;
-
-// The client gets the server's port. Each opens the device only after the fork.
-template <typename Server, typename Client>
-int run_peers(Server serve, Client run) {
-    std::array<int, 2> pipe_ends{};
-    checked(pipe(pipe_ends.data()), "pipe");
-    std::uint16_t port = 0;
-    return run_both(
-        [&] {
-            Peer server;
-            port = server.listen();
-            checked(write(pipe_ends[1], &port, sizeof port), "write");
-            serve(server);
-        },
-        [&] {
-            close(pipe_ends[1]);
-            if (read(pipe_ends[0], &port, sizeof port) != sizeof port) errx(1, "the server did not start");
-            Peer client;
-            run(client, port);
-        });
-}
-
-void ask(Peer& client, rdma_cm_id* id, std::uint32_t size = small) {
-    client.post(id, IBV_WR_SEND, size);
-    client.await(IBV_WC_RECV);
-}
-
-void answer(Peer& server, rdma_cm_id* id, std::uint32_t size = small) {
-    server.await(IBV_WC_RECV);
-    server.post(id, IBV_WR_SEND, size);
-}
+    "usage: scenarios read|connect|threads|messages|many COUNT, or scenarios crowd COUNT IDLE_QPS";
 
 int read_from_polling_peer(std::size_t count) {
     const auto serve = [](Peer& server) {
@@ -125,6 +93,14 @@ public:
         client_id_ = client_.connect(port);
     }
 
+    // callgrind counts each call of this by its name.
+    [[gnu::noinline]] void send_and_receive() {
+        server_.post_receive(server_id_);
+        client_.post(client_id_, IBV_WR_SEND, small);
+        client_.await(IBV_WC_SEND);
+        server_.await(IBV_WC_RECV);
+    }
+
     void run(std::size_t count) {
         for (std::size_t i = 0; i < count; ++i) {
             server_.post_receive(server_id_);
@@ -141,6 +117,34 @@ private:
     rdma_cm_id* server_id_ = nullptr;
     rdma_cm_id* client_id_ = nullptr;
 };
+
+int messages(std::size_t count) {
+    Conversation conversation;
+    for (std::size_t i = 0; i < count; ++i) conversation.send_and_receive();
+    return 0;
+}
+
+// Each of many QPs has a message under way, so that a poll finds many sockets ready.
+int many_at_once(std::size_t count) {
+    static constexpr std::size_t qps = 30;
+    const auto exchange = [&](Peer& peer, auto open, bool speaks_first) {
+        std::array<rdma_cm_id*, qps> ids{};
+        std::ranges::generate(ids, open);
+        const auto speak = [&] {
+            for (rdma_cm_id* id : ids) peer.post_receive(id), peer.post(id, IBV_WR_SEND, small);
+        };
+        return time_each(count, [&] {
+            if (speaks_first) speak();
+            for (std::size_t i = 0; i < qps; ++i) peer.await(IBV_WC_RECV);
+            if (!speaks_first) speak();
+        });
+    };
+    const auto serve = [&](Peer& server) { exchange(server, [&] { return server.accept(); }, false); };
+    return run_peers(serve, [&](Peer& client, std::uint16_t port) {
+        fmt::print("{{\"median\": {}}}\n",
+                   exchange(client, [&] { return client.connect(port); }, true).median);
+    });
+}
 
 int threads(std::size_t count) {
     std::array<Conversation, 2> conversations;
@@ -169,6 +173,8 @@ int main(int argc, char** argv) {
     if (words[0] == "read") return read_from_polling_peer(count);
     if (words[0] == "crowd") return crowd(count, number(2));
     if (words[0] == "connect") return connections(count);
+    if (words[0] == "messages") return messages(count);
+    if (words[0] == "many") return many_at_once(count);
     if (words[0] == "threads") return threads(count);
     errx(2, usage);
 }
