@@ -1,5 +1,4 @@
 core_sources = files(
-  'base/deferred_wakeups.cpp',
   'base/json_writer.cpp',
   'base/log.cpp',
   'base/phrases.cpp',

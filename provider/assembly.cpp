@@ -69,6 +69,9 @@ void assemble_device(Settings chosen, const shim::Shim& shim, std::uint64_t guid
     arrange_shutdown(traits.closes_on_signals);
     check::install(settings.check);
     stats::prepare(settings);
+    // RoCE has one socket for the whole process, and observers expect one event at a time.
+    if (settings.protocol == ProtocolKind::iwarp && traits.is_divisible && !Observer::any())
+        Device::get().workers().allow_several();
 }
 
 }  // namespace weft::provider

@@ -48,12 +48,12 @@ provider_sources = files(
   'engine/channel.cpp',
   'engine/device.cpp',
   'engine/event_wait.cpp',
-  'engine/inline_waiter.cpp',
-  'engine/mutex.cpp',
   'engine/oom_reserve.cpp',
   'engine/shutdown.cpp',
   'engine/thread_turn.cpp',
   'engine/worker.cpp',
+  'engine/worker_mutex.cpp',
+  'engine/worker_pool.cpp',
   'exit_report.cpp',
   'fault/faulty_roce_port.cpp',
   'fault/faulty_stream.cpp',
@@ -100,6 +100,8 @@ provider_link_args = ['-Wl,--version-script=' + meson.current_source_dir() / 'pr
   '-Wl,-z,now']
 provider = shared_module('weft', provider_sources,
   override_options: joined,
+  # Otherwise a thread's first verb allocates its few thread-local bytes, and aborts if memory has run out.
+  cpp_args: '-ftls-model=initial-exec',
   include_directories: weftdv_include,
   link_with: cm_id_lib,
   dependencies: [ddp_rdmap, libdw_headers, roce, trace, transport, threads],

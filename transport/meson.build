@@ -1,7 +1,7 @@
 transport_sources = files(
   'load_dpdk.cpp',
   'open.cpp',
-  'sockets/epoll_watcher.cpp',
+  'sockets/batch_reader.cpp',
   'sockets/packet_io.cpp',
   'sockets/port_group.cpp',
   'sockets/reactor.cpp',
@@ -12,7 +12,6 @@ transport_sources = files(
   'sockets/tcp_port.cpp',
   'sockets/tcp_stream.cpp',
   'sockets/udp_port.cpp',
-  'sockets/uring_watcher.cpp',
   'wrapper.cpp')
 transport_lib = static_library('transport', transport_sources,
   override_options: joined,

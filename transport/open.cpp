@@ -22,6 +22,7 @@ Traits traits_of(const Settings& settings) {
     // A poll of a DPDK port makes no system call, so it takes many more of them to outlast a round trip.
     return {.mtu = settings.dpdk.mtu,
             .has_multicast = false,
+            .is_divisible = false,
             .closes_on_signals = settings.dpdk.catch_signals,
             .polls_between_yields = 4096};
 }

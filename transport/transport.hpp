@@ -5,8 +5,6 @@
 // the one that the event is about. No event arrives for a handle that has been dropped.
 #pragma once
 
-#include <poll.h>
-
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -110,12 +108,16 @@ public:
 struct Traits {
     std::optional<std::uint32_t> mtu;  // It is set only if the MTU is not that of a kernel interface.
     bool has_multicast = true;
+    bool is_divisible = true;        // Each worker can open an instance of its own for streams.
     bool closes_on_signals = false;  // No kernel would close its connections when a signal ends the process.
     unsigned polls_between_yields = 128;
 };
 
 class RoceEvents;
 class RocePort;
+
+// The threads that read a transport's input. provider/engine/progress_rule.hpp chooses them.
+enum class Owner : std::uint8_t { background, poller, sleeper };
 
 class Transport : public Interface {
 public:
@@ -127,22 +129,24 @@ public:
     // Opens the port of roce_port.hpp, or logs why not. It may block while it waits for another process.
     virtual Result<Handle<RocePort>> bind_roce(const RoceSettings& settings, RoceEvents& events) = 0;
 
-    // The background thread's loop. It alone calls these two, in turn, beginning with `dispatch`.
-    // `dispatch` delivers what is ready. `wait` is called without the lock, and sleeps until there may be
-    // something to dispatch, `wake` is called or the deadline passes. It may return early.
-    virtual void dispatch() = 0;
-    virtual void wait(Instant deadline) = 0;
-    // Ends the current `wait`, or the next one if none is under way.
-    virtual void wake() = 0;
-
-    // An application thread that is polling calls this. It checks the busiest connections, or all of them,
-    // once and without blocking, and returns whether it delivered anything.
+    // Delivers one slice of what is ready, without blocking. Returns whether there was anything.
     virtual bool poll() = 0;
-    // While true, `poll` is being called in a tight loop, so what it serves need not end a `wait`.
-    virtual void set_polled(bool polled) = 0;
-    // Fills in what an application thread must watch if it sleeps in poll(2) and then calls `poll`. Returns
-    // how many entries that takes. Their input ends no `wait` until the next `set_polled`.
-    virtual std::size_t lend(std::span<pollfd> /*room*/) { return 0; }
+    // The background thread alone calls these two, in turn. `dispatch` is a `poll` that overlooks nothing,
+    // and also runs the transport's timers. `wait` is called without the lock, and may return early.
+    virtual bool dispatch() = 0;
+    virtual void wait() = 0;
+    // Ends the current or next `wait` by that time. A `dispatch` that finds the time past forgets it.
+    virtual void wake_at(Instant deadline) = 0;
+    // Nothing needs the background thread before this time any more.
+    virtual void postpone_wake(Instant /*deadline*/) {}
+    // Input ends a `wait` only while the owner is the background thread.
+    virtual void set_owner(Owner owner) = 0;
+    // Returns a descriptor that is readable while `poll` has work, or -1 if there is none.
+    [[nodiscard]] virtual int descriptor() const { return -1; }
+
+    // These take over one stream, or all the objects, of another instance. See `Traits::is_divisible`.
+    virtual void adopt(Stream& /*stream*/) {}
+    virtual void absorb(Transport& /*other*/) {}
 
     // Appends what this transport counts.
     virtual void count(NamedCounts& /*counts*/) const {}

@@ -92,12 +92,13 @@ public:
     }
     Result<Handle<RocePort>> bind_roce(const RoceSettings& settings, RoceEvents& events) override;
 
-    void dispatch() override { inner_->dispatch(); }
-    void wait(Instant deadline) override { inner_->wait(deadline); }
-    void wake() override { inner_->wake(); }
     bool poll() override { return inner_->poll(); }
-    void set_polled(bool polled) override { inner_->set_polled(polled); }
-    std::size_t lend(std::span<pollfd> room) override { return inner_->lend(room); }
+    bool dispatch() override { return inner_->dispatch(); }
+    void wait() override { inner_->wait(); }
+    void wake_at(Instant deadline) override { inner_->wake_at(deadline); }
+    void postpone_wake(Instant deadline) override { inner_->postpone_wake(deadline); }
+    void set_owner(Owner owner) override { inner_->set_owner(owner); }
+    [[nodiscard]] int descriptor() const override { return inner_->descriptor(); }
     void count(NamedCounts& counts) const override { inner_->count(counts); }
     [[nodiscard]] std::uint64_t undelivered() const override { return inner_->undelivered(); }
     void finish(Duration timeout) override { inner_->finish(timeout); }

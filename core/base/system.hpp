@@ -94,7 +94,7 @@ Result<long> call_up_to_hard_limit(long number, Args... args) {
 }
 
 // Takes a new descriptor, and gives it a high number if one is free.
-inline Descriptor sheltered(int number) {
+inline Descriptor renumbered(int number) {
     Descriptor low{number};
     if (number >= descriptor_policy.lowest) return low;
     const auto high = call_up_to_hard_limit(SYS_fcntl, number, F_DUPFD_CLOEXEC, descriptor_policy.lowest);
@@ -105,7 +105,7 @@ inline Descriptor sheltered(int number) {
 template <typename... Args>
 Result<Descriptor> open_with(long number, Args... args) {
     return call_up_to_hard_limit(number, args...).map([](long fd) {
-        return sheltered(static_cast<int>(fd));
+        return renumbered(static_cast<int>(fd));
     });
 }
 

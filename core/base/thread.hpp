@@ -3,9 +3,11 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <sched.h>
 
 #include <atomic>
 #include <csignal>
+#include <cstring>
 
 #include "core/base/result.hpp"
 
@@ -29,6 +31,12 @@ inline Result<> start_quiet_thread(void* (*body)(void*), void* argument) {
     const int error = pthread_create(&thread, nullptr, body, argument);
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
     if (error != 0) return failure(static_cast<std::errc>(error));
+    // Like a card, the thread must get to run whatever the program does with its own core and priority.
+    const sched_param ordinary{};
+    pthread_setschedparam(thread, SCHED_OTHER, &ordinary);
+    cpu_set_t every_core;
+    std::memset(&every_core, 0xff, sizeof every_core);
+    pthread_setaffinity_np(thread, sizeof every_core, &every_core);
     pthread_detach(thread);
     let_process_end_without_one_thread();
     return {};

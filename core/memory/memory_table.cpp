@@ -186,7 +186,11 @@ std::uint64_t MemoryTable::registered_bytes() const {
     return static_cast<std::uint64_t>(std::min<__uint128_t>(registered_bytes_, unlimited));
 }
 
-Region* MemoryTable::find_index(Key key) { return regions_.find(index_of(key)); }
+Region* MemoryTable::find_index(Key key) {
+    Region* region = regions_.find(index_of(key));
+    if (region != nullptr && region->kind != Region::Kind::ordinary) lock_remappable_();
+    return region;
+}
 
 Region* MemoryTable::find(Key key) {
     Region* region = find_index(key);

@@ -55,8 +55,12 @@ public:
         Access access = 0;
     };
 
-    MemoryTable(const Settings& settings, std::uint64_t secret, FaultIn fault_in)
-        : settings_(settings), keys_(secret), fault_in_(fault_in) {}
+    // Requests change fast regions and windows, so this is called before a request uses one.
+    using LockRemappable = void (*)();
+
+    MemoryTable(
+        const Settings& settings, std::uint64_t secret, FaultIn fault_in, LockRemappable lock = [] {})
+        : settings_(settings), keys_(secret), fault_in_(fault_in), lock_remappable_(lock) {}
 
     // A forked child must not hand out the keys that its parent and its siblings do.
     void change_secret(std::uint64_t secret) {
@@ -105,6 +109,7 @@ private:
     KeySequence keys_;
     Key next_key_ = keys_.next();
     FaultIn fault_in_;
+    LockRemappable lock_remappable_;
     RegionIndex regions_;
     std::uint32_t region_count_ = 0;
     std::uint32_t window_count_ = 0;

@@ -7,6 +7,8 @@
 namespace weft {
 namespace {
 
+static_assert(PageWatch::max_accessors == RegisteredPages::max_accessors);
+
 PageRange pages_of(MutableBytes range) { return PageRange::around(address_of(range.data()), range.size()); }
 
 }  // namespace
@@ -38,11 +40,11 @@ void PageWatch::swap(PageWatch& other) noexcept {
 }
 
 bool PageWatch::begin_access(MutableBytes span, bool for_writing) const {
-    return first_.empty() || registered_pages->begin_access(span, for_writing, since_);
+    return first_.empty() || registered_pages->begin_access(span, for_writing, since_, own_accessor());
 }
 
-void PageWatch::end_accesses() {
-    if (registered_pages != nullptr) registered_pages->end_accesses();
+void PageWatch::end_accesses(unsigned accessor) {
+    if (registered_pages != nullptr) registered_pages->end_accesses(accessor);
 }
 
 }  // namespace weft

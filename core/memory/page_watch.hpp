@@ -26,7 +26,10 @@ public:
     // Returns whether these bytes still lie in the pages that were added, and those allow the access. If so,
     // a thread that would take the pages away waits until `end_accesses`.
     [[nodiscard]] bool begin_access(MutableBytes span, bool for_writing) const;
-    static void end_accesses();
+    static void end_accesses(unsigned accessor = 0);
+    // Threads that access memory at the same time need different numbers, each below `max_accessors`.
+    static constexpr unsigned max_accessors = 17;
+    static inline unsigned (*own_accessor)() = [] { return 0U; };
 
 private:
     MutableBytes first_;  // It is kept apart, so that an ordinary region allocates nothing.

@@ -144,10 +144,11 @@ bool RegisteredPages::split_at_ends(PageRange range, PageRange avoided) {
 }
 
 // The engine announces itself and then looks for changes. A change does the reverse, so one sees the other.
-bool RegisteredPages::begin_access(MutableBytes span, bool for_writing, Time since) {
-    if (const std::uint64_t phase = access_phase_.load(relaxed); phase % 2 == 0) {
-        accessor_.store(pthread_self(), relaxed);
-        access_phase_ = phase + 1;
+bool RegisteredPages::begin_access(MutableBytes span, bool for_writing, Time since, unsigned accessor) {
+    Accessor& own = accessors_[accessor];
+    if (const std::uint64_t phase = own.phase.load(relaxed); phase % 2 == 0) {
+        own.thread.store(pthread_self(), relaxed);
+        own.phase = phase + 1;
     }
     if (find_poison_ != nullptr && find_poison_(span.data(), span.size()) != nullptr) return false;
     if (clock_ == since) return true;
@@ -189,7 +190,7 @@ RegisteredPages::Changes RegisteredPages::begin_change(PageRange range, Effects 
     } else {
         mark(root_, top_shift, range, effects, time, false);  // Calls seldom fail, so assume success.
     }
-    if ((effects & restrictions) != 0) await_accesses();
+    if ((effects & restrictions) != 0) std::ranges::for_each(accessors_, await_accesses);
     return taken;
 }
 
@@ -204,14 +205,14 @@ void RegisteredPages::end_changes(Changes changes, Effects happened) {
 
 // An allocator may release pages under a lock that the engine is waiting for, so this gives up after some
 // seconds. It counts its sleeps, because the clock would run on while the process is stopped.
-void RegisteredPages::await_accesses() const {
+void RegisteredPages::await_accesses(const Accessor& accessor) {
     constexpr int yields = 16;
     constexpr int sleeps = 40'000;
     constexpr timespec pause{.tv_nsec = 50'000};
-    const std::uint64_t phase = access_phase_;
-    if (phase % 2 == 0 || pthread_equal(accessor_, pthread_self()) != 0) return;
+    const std::uint64_t phase = accessor.phase;
+    if (phase % 2 == 0 || pthread_equal(accessor.thread, pthread_self()) != 0) return;
     const int saved = errno;
-    for (int turn = 0; turn < yields + sleeps && access_phase_ == phase; ++turn) {
+    for (int turn = 0; turn < yields + sleeps && accessor.phase == phase; ++turn) {
         syscall(turn < yields ? SYS_sched_yield : SYS_nanosleep, &pause, nullptr);
     }
     errno = saved;

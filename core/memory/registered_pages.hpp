@@ -38,6 +38,7 @@ struct PageRange {
 class RegisteredPages {
 public:
     using Time = std::uint64_t;
+    static constexpr unsigned max_accessors = 17;
 
     // A set of these says what a change does. Rights can be given back, but lost pages stay lost.
     using Effects = unsigned;
@@ -57,10 +58,11 @@ public:
     void add(PageRange range) { count(root_, top_shift, range, 1); }
     void remove(PageRange range) { count(root_, top_shift, range, -1); }
     [[nodiscard]] Time now() const { return clock_; }
-    [[nodiscard]] bool begin_access(MutableBytes span, bool for_writing, Time since);
-    void end_accesses() {
-        const std::uint64_t phase = access_phase_.load(std::memory_order_relaxed);
-        if (phase % 2 != 0) access_phase_.store(phase + 1, std::memory_order_release);
+    [[nodiscard]] bool begin_access(MutableBytes span, bool for_writing, Time since, unsigned accessor = 0);
+    void end_accesses(unsigned accessor = 0) {
+        std::atomic<std::uint64_t>& access_phase = accessors_[accessor].phase;
+        const std::uint64_t phase = access_phase.load(std::memory_order_relaxed);
+        if (phase % 2 != 0) access_phase.store(phase + 1, std::memory_order_release);
     }
 
     // Any thread may call these.
@@ -127,6 +129,12 @@ private:
         std::atomic<Effects> effects;
     };
 
+    // Each of the engine's workers announces its accesses in one of these.
+    struct alignas(64) Accessor {
+        std::atomic<std::uint64_t> phase;  // It is odd while the worker may touch memory.
+        std::atomic<pthread_t> thread;
+    };
+
     template <typename Visit>
     static bool any_entry(int shift, PageRange range, Visit visit);
     static void count(Node& node, int shift, PageRange range, int step);
@@ -139,7 +147,7 @@ private:
     bool split_at(std::uint64_t page, PageRange avoided);
     bool split_at_ends(PageRange range, PageRange avoided);
     [[nodiscard]] bool is_changing(PageRange range, bool for_writing, Time since) const;
-    void await_accesses() const;
+    static void await_accesses(const Accessor& accessor);
 
     Node root_{};
     std::atomic<Chunk*> chunk_{};
@@ -147,8 +155,7 @@ private:
     std::atomic<Time> clock_{};
     std::atomic<Changes> pending_in_use_{};
     std::array<Pending, 64> pending_{};
-    alignas(64) std::atomic<std::uint64_t> access_phase_{};  // It is odd while the engine may touch memory.
-    std::atomic<pthread_t> accessor_{};
+    std::array<Accessor, max_accessors> accessors_{};
 };
 
 // This points to the shim's instance. Only the provider sets it, and without it nothing is watched.

@@ -38,6 +38,7 @@ public:
         while (*end != nullptr) end = &(*end)->next_;
         *end = &observer;
     }
+    static bool any() { return first != nullptr; }
 
     // Calls `event(observer)` for each observer. With none, it costs one branch.
     template <typename Event>

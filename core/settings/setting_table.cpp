@@ -74,7 +74,7 @@ std::vector<Setting> device_rows() {
             "What carries the protocol."),
         ROW(poller,
             Choice{{"auto", Poller::automatic}, {"io_uring", Poller::io_uring}, {"epoll", Poller::epoll}},
-            "How the background thread waits for sockets. auto takes io_uring where it is allowed."),
+            "How ready sockets are read. io_uring reads many with one system call; auto is epoll."),
         ROW(mapping_check, Choice{{"auto", MappingCheck::automatic}, {"proc_maps", MappingCheck::proc_maps}},
             "How registration checks that memory is mapped. auto takes PROCMAP_QUERY from Linux 6.11."),
         ROW(guard_memory, Switch{},

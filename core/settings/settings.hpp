@@ -61,7 +61,7 @@ struct DpdkSettings {
     bool offloads = true;
     std::uint32_t window = 256 * 1024;
     std::chrono::milliseconds timeout{30'000};
-    std::uint32_t spin_us = 50;
+    std::uint32_t spin_us = 0;
     bool catch_signals = false;
 };
 

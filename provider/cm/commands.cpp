@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 
-#include "core/base/deferred_wakeups.hpp"
 #include "core/base/system.hpp"
 #include "core/queues/observer.hpp"
 #include "provider/check/check.hpp"
@@ -193,10 +192,7 @@ Result<> get_event(int fd, const Command& command) {
     on_channel_watched(fd);
     std::vector<ThreadTurn> turns;
     WEFT_TRY(read_next_event<CmChannel>(fd, [&](CmChannel&, const Event& event) {
-        if (event.type == CmEvent::disconnected) {
-            turns = event.subject->take_turns();
-            DeferredWakeups::settle();  // A thread that has yet to be woken would seem to be done.
-        }
+        if (event.type == CmEvent::disconnected) turns = event.subject->take_turns();
         return command.respond(command.arguments<rdma_ucm_get_event>().response, Id::deliver(event));
     }));
     (void)without_exceptions([&](Device&) -> Result<> {

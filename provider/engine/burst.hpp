@@ -1,43 +1,49 @@
-// Tells a stream of requests, which should share system calls, from an exchange, which should not wait.
+// Decides which of a QP's posts share a system call. This class reads no clock.
+//
+// A burst is a run of posts with no pause and no wait for a completion. Programs repeat themselves, so a
+// burst is expected to be as long as the last, and its posts are held until then. A timer sends them if that
+// was wrong, so a held post never depends on another call.
 #pragma once
 
-#include "core/base/time.hpp"
+#include <algorithm>
+#include <utility>
+
 #include "core/network/frame_batch.hpp"
-#include "core/queues/send_queue.hpp"
+#include "provider/engine/tuning.hpp"
 
 namespace weft::provider {
 
-class BurstDetector {
+class Burst {
 public:
-    // After each post: whether the queue's newest requests should wait for more.
-    bool should_hold(const SendQueue& queue) {
-        if (queue.idle()) posts_ = 0;
-        // An exchange of single messages never gets as far as reading the clock.
-        if (++posts_ < 2) return false;
-        const Instant now = Clock::now();
-        if (now - std::exchange(last_post_, now) > longest_pause) posts_ = 2;
-        held_bytes_ += queue[queue.posted() - 1].length;
-        return posts_ > sent_at_once && ++held_ < most_held && held_bytes_ < FrameBatch::target_size;
+    enum class Action : std::uint8_t { send, hold, send_full_batch };
+
+    // `waits` counts the polls that had nothing to send.
+    Action on_post(std::uint64_t bytes, std::uint64_t waits, Instant now) {
+        if (std::exchange(waits_, waits) != waits || now - last_activity_ > tuning::longest_burst_pause)
+            expected_ = std::exchange(posts_, 0);
+        last_activity_ = now;
+        if (++posts_ >= expected_ && posts_ <= std::max(expected_, tuning::posts_sent_at_once))
+            return Action::send;
+        held_bytes_ += bytes;
+        return held_bytes_ < FrameBatch::target_size ? Action::hold : Action::send_full_batch;
     }
 
-    // The time that sending takes is no pause of the application's.
-    void note_sent() {
-        held_ = held_bytes_ = 0;
-        if (posts_ >= 2) last_post_ = Clock::now();
+    // A long burst may be held for about as long as it takes to post.
+    [[nodiscard]] Duration longest_hold() const {
+        const auto posts = static_cast<Duration::rep>(std::max(posts_, expected_));
+        return std::min(tuning::hold + tuning::hold_per_post * posts, tuning::lease);
     }
 
-    // The application may be answering this.
-    void note_received() { posts_ = 0; }
+    // The time that weft itself takes is no pause of the application's.
+    void on_busy_until(Instant now) { last_activity_ = now; }
+    void on_sent() { held_bytes_ = 0; }
 
 private:
-    static constexpr std::uint64_t sent_at_once = 4;
-    static constexpr unsigned most_held = 128;
-    static constexpr std::chrono::microseconds longest_pause{5};
-
+    std::uint64_t waits_ = 0;
     std::uint64_t posts_ = 0;
-    std::uint64_t held_ = 0;
+    std::uint64_t expected_ = 0;
     std::uint64_t held_bytes_ = 0;
-    Instant last_post_;
+    Instant last_activity_;
 };
 
 }  // namespace weft::provider

@@ -4,8 +4,8 @@
 #include <sys/eventfd.h>
 #include <sys/uio.h>
 
-#include "core/base/deferred_wakeups.hpp"
 #include "core/base/system.hpp"
+#include "provider/engine/device.hpp"
 
 namespace weft::provider {
 namespace {
@@ -31,14 +31,12 @@ Result<> Channel::open(bool nonblocking) {
 }
 
 void Channel::remove_copy(int fd) {
-    DeferredWakeups::settle();
     std::erase(fds_, fd);
     if (fds_.empty()) on_closed();
 }
 
 void Channel::after_fork_in_child() {
-    withdrawn_in_flight_ = withheld_ = 0;
-    readers_waiting = 0;
+    withdrawn_in_flight_ = 0;
     const bool nonblocking = (sys::call(SYS_fcntl, fd(), F_GETFL).value_or(0) & O_NONBLOCK) != 0;
     const auto counter = open_counter(size(), nonblocking);
     std::erase_if(fds_, [&](int fd) {
@@ -47,28 +45,22 @@ void Channel::after_fork_in_child() {
     });
 }
 
-void Channel::release_tokens() {
-    should_withhold_ = nullptr;
-    for (; withheld_ != 0; --withheld_) add_token();
+const WorkerRef& Channel::worker() const {
+    if (assignment) return *assignment;
+    return Device::get().worker();
 }
 
 void Channel::add_token() {
-    if (should_withhold_ && should_withhold_()) {
-        ++withheld_;
-        return;
+    const std::uint64_t one = 1;
+    if (std::exchange(is_reader_waiting_, false)) {
+        has_event_without_token_ = true;
+    } else if (fd() >= 0) {
+        (void)sys::call(SYS_write, fd(), &one, sizeof one);
     }
-    // Whoever polls the descriptor must find the token as soon as what it tells of can be seen.
-    if (fd() >= 0) readers_waiting > 0 ? DeferredWakeups::wake(fd()) : DeferredWakeups::wake_now(fd());
 }
 
 void Channel::withdraw_token() {
-    if (withheld_ != 0) {
-        --withheld_;
-        return;
-    }
-    if (DeferredWakeups::cancel(fd()) || read_token_now(fd())) return;
-    DeferredWakeups::settle();
-    if (!read_token_now(fd())) ++withdrawn_in_flight_;
+    if (!std::exchange(has_event_without_token_, false) && !read_token_now(fd())) ++withdrawn_in_flight_;
 }
 
 bool Channel::redeem_token() {

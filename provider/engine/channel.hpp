@@ -7,15 +7,14 @@
 
 #include <sys/types.h>
 
-#include <atomic>
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <vector>
 
 #include "core/base/result.hpp"
 #include "core/base/ring.hpp"
 #include "core/queues/events.hpp"
+#include "provider/engine/worker_pool.hpp"
 
 namespace weft::provider {
 
@@ -32,12 +31,18 @@ public:
     [[nodiscard]] virtual std::size_t size() const = 0;
     // The thread that last waited for an event or took one, or 0.
     pid_t last_reader = 0;
-    std::atomic<int> readers_waiting{0};  // Inside a blocking read. It changes without the lock.
 
-    // A token that is withheld stays off the descriptor, until its event is taken or all are released.
-    void withhold_tokens_if(std::function<bool()> condition) { should_withhold_ = std::move(condition); }
-    [[nodiscard]] bool has_withheld_token() const { return withheld_ != 0; }
-    void release_tokens();
+    // A completion channel has the worker of its CQs. Any worker may add to the other kinds, which have none.
+    std::shared_ptr<Assignment> assignment;
+    [[nodiscard]] const WorkerRef& worker() const;
+
+    // The thread that calls `work` will take the next event before it unlocks, so that one needs no token.
+    template <typename Work>
+    void serve_reader(Work work) {
+        const auto done = [](bool* flag) { *flag = false; };
+        const std::unique_ptr<bool, decltype(done)> waiting{&(is_reader_waiting_ = true)};
+        work();
+    }
 
 protected:
     void add_token();
@@ -48,14 +53,15 @@ protected:
 private:
     std::vector<int> fds_;
     unsigned withdrawn_in_flight_ = 0;
-    unsigned withheld_ = 0;
-    std::function<bool()> should_withhold_;
+    bool is_reader_waiting_ = false;
+    bool has_event_without_token_ = false;
 };
 
 template <typename Event>
 class EventChannel : public Channel {
 public:
     void push(const Event& event) {
+        if (!assignment) lock_shared_state();
         if (events_.full()) events_.resize(2 * events_.capacity());
         events_.push(event);
         add_token();

@@ -21,8 +21,8 @@ Device::Device(Settings settings, const shim::Shim& shim, std::uint64_t guid, co
       shim_(shim),
       guid_(guid),
       parts_(parts),
-      memory_(settings_, sys::random(), AddressSpace::fault_in),
-      protocol_(parts.make_protocol(settings_, worker_, guid)),
+      memory_(settings_, sys::random(), AddressSpace::fault_in, lock_shared_state),
+      protocol_(parts.make_protocol(settings_, worker(), guid)),
       // A random start keeps late packets for a process that has gone from finding a QP of its successor.
       last_qp_number_(settings_.protocol == ProtocolKind::roce ? static_cast<std::uint16_t>(sys::random())
                                                                : 0) {
@@ -33,23 +33,24 @@ Device::Device(Settings settings, const shim::Shim& shim, std::uint64_t guid, co
 }
 
 void Device::create(Settings settings, const shim::Shim& shim, std::uint64_t guid, const Parts& parts) {
+    PageWatch::own_accessor = WorkerMutex::last_index;
     instance = new Device{std::move(settings), shim, guid, parts};
     replenish_oom_reserve();
-    pthread_atfork([] { instance->worker_.mutex().lock(); }, [] { instance->worker_.mutex().unlock(); },
+    pthread_atfork([] { instance->worker().mutex().lock(); }, [] { instance->worker().mutex().unlock(); },
                    [] { instance->after_fork_in_child(); });
 }
 
 // The child keeps its copies of the verbs objects and may make new connections, but none of the parent's.
 void Device::after_fork_in_child() {
     process_ = getpid();
-    worker_.after_fork_in_child();
+    for (const auto& each : workers_.all()) each->after_fork_in_child();
     address_space_.after_fork();
     memory_.change_secret(sys::random());
     protocol_->after_fork_in_child();
     for (const auto& [fd, channel] : channels_) {
         if (fd == channel->fd()) channel->after_fork_in_child();
     }
-    worker_.mutex().unlock();
+    worker().mutex().unlock();
 }
 
 // Numbers are taken in rotation, so that each is reused as late as possible.

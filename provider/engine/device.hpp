@@ -6,14 +6,12 @@
 #include "core/memory/address_space.hpp"
 #include "core/memory/memory_table.hpp"
 #include "provider/engine/channel.hpp"
-#include "provider/engine/inline_waiter.hpp"
 #include "provider/engine/protocol.hpp"
-#include "provider/engine/worker.hpp"
 #include "provider/shim/interface.hpp"
 
 namespace weft::provider {
 
-// There is one worker so far, and its lock covers the device's own state too.
+// Any worker's lock allows a thread to read the device's state. Changing it needs the first worker's.
 class Device : NonMovable {
 public:
     // The layers above the engine supply these parts: see provider/assembly.cpp.
@@ -33,8 +31,8 @@ public:
     [[nodiscard]] const Settings& settings() const { return settings_; }
     [[nodiscard]] std::uint64_t guid() const { return guid_; }  // The GUID is in network order.
     [[nodiscard]] pid_t process() const { return process_; }
-    Worker& worker() { return worker_; }
-    InlineWaiter& inline_waiter() { return inline_waiter_; }
+    WorkerPool& workers() { return workers_; }
+    Worker& worker() { return workers_.first(); }
     MemoryTable& memory() { return memory_; }
     AddressSpace& address_space() { return address_space_; }
     Protocol& protocol() { return *protocol_; }
@@ -81,8 +79,7 @@ private:
     std::uint64_t guid_;
     pid_t process_ = getpid();
     Parts parts_;
-    Worker worker_{settings_, parts_.open_transport, parts_.traits.polls_between_yields};
-    InlineWaiter inline_waiter_{worker_};
+    WorkerPool workers_{settings_, parts_.open_transport, parts_.traits};
     MemoryTable memory_;
     AddressSpace address_space_{settings_.mapping_check};
     std::unique_ptr<Protocol> protocol_;

@@ -19,17 +19,18 @@ auto without_exceptions(Work work) -> decltype(work(Device::get())) {
     }
 }
 
+// A call of the data path locks only the worker of its object.
 template <typename Work>
-auto locked_for_posting(Work work) {
-    const std::lock_guard lock{Device::get().worker().mutex()};
+auto locked_on(const WorkerRef& worker, Work work) {
+    const auto lock = worker.lock();
     return without_exceptions(work);
 }
 
-// Requests that were held back to leave together go first: this call may deregister, disconnect or sleep.
+// Any other call runs alone. Held posts go first, because it may deregister, disconnect or sleep.
 template <typename Work>
 auto locked(Work work) {
-    return locked_for_posting([&](Device& device) {
-        device.worker().run_due_work();
+    return locked_on(Device::get().worker(), [&](Device& device) {
+        for (const auto& worker : device.workers().all()) worker->catch_up();
         return work(device);
     });
 }
@@ -52,8 +53,8 @@ int verb(Work work) {
 }
 
 template <typename Work>
-int posting_verb(Work work) {
-    return error_number(locked_for_posting(work));
+int data_verb(const WorkerRef& worker, Work work) {
+    return error_number(locked_on(worker, work));
 }
 
 template <typename Work>

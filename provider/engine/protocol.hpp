@@ -13,6 +13,8 @@
 
 namespace weft::provider {
 
+class WorkerRef;
+
 inline constexpr std::uint32_t max_address_handles = 1 << 20;
 
 struct AddressHandle : ibv_ah {
@@ -187,7 +189,7 @@ public:
     // Returns how many QP numbers a process has: the 16 bits below the prefix, or 24 if that is always 0.
     [[nodiscard]] virtual std::uint32_t qp_number_count() const { return 1U << 16; }
     // `attributes` is what ibv_query_qp reports. It and the QP outlive the driver.
-    virtual std::unique_ptr<QpDriver> make_driver(QueuePair& qp, ibv_qp_type type,
+    virtual std::unique_ptr<QpDriver> make_driver(QueuePair& qp, const WorkerRef& worker, ibv_qp_type type,
                                                   ibv_qp_attr& attributes) = 0;
     virtual Result<std::unique_ptr<Connector>> make_connector(rdma_ucm_port_space space,
                                                               ibv_qp_type type) = 0;

@@ -23,13 +23,14 @@ constexpr std::chrono::microseconds time_between_checks{500};
 
 // Nothing changes while a signal handler has interrupted the lock's holder, so that thread may read too.
 std::uint64_t pause_and_count_undelivered(Device& device) {
-    WorkerMutex& mutex = device.worker().mutex();
-    const std::unique_lock lock{mutex, exit_lock_timeout};
-    const transport::Transport* transport =
-        lock || mutex.is_held_by_this_thread() ? device.worker().opened_transport() : nullptr;
-    if (transport == nullptr) return 0;
-    device.protocol().set_paused(true);
-    return transport->undelivered();
+    std::uint64_t sum = 0;
+    for (const auto& worker : device.workers().all()) {
+        const std::unique_lock lock{worker->mutex(), exit_lock_timeout};
+        if ((!lock && !worker->mutex().is_held_by_this_thread()) || !worker->opened_transport()) continue;
+        device.protocol().set_paused(true);
+        sum += worker->opened_transport()->undelivered();
+    }
+    return sum;
 }
 
 // The interrupted thread may hold any lock, so another does the work. The handler has already been reset.
@@ -103,7 +104,7 @@ void end_connections() {
     const std::unique_lock lock{Device::get().worker().mutex(), exit_lock_timeout};
     if (!lock || Device::get().worker().opened_transport() == nullptr) return;
     (void)without_exceptions([&](Device& device) -> Result<> {
-        device.worker().run_due_work();
+        device.worker().catch_up();
         device.protocol().finish();
         device.worker().opened_transport()->finish(delivered ? delivery_timeout : Duration{});
         return {};

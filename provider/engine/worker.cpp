@@ -1,27 +1,17 @@
 #include "provider/engine/worker.hpp"
 
-#include <pthread.h>
 #include <sched.h>
 #include <sys/resource.h>
 
 #include "core/base/system.hpp"
 #include "core/base/thread.hpp"
 #include "core/settings/refusal.hpp"
+#include "provider/engine/thread_turn.hpp"
 
 namespace weft::provider {
 namespace {
 
-using namespace std::chrono_literals;
-
-// Polling is sustained while looks come at least this often.
-constexpr Duration longest_gap = 250us;
-// A review interrupts a spinning thread, so they grow rarer while polling goes on.
-constexpr Duration first_review = 1ms;
-constexpr unsigned max_review_doublings = 2;
-constexpr unsigned max_polls_to_take_over = 4096;
-constexpr Duration first_deferral_bound = 100us;
-constexpr unsigned max_deferral_rounds = 10;
-constexpr Duration longest_busy_sleep = 1s;
+using transport::Owner;
 
 // Since Linux 6.12, a waking thread preempts a spinning one at once only if its time slice is shorter.
 void ask_for_short_slices() {
@@ -35,207 +25,233 @@ void ask_for_short_slices() {
         std::uint64_t deadline = 0;
         std::uint64_t period = 0;
     } attributes;
-    if (sched_getscheduler(0) == SCHED_OTHER) (void)sys::call(SYS_sched_setattr, 0, &attributes, 0);
+    (void)sys::call(SYS_sched_setattr, 0, &attributes, 0);
 }
 
 }  // namespace
 
-void Timer::enqueue(Instant deadline) {
-    stop();
-    if (spare_entry_) {
-        spare_entry_.key() = deadline;
-        entry_ = worker_.timers_.insert(std::move(spare_entry_));
-    } else {
-        entry_ = worker_.timers_.emplace(deadline, this);
+std::unique_lock<WorkerMutex> WorkerRef::lock(bool after_waiters) const {
+    for (;;) {
+        Worker& worker = get();
+        if (after_waiters) worker.mutex().let_waiters_go_first();
+        std::unique_lock locked{worker.mutex()};
+        if (&get() == &worker) return locked;
     }
-    running_ = true;
 }
 
 void Timer::start_at(Instant deadline) {
-    enqueue(deadline);
-    worker_.on_timer_started(deadline);
+    stop();
+    Worker& worker = worker_.get();
+    if (spare_entry_) {
+        spare_entry_.key() = deadline;
+        entry_ = worker.timers_.insert(std::move(spare_entry_));
+    } else {
+        entry_ = worker.timers_.emplace(deadline, this);
+    }
+    running_ = true;
+    // A thread that holds the lease runs the slices in its polls.
+    if (deadline == held || (deadline == soon && worker.owner_ == Owner::poller)) return;
+    worker.wake_background_thread(deadline);
 }
 
-void Timer::defer() {
-    if (running_) return;
-    enqueue(Instant{});
-    worker_.on_deferred();
+void Timer::hold(Duration limit) {
+    start_at(held);
+    Worker& worker = worker_.get();
+    if (worker.owner_ == Owner::poller) return;
+    const Instant deadline = Clock::now() + limit;
+    if (!worker.hold_.running_ || deadline < worker.hold_.entry_->first) worker.hold_.start_at(deadline);
 }
 
 void Timer::stop() {
-    if (std::exchange(running_, false)) spare_entry_ = worker_.timers_.extract(entry_);
+    if (std::exchange(running_, false)) spare_entry_ = worker_.get().timers_.extract(entry_);
 }
 
-void Worker::on_timer_started(Instant deadline) {
-    const bool poller_will_run_it = owner_ == ProgressOwner::poller && deadline == Instant{};
-    if (!transport_ || deadline >= sleeps_until_ || poller_will_run_it) return;
-    sleeps_until_ = Instant{};
-    transport_->wake();
+void Timer::fire() {
+    stop();
+    const std::function<void()> action = action_;
+    action();
 }
 
-void Worker::on_deferred() {
-    deferred_lately_ = true;
-    if (!deferral_bound_.running()) deferral_bound_.start(first_deferral_bound);
-}
-
-// Each bound interrupts a thread that is busy posting, so they grow rarer while the stream goes on.
-void Worker::on_deferral_bound() {
-    deferral_rounds_ =
-        std::exchange(deferred_lately_, false) ? std::min(deferral_rounds_ + 1, max_deferral_rounds) : 0;
-    if (deferral_rounds_ != 0) deferral_bound_.start(first_deferral_bound * deferral_rounds_);
-}
-
-bool Worker::run_due_work() {
-    if (timers_.empty() || timers_.begin()->first != Instant{}) return false;
-    run_timers(Instant{});
-    return true;
-}
-
-void Worker::run_timers(Instant now) {
-    // Counted, so that an action that starts its timer again does not keep the lock.
-    for (std::size_t left = timers_.size(); left != 0 && !timers_.empty(); --left) {
-        const auto [deadline, timer] = *timers_.begin();
-        if (deadline > now) return;
-        timer->stop();
-        const std::function<void()> action = timer->action_;
-        action();
-    }
-}
+Worker::Worker(unsigned index, const Settings& settings, OpenTransport open, const transport::Traits& traits)
+    : WorkerRef(this),
+      settings_(settings),
+      open_transport_(open),
+      mutex_(index),
+      yield_policy_(traits.polls_between_yields) {}
 
 Result<transport::Transport*> Worker::transport() {
-    if (!transport_) {
-        auto opened = open_transport_(settings_);
-        if (!opened) return failure(opened.error());
-        transport_ = std::move(*opened);
-        if (const auto started = start_thread(); !started) {
-            transport_.reset();
-            return failure(started.error());
-        }
-    }
-    return transport_.get();
-}
-
-Result<> Worker::start_thread() {
+    if (transport_) return transport_.get();
+    auto opened = open_transport_(settings_);
+    if (!opened) return failure(opened.error());
     const auto started =
         start_quiet_thread([](void* worker) -> void* { static_cast<Worker*>(worker)->run(); }, this);
-    if (started) return {};
-    return refuse(started.error(), "cannot start the background thread: {}", log::describe(started.error()));
+    if (!started)
+        return refuse(started.error(), "cannot start the background thread: {}",
+                      log::describe(started.error()));
+    transport_ = std::move(*opened);
+    return transport_.get();
 }
 
 void Worker::run() {
     pthread_setname_np(pthread_self(), "weft");
     ask_for_short_slices();
-    for (Instant wakes_at = never;;) {
-        std::unique_lock lock{mutex_, std::defer_lock};
-        const bool was_busy = mutex_.has_waiters() || !lock.try_lock();
-        if (was_busy) lock = mutex_.lock_after_others();
-        found_busy_ = was_busy;
-        transport::Transport& transport = *transport_;
-        sleeps_until_ = Instant{};
+    for (;;) {
+        const bool was_in_use = mutex_.is_held();
+        mutex_.let_waiters_go_first();
+        std::unique_lock lock{mutex_};
+        is_background_awake_ = true;
+        if (was_in_use) rule_.on_found_in_use();
         try {
-            transport.dispatch();
-            if (!timers_.empty()) run_timers(Clock::now());
+            const Instant start = Clock::now();
+            run_expired_timers(start);
+            bool found_work = transport_->dispatch();
+            if (owner_ != Owner::poller) found_work |= run_slice();
+            if (found_work && owner_ == Owner::background) {
+                rule_.on_work(Clock::now() - start);
+                ask_for_help(true);
+            }
+            apply_rule();
         } catch (const std::bad_alloc&) {
-            transport.wake();  // There is nobody to tell. Other connections go on.
+            transport_->wake_at(Timer::soon);  // There is nobody to tell, and other connections go on.
         }
-        // Unless it was idle before, it looks in again by itself, so that a long timer need not wake it.
-        const Instant now = Clock::now();
-        const bool was_idle = now >= std::exchange(wakes_at, now + longest_busy_sleep);
-        const Instant deadline = sleeps_until_ = std::min(next_deadline(), was_idle ? never : wakes_at);
+        is_background_awake_ = false;
+        const Instant deadline = next_deadline();
+        if (deadline <= Timer::soon) continue;
+        transport_->wake_at(deadline);
         lock.unlock();
-        transport.wait(deadline);
+        transport_->wait();
     }
 }
 
-// What is due for the next thread that comes is left to one that keeps polling.
 Instant Worker::next_deadline() const {
-    const auto first = owner_ == ProgressOwner::poller ? timers_.upper_bound(Instant{}) : timers_.begin();
+    const bool skips_held = owner_ == Owner::poller || hold_.running();
+    const auto first = !skips_held ? timers_.begin()
+                                   : timers_.upper_bound(owner_ == Owner::poller ? Timer::soon : Timer::held);
     return first == timers_.end() ? never : first->first;
 }
 
+void Worker::wake_background_thread(Instant deadline) {
+    if (transport_ && !is_background_awake_) transport_->wake_at(deadline);
+}
+
+bool Worker::send_held_posts() {
+    if (!has_held_posts()) return false;
+    while (has_held_posts()) timers_.begin()->second->fire();
+    end_hold();
+    return true;
+}
+
+// Putting the alarm off costs less than waking the background thread in vain.
+void Worker::end_hold() {
+    if (has_held_posts() || !hold_.running()) return;
+    hold_.stop();
+    if (transport_) transport_->postpone_wake(next_deadline());
+}
+
+// Transfers take turns, so a large one delays the others by one slice.
+bool Worker::run_slice() {
+    const bool sent = !hold_.running() && send_held_posts();
+    const auto first = timers_.lower_bound(Timer::soon);
+    if (first == timers_.end() || first->first != Timer::soon) return sent;
+    first->second->fire();
+    return true;
+}
+
+void Worker::run_expired_timers(Instant now) {
+    // The runs are counted, so that an action which starts its timer again does not keep the lock.
+    for (std::size_t left = timers_.size(); left != 0; --left) {
+        const auto first = timers_.upper_bound(Timer::soon);
+        if (first == timers_.end() || first->first > now) return;
+        first->second->fire();
+    }
+}
+
 bool Worker::poll() {
-    if (!transport_) return false;
-    ++polls_since_review_;
-    if (owner_ != ProgressOwner::poller) {
-        // Looks are rare while each has to wait for the background thread, however hard a program polls.
-        if (sleeps_until_ == Instant{} && polls_.length() > 1) polls_.restart_clock();
-        if (polls_.extend(polls_to_take_over_)) set_owner(ProgressOwner::poller);
+    bool found_work = send_held_posts();
+    if (!found_work) ++waits_;
+    found_work |= run_slice();
+    if (!transport_) return found_work;
+    found_work |= transport_->poll();
+    rule_.on_poll(found_work);
+    apply_rule();
+    last_user_ = this_thread();
+    ask_for_help(owner_ == Owner::poller);
+    if (owner_ == Owner::poller && ++leased_polls_ % tuning::polls_for_renewal == 0) renew_lease_early();
+    return found_work;
+}
+
+// Then the background thread need not interrupt a program that keeps polling.
+void Worker::renew_lease_early() {
+    if (lease_.entry_->first - Clock::now() > tuning::lease / 2) return;
+    on_lease_end();
+    transport_->postpone_wake(next_deadline());
+}
+
+void Worker::ask_for_help(bool wanted) {
+    const pid_t helper = wanted ? last_user_ : 0;
+    if (!wants_help_from(helper)) helper_.store(helper, std::memory_order_relaxed);
+}
+
+void Worker::on_other_activity() {
+    rule_.on_other_activity();
+    if (std::exchange(last_user_, this_thread()) != last_user_) ask_for_help(false);
+}
+
+void Worker::on_arm() {
+    send_held_posts();
+    rule_.on_arm();
+    last_user_ = this_thread();
+    ask_for_help(false);
+    apply_rule();
+}
+
+bool Worker::on_sleep() {
+    if (!transport_ || transport_->descriptor() < 0 || !rule_.on_sleep()) return false;
+    apply_rule();
+    return true;
+}
+
+void Worker::on_wake() {
+    rule_.on_wake();
+    apply_rule();
+}
+
+void Worker::on_lease_end() {
+    rule_.on_lease_end();
+    apply_rule();
+    if (owner_ != Owner::background) lease_.start(tuning::lease);
+}
+
+void Worker::apply_rule() {
+    if (rule_.owner() == owner_) return;
+    const Owner before = std::exchange(owner_, rule_.owner());
+    transport_->set_owner(owner_);
+    if (owner_ != Owner::background && !lease_.running()) lease_.start(tuning::lease);
+    if (before == Owner::poller) wake_background_thread(next_deadline());
+}
+
+void Worker::absorb(Worker& other) {
+    other.send_held_posts();
+    other.lease_.stop();
+    other.hold_.stop();
+    other.rule_ = {};
+    other.apply_rule();
+    if (other.transport_) transport_->absorb(*other.transport_);
+    while (!other.timers_.empty()) {
+        auto entry = other.timers_.extract(other.timers_.begin());
+        Timer* timer = entry.mapped();
+        timer->entry_ = timers_.insert(std::move(entry));
     }
-    const bool had_due_work = run_due_work();
-    if (transport_->poll() || had_due_work) {
-        fruitless_polls_ = 0;
-        return false;
-    }
-    return ++fruitless_polls_ % polls_between_yields_ == 0;
-}
-
-bool Worker::Streak::extend(unsigned needed) {
-    if (length_++ == 1) start_ = Clock::now();
-    return length_ >= needed && Clock::now() - start_ < longest_gap * std::exchange(length_, 0);
-}
-
-bool Worker::note_sleep() {
-    if (!transport_ || has_inline_waiter_) return false;
-    if (owner_ == ProgressOwner::background && sleeps_.extend(polls_to_take_over_))
-        set_owner(ProgressOwner::sleeper);
-    return owner_ == ProgressOwner::sleeper;
-}
-
-std::size_t Worker::lend_sockets(std::span<pollfd> room) {
-    return owner_ == ProgressOwner::sleeper ? transport_->lend(room) : 0;
-}
-
-void Worker::serve_lent_sockets() {
-    ++polls_since_review_;
-    try {
-        transport_->poll();
-    } catch (const std::bad_alloc&) {
-        set_owner(ProgressOwner::background);
-    }
-}
-
-void Worker::end_inline_wait(bool sleeps_on) {
-    has_inline_waiter_ = false;
-    if (sleeps_on && owner_ == ProgressOwner::sleeper) set_owner(ProgressOwner::background);
-}
-
-void Worker::review_polling() {
-    const Duration period = first_review * (1U << std::min(reviews_passed_, max_review_doublings));
-    // Large transfers make each look long. The thread is then found in the middle of one.
-    const unsigned looks = std::exchange(polls_since_review_, 0);
-    if (looks >= period / longest_gap || (looks != 0 && found_busy_)) {
-        ++reviews_passed_;
-        return review_.start(first_review * (1U << std::min(reviews_passed_, max_review_doublings)));
-    }
-    // Polling stopped without notice, and peers have waited for this review. If it was brief, it may well
-    // happen again, so ask for more before the next take-over.
-    polls_to_take_over_ = reviews_passed_ > max_review_doublings
-                              ? min_polls_to_take_over
-                              : std::min(polls_to_take_over_ * 4, max_polls_to_take_over);
-    set_owner(ProgressOwner::background);
-}
-
-void Worker::note_arming() {
-    polls_.end();
-    if (owner_ == ProgressOwner::poller) set_owner(ProgressOwner::background);
-}
-
-void Worker::set_owner(ProgressOwner owner) {
-    owner_ = owner;
-    transport_->set_polled(owner == ProgressOwner::poller);
-    polls_since_review_ = reviews_passed_ = 0;
-    if (owner != ProgressOwner::background) return review_.start(first_review);
-    review_.stop();
-    if (!timers_.empty()) on_timer_started(timers_.begin()->first);
+    other.next_ = this;
+    wake_background_thread(next_deadline());
 }
 
 // The child has no background thread, and must not touch the parent's connections.
 void Worker::after_fork_in_child() {
     mutex_.after_fork_in_child();
-    review_.stop();
-    owner_ = ProgressOwner::background;
-    has_inline_waiter_ = false;
-    sleeps_until_ = Instant{};
+    lease_.stop();
+    rule_ = {};
+    owner_ = Owner::background;
     if (transport_) transport_.release()->abandon();
 }
 

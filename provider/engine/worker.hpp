@@ -1,146 +1,147 @@
-// A group of connections under one lock, and the threads that take turns at making them progress.
+// A worker: some connections with their own lock, readiness set, timers, buffers and background thread.
 //
-// A thread that posts sends at once. A thread that finds its CQ empty looks at the network itself. The
-// background thread does the rest, so a peer is served while the application sleeps or computes. It sleeps
-// armed, and stands down only while sustained polling is doing its work (see docs/architecture.md).
+// A thread that posts sends at once, and one that finds its CQ empty drives the worker itself. The background
+// thread does the rest, so a peer is served while the application sleeps or computes.
 #pragma once
 
 #include <functional>
 #include <map>
 
-#include "core/settings/settings.hpp"
-#include "provider/engine/mutex.hpp"
-#include "transport/transport.hpp"
+#include "provider/engine/progress_rule.hpp"
+#include "provider/engine/worker_mutex.hpp"
+#include "provider/engine/yield_policy.hpp"
 
 namespace weft::provider {
 
 class Worker;
 
-// Runs its action under the worker's lock. The action may destroy the timer.
+// Leads to the worker that an object belongs to. That can change, but only while all workers are locked.
+class WorkerRef : NonMovable {
+public:
+    explicit WorkerRef(Worker* worker) : next_(worker) {}
+
+    [[nodiscard]] Worker& get() const;
+    // Locks the worker that this leads to. With `after_waiters`, any thread that is waiting goes first.
+    [[nodiscard]] std::unique_lock<WorkerMutex> lock(bool after_waiters = false) const;
+
+protected:
+    std::atomic<Worker*> next_;
+};
+
+// A timer runs its action under its worker's lock. The action may destroy the timer.
 class Timer : NonMovable {
 public:
-    Timer(Worker& worker, std::function<void()> action) : worker_(worker), action_(std::move(action)) {}
+    Timer(const WorkerRef& worker, std::function<void()> action)
+        : worker_(worker), action_(std::move(action)) {}
     ~Timer() { stop(); }
 
     void start(Duration delay) { start_at(Clock::now() + delay); }
     void start_at(Instant deadline);
-    // As soon as any thread makes progress, but never from inside this call.
-    void start_soon() { start_at(Instant{}); }
-    // The same, but without waking anyone: when the application next polls in vain or makes a call that is
-    // not a post, and at the latest after 100 µs, or 1 ms at the end of a long stream.
-    void defer();
+    // The action runs as one slice of work, when its turn comes, and never from inside this call.
+    void start_soon() { start_at(soon); }
+    // The action runs at the next poll of an empty CQ or call that is not a post, or after `limit`.
+    // Under a lease, the lease is the limit.
+    void hold(Duration limit);
     void stop();
     [[nodiscard]] bool running() const { return running_; }
 
 private:
     friend class Worker;
     using Queue = std::multimap<Instant, Timer*>;
+    static constexpr Instant held = Instant::min();
+    static constexpr Instant soon{};
 
-    void enqueue(Instant deadline);
+    void fire();
 
-    Worker& worker_;
+    const WorkerRef& worker_;
     std::function<void()> action_;
     bool running_ = false;
     Queue::iterator entry_;
-    Queue::node_type spare_entry_;  // So that only the first start allocates.
+    Queue::node_type spare_entry_;  // Only the first start allocates.
 };
 
-// All but `mutex()` need the lock.
-class Worker : NonMovable {
+// Unless a comment says otherwise, a call needs the lock.
+class Worker : public WorkerRef {
 public:
     using OpenTransport = Result<std::unique_ptr<transport::Transport>> (*)(const Settings&);
 
-    Worker(const Settings& settings, OpenTransport open_transport, unsigned polls_between_yields)
-        : settings_(settings), open_transport_(open_transport), polls_between_yields_(polls_between_yields) {}
+    Worker(unsigned index, const Settings& settings, OpenTransport open, const transport::Traits& traits);
 
     WorkerMutex& mutex() { return mutex_; }
-    // Opens the transport and starts the background thread at first use. Timers need that too.
+    [[nodiscard]] unsigned index() const { return mutex_.index(); }
+    // Opens the transport and starts the background thread at first use. Timers need that thread too.
     Result<transport::Transport*> transport();
-    // Null until then.
     [[nodiscard]] transport::Transport* opened_transport() const { return transport_.get(); }
-    void count(NamedCounts& counts) const {
-        if (transport_) transport_->count(counts);
-    }
-    // Scratch space, good until the lock is released.
+    // The batch is scratch space, good until the lock is released.
     FrameBatch& batch() { return batch_; }
 
-    // An application thread has found its CQ empty. Returns whether it should yield the processor, once it
-    // has released the lock, in case what it is waiting for needs the same one.
+    // An application thread drives the worker for one slice. Returns whether there was any work.
     bool poll();
-    // Runs what is waiting for the next thread that comes. Returns whether there was anything.
-    bool run_due_work();
-    // A program that posts, polls once and then spins on memory is not one that keeps polling.
-    void note_post() { polls_.end(); }
-    // The application has asked for an event, so it is about to sleep.
-    void note_arming();
+    // Tells whether the worker has traffic that this thread should serve while it polls other workers in
+    // vain. Only the thread that used it last is asked, so threads do not meet on each other's locks.
+    [[nodiscard]] bool wants_help_from(pid_t thread) const {
+        return helper_.load(std::memory_order_relaxed) == thread;
+    }
+    // The number of polls that found no held post to send.
+    [[nodiscard]] std::uint64_t waits() const { return waits_; }
+    YieldPolicy& yield_policy() { return yield_policy_; }
+    // Returns whether any were held.
+    bool send_held_posts();
+    // A QP has sent its held posts itself, so the timer may not be needed.
+    void end_hold();
+    // Sends held posts, and does the work that waits for a background thread which has yet to start.
+    void catch_up() { send_held_posts() || transport_ || run_slice(); }
 
-    // An application thread is about to sleep until an event comes. Returns whether threads do that so often
-    // that it should stand in for the background thread meanwhile (inline_waiter.hpp).
-    bool note_sleep();
-    [[nodiscard]] bool is_owned_by_sleeper() const { return owner_ == ProgressOwner::sleeper; }
-    // Returns false if another thread already does.
-    bool begin_inline_wait() { return !std::exchange(has_inline_waiter_, true); }
-    std::size_t lend_sockets(std::span<pollfd> room);
-    void serve_lent_sockets();
-    // A thread that has had its event is trusted to come back. One that `sleeps_on` is not.
-    void end_inline_wait(bool sleeps_on);
+    // These tell the progress rule what the application does.
+    void on_other_activity();
+    void on_arm();
+    bool on_sleep();
+    void on_wake();
 
+    // Takes over the other's connections and timers, and all that leads to it. Both must be locked.
+    void absorb(Worker& other);
     void after_fork_in_child();
 
 private:
     friend class Timer;
+    friend class WorkerRef;
 
-    // Who looks after the busiest connections.
-    enum class ProgressOwner : std::uint8_t { background, sleeper, poller };
-
-    // Tells whether something has happened often enough, and quickly enough, to be relied on.
-    class Streak {
-    public:
-        bool extend(unsigned needed);
-        void end() { length_ = 0; }
-        void restart_clock() { start_ = Clock::now(); }
-        [[nodiscard]] unsigned length() const { return length_; }
-
-    private:
-        unsigned length_ = 0;
-        Instant start_;
-    };
-
-    Result<> start_thread();
     [[noreturn]] void run();
-    void run_timers(Instant now);
+    bool run_slice();
+    void run_expired_timers(Instant now);
     [[nodiscard]] Instant next_deadline() const;
-    void on_timer_started(Instant deadline);
-    void on_deferred();
-    void on_deferral_bound();
-    void review_polling();
-    void set_owner(ProgressOwner owner);
+    void wake_background_thread(Instant deadline);
+    [[nodiscard]] bool has_held_posts() const {
+        return !timers_.empty() && timers_.begin()->first == Timer::held;
+    }
+    void on_lease_end();
+    void renew_lease_early();
+    void apply_rule();
+    void ask_for_help(bool wanted);
 
     const Settings& settings_;
     OpenTransport open_transport_;
-    unsigned polls_between_yields_;
     WorkerMutex mutex_;
     std::unique_ptr<transport::Transport> transport_;
     FrameBatch batch_;
     Timer::Queue timers_;
-    Instant sleeps_until_{};  // The background thread. In the past while it is awake.
-
-    // It keeps running while work keeps being deferred, so that only the first deferral has to wake a thread.
-    bool deferred_lately_ = false;
-    unsigned deferral_rounds_ = 0;
-    Timer deferral_bound_{*this, [this] { on_deferral_bound(); }};
-
-    static constexpr unsigned min_polls_to_take_over = 16;
-    ProgressOwner owner_ = ProgressOwner::background;
-    bool has_inline_waiter_ = false;
-    bool found_busy_ = false;  // The background thread had to wait for the lock.
-    unsigned polls_to_take_over_ = min_polls_to_take_over;
-    Streak polls_;
-    Streak sleeps_;
-    unsigned polls_since_review_ = 0;
-    unsigned reviews_passed_ = 0;
-    unsigned fruitless_polls_ = 0;
-    Timer review_{*this, [this] { review_polling(); }};
+    bool is_background_awake_ = false;
+    std::uint64_t waits_ = 0;
+    YieldPolicy yield_policy_;
+    ProgressRule rule_;
+    transport::Owner owner_ = transport::Owner::background;  // As the transport was last told.
+    pid_t last_user_ = 0;
+    unsigned leased_polls_ = 0;
+    Timer lease_{*this, [this] { on_lease_end(); }};
+    Timer hold_{*this, [this] { send_held_posts(); }};
+    alignas(64) std::atomic<pid_t> helper_{0};  // Other workers' threads read this at every poll.
 };
+
+inline Worker& WorkerRef::get() const {
+    Worker* worker = next_.load(std::memory_order_acquire);
+    // A worker leads to itself, until it has been absorbed.
+    while (worker->next_.load(std::memory_order_acquire) != worker) worker = worker->next_;
+    return *worker;
+}
 
 }  // namespace weft::provider

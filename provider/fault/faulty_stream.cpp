@@ -3,7 +3,6 @@
 #include "mpa/fpdu.hpp"
 #include "provider/fault/faulty_transport.hpp"
 #include "provider/trace/mpa_frames.hpp"
-#include "transport/unlocked_send.hpp"
 
 namespace weft::provider::fault {
 namespace {
@@ -125,8 +124,6 @@ private:
             scratch_.clear();
             scratch_.borrow(frame_);
             scratch_.end_frame();
-            // An unlocked send would let the frame's completion race with the peer's reaction to it.
-            transport::UnlockedSend::decline_offer();
             StreamWrapper::send(scratch_);
         }
         if (!fate_.cut || inside_message_) return;

@@ -6,8 +6,6 @@
 namespace weft::provider::iwarp {
 namespace {
 
-// After this many batches, other connections and threads get their turn.
-constexpr int batches_at_a_time = 4;
 constexpr std::chrono::seconds terminate_timeout{5};
 constexpr std::chrono::seconds rtr_response_timeout{2};
 // The warning is delayed, because the initiator's first message may be on its way when a responder posts.
@@ -18,17 +16,18 @@ constexpr std::chrono::seconds held_requests_warning_delay{2};
 Connection::Connection(Stack& stack, IwarpQp& qp, const mpa::Agreement& agreement,
                        std::function<void()> on_ended)
     : stack_(stack),
+      worker_(qp.worker()),
       qp_(&qp),
       on_ended_(std::move(on_ended)),
       warns_of_held_requests_(agreement.rtr == mpa::Rtr::none),
-      explain_(stack.worker, [this] { explain_held_requests(); }),
-      resume_(stack.worker, [this] { transmit(); }),
-      nudge_(stack.worker,
+      explain_(worker_, [this] { explain_held_requests(); }),
+      resume_(worker_, [this] { transmit(); }),
+      nudge_(worker_,
              [this] {
                  endpoint_->nudge();
                  transmit();
              }),
-      give_up_(stack.worker, [this] { give_up(); }) {
+      give_up_(worker_, [this] { give_up(); }) {
     qp.attach(*this, agreement.depths);
     endpoint_.emplace(qp.core(), agreement,
                       rdmap::Extensions{stack.settings.atomics, stack.settings.immediate_data});
@@ -45,6 +44,8 @@ Connection::~Connection() {
 void Connection::start(ParkedLink& parked) {
     link_ = parked.take();
     link_->pass_to(*this);
+    if (&worker_ != &stack_.worker) worker_.get().opened_transport()->adopt(link_->stream());
+    worker_.get().on_other_activity();
     peer_ = link_->stream().remote();
     Observer::tell(
         [this](Observer& observer) { observer.on_connected(qp_->core(), link_->stream().local(), peer_); });
@@ -59,7 +60,6 @@ void Connection::on_posted() {
         warns_of_held_requests_ = false;
         explain_.start(held_requests_warning_delay);
     }
-    if (burst_.should_hold(qp_->core().sends())) return resume_.defer();
     transmit();
 }
 
@@ -73,9 +73,8 @@ void Connection::explain_held_requests() const {
 
 void Connection::on_received(ByteView bytes) {
     if (qp_ == nullptr) return;
-    burst_.note_received();
     if (is_closing_ && !qp_->core().sends().idle()) give_up_.start(stack_.settings.mpa.setup_timeout);
-    endpoint_->on_bytes(bytes, stack_.spare_storage);
+    endpoint_->on_bytes(bytes, stack_.spare_storage.at(worker_.get().index()));
     transmit();
 }
 
@@ -85,7 +84,7 @@ void Connection::on_drained() {
         endpoint_->on_sent();
         return transmit();
     }
-    link_->send_frame(stack_.worker.batch(), unsent_terminate_);
+    link_->send_frame(worker_.get().batch(), unsent_terminate_);
     give_up_.stop();
     link_.reset();
 }
@@ -105,16 +104,17 @@ std::size_t Connection::max_fpdu() const {
 // While the stream is busy, requests gather in the send queue, and then leave together.
 void Connection::transmit() {
     transport::Stream& stream = link_->stream();
-    FrameBatch& batch = stack_.worker.batch();
-    for (int batches = 0; !endpoint_->ending() && !stream.busy() && endpoint_->has_output(); ++batches) {
+    FrameBatch& batch = worker_.get().batch();
+    for (bool has_sent = false; !endpoint_->ending() && !stream.busy() && endpoint_->has_output();
+         has_sent = true) {
         if (stack_.is_paused) return;
-        if (batches == batches_at_a_time) return resume_.start_soon();
+        // One batch is a slice, after which other connections and threads get their turn.
+        if (has_sent) return resume_.start_soon();
         batch.clear();
         endpoint_->fill(batch, max_fpdu());
         if (!batch.empty()) stream.send(batch);
         if (!stream.busy()) endpoint_->on_sent();
     }
-    burst_.note_sent();
     if (endpoint_->ending()) return terminate();
     if (is_closing_ && !stream.busy() && endpoint_->has_closed()) send_fin();
 }
@@ -149,7 +149,7 @@ void Connection::give_up() {
 void Connection::terminate() {
     log_break(describe(*endpoint_->ending()));
     count_retransmissions();
-    FrameBatch& batch = stack_.worker.batch();
+    FrameBatch& batch = worker_.get().batch();
     batch.clear();
     endpoint_->fill(batch, max_fpdu());
     if (!batch.empty() && link_->stream().busy()) {

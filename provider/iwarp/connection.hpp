@@ -3,7 +3,6 @@
 #pragma once
 
 #include "ddp_rdmap/endpoint.hpp"
-#include "provider/engine/burst.hpp"
 #include "provider/iwarp/link.hpp"
 #include "provider/iwarp/qp.hpp"
 
@@ -44,6 +43,7 @@ private:
     void finish();
 
     Stack& stack_;
+    const WorkerRef& worker_;
     IwarpQp* qp_;  // The pointer is null once the QP has been flushed.
     std::optional<rdmap::Endpoint> endpoint_;
     std::function<void()> on_ended_;
@@ -53,7 +53,6 @@ private:
     bool is_closing_ = false;
     bool warns_of_held_requests_;  // It is cleared once the warning of held requests is scheduled.
     Timer explain_;
-    BurstDetector burst_;
     Timer resume_;
     Timer nudge_;
     std::vector<std::byte> unsent_terminate_;

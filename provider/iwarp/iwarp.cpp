@@ -35,9 +35,9 @@ public:
     Result<std::uint8_t> qp_number_prefix() override { return 0; }
     [[nodiscard]] std::uint32_t qp_number_count() const override { return 1U << 24; }
 
-    std::unique_ptr<QpDriver> make_driver(QueuePair& qp, ibv_qp_type /*type*/,
+    std::unique_ptr<QpDriver> make_driver(QueuePair& qp, const WorkerRef& worker, ibv_qp_type /*type*/,
                                           ibv_qp_attr& attributes) override {
-        return std::make_unique<IwarpQp>(stack_, qp, attributes);
+        return std::make_unique<IwarpQp>(stack_, qp, worker, attributes);
     }
 
     Result<std::unique_ptr<Connector>> make_connector(rdma_ucm_port_space space,

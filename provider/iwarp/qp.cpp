@@ -19,8 +19,8 @@ bool may_move(ibv_qp_state from, ibv_qp_state to) {
 
 }  // namespace
 
-IwarpQp::IwarpQp(Stack& stack, QueuePair& qp, ibv_qp_attr& attributes)
-    : stack_(stack), qp_(qp), attributes_(attributes) {
+IwarpQp::IwarpQp(Stack& stack, QueuePair& qp, const WorkerRef& worker, ibv_qp_attr& attributes)
+    : stack_(stack), qp_(qp), worker_(worker), attributes_(attributes) {
     stack_.qps[qp_.number()] = this;
     // As on Linux's iWARP devices, a new QP is Idle at once.
     qp_.set_state(IBV_QPS_INIT);
@@ -45,6 +45,7 @@ Result<IwarpQp*> IwarpQp::find_free(Stack& stack, std::uint32_t number) {
         return refuse(std::errc::invalid_argument,
                       "QP {} is already connected, or in ERR: move it to RESET first", number);
     }
+    WEFT_TRY(qp.worker().transport());
     return &qp;
 }
 

@@ -10,13 +10,14 @@ class Connection;
 
 class IwarpQp final : public QpDriver {
 public:
-    IwarpQp(Stack& stack, QueuePair& qp, ibv_qp_attr& attributes);
+    IwarpQp(Stack& stack, QueuePair& qp, const WorkerRef& worker, ibv_qp_attr& attributes);
     ~IwarpQp() override;
 
     // Returns the QP with this number, if it can be given a connection.
     static Result<IwarpQp*> find_free(Stack& stack, std::uint32_t number);
 
     [[nodiscard]] QueuePair& core() const { return qp_; }
+    [[nodiscard]] Worker& worker() const { return worker_.get(); }
     // Brings the QP to RTS, as Linux's iWARP connection manager does.
     void attach(Connection& connection, mpa::ReadDepths depths);
     void detach();
@@ -36,6 +37,7 @@ public:
 private:
     Stack& stack_;
     QueuePair& qp_;
+    const WorkerRef& worker_;
     ibv_qp_attr& attributes_;
     Connection* connection_ = nullptr;
     Address last_peer_;

@@ -1,4 +1,4 @@
-// The state that the iWARP listeners, connections and QPs of one worker share.
+// The state that the iWARP listeners, connections and QPs of the process share.
 #pragma once
 
 #include <list>
@@ -16,15 +16,15 @@ class IwarpQp;
 
 struct Stack {
     const Settings& settings;
-    Worker& worker;
+    Worker& worker;  // It sets the connections up, and then each moves to the worker of its QP.
     std::unordered_map<std::uint32_t, IwarpQp*> qps;  // The key is the QP number, as in rdma_cm.
     std::list<Address> listeners;                     // The port mapper answers for these.
 
     // For each peer's address, the initiators that have yet to get their request there, oldest first.
     using Lines = std::map<std::string, std::list<MpaInitiator*>>;
     Lines lines;
-    mpa::Deframer::Spares spare_storage;
-    bool is_paused = false;  // See `Protocol::set_paused`.
+    std::array<mpa::Deframer::Spares, 1 + tuning::max_workers> spare_storage;  // Each worker has its own.
+    std::atomic<bool> is_paused = false;                                       // See `Protocol::set_paused`.
 
     [[nodiscard]] mpa::ReadDepths depth_limits() const {
         return {static_cast<std::uint16_t>(settings.max_ird), static_cast<std::uint16_t>(settings.max_ord)};

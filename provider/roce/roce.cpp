@@ -64,7 +64,8 @@ public:
         return stack().map([](Stack* stack) { return stack->port().slot(); });
     }
 
-    std::unique_ptr<QpDriver> make_driver(QueuePair& qp, ibv_qp_type type, ibv_qp_attr& attributes) override {
+    std::unique_ptr<QpDriver> make_driver(QueuePair& qp, const WorkerRef& /*worker*/, ibv_qp_type type,
+                                          ibv_qp_attr& attributes) override {
         return std::make_unique<RoceQp>(*stack_, qp, type, attributes);
     }
 

@@ -11,7 +11,7 @@ using roce::Counter;
 namespace cm = roce::cm;
 using namespace std::chrono_literals;
 
-constexpr int batches_per_flush = 4;  // After this many, it is time to receive again.
+constexpr int batches_per_flush = 2;  // After this many, it is time to receive again.
 // No event says that an interface's queue or a DPDK ring has room again.
 constexpr Duration shortest_link_wait = 100us;
 constexpr Duration longest_link_wait = 4ms;

@@ -50,7 +50,7 @@ Snapshot collect() {
 
     NamedCounts counts;
     device.protocol().count(counts);
-    device.worker().count(counts);
+    if (const transport::Transport* transport = device.worker().opened_transport()) transport->count(counts);
     for (const NamedCount& count : counts) snapshot.counts.push_back({Name::of(count.name), count.value});
     return snapshot;
 }

@@ -50,7 +50,7 @@ bool may_grow_to(std::uint64_t size) {
 
 // Returns the snapshot's size, or 0 on failure.
 std::uint32_t write_snapshot() try {
-    auto lock = Device::get().worker().mutex().lock_after_others();
+    auto lock = Device::get().worker().lock(true);
     const Snapshot snapshot = take_snapshot();
     lock.unlock();
     const std::vector<std::byte> bytes = snapshot.emit();

@@ -3,7 +3,6 @@
 
 #include "provider/trace/mpa_frames.hpp"
 #include "provider/trace/traced_transport.hpp"
-#include "transport/unlocked_send.hpp"
 
 namespace weft::provider::tracing {
 
@@ -22,8 +21,6 @@ public:
     void send(const FrameBatch& frames) override {
         if (tracing_.on() && is_open()) record_outbound(frames);
         tracer().set_handled(0);
-        // With an unlocked send, a peer in this process could act before the completion is recorded.
-        transport::UnlockedSend::decline_offer();
         StreamWrapper::send(frames);
     }
 

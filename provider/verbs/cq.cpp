@@ -16,23 +16,59 @@ std::uint64_t nanoseconds(auto duration) {
     return static_cast<std::uint64_t>(std::chrono::nanoseconds{duration}.count());
 }
 
+bool drive(Worker& worker) {
+    return without_exceptions([&](Device&) -> Result<bool> { return worker.poll(); }).value_or(true);
+}
+
+// A program may poll one CQ while the traffic is on another's QPs. Those workers take turns.
+Worker* worker_to_help(const Worker& polled, pid_t thread) {
+    const auto workers = Device::get().workers().all();
+    std::array<Worker*, 1 + tuning::max_workers> wanting;
+    std::size_t count = 0;
+    for (const auto& other : workers.subspan(1)) {
+        if (other.get() != &polled && other->wants_help_from(thread)) wanting[count++] = other.get();
+    }
+    return count == 0 ? nullptr : wanting[polled.waits() % count];
+}
+
+// The thread is off its core meanwhile, perhaps for milliseconds. Programs act on "empty" (they check for a
+// disconnect and destroy the QP), so it polls once more afterwards.
+void yield_core(Cq& cq, std::unique_lock<WorkerMutex>& lock) {
+    const Instant start = Clock::now();
+    if (!cq.worker->get().yield_policy().permits(start)) return;
+    lock.unlock();
+    sched_yield();
+    const Instant end = Clock::now();
+    lock = cq.worker->lock(true);
+    Worker& worker = cq.worker->get();
+    worker.yield_policy().on_yield(start, end, !cq.queue.empty() || drive(worker));
+}
+
 // Hands up to `limit` completions to `take`. If there are none, this thread makes the progress itself.
 template <typename Take>
-Result<int> poll(Cq& cq, int limit, Take take, bool may_yield = true) {
-    Worker& worker = Device::get().worker();
-    auto lock = worker.mutex().lock_after_others();
+Result<int> poll(Cq& cq, int limit, Take take) {
+    auto lock = cq.worker->lock(true);
     cq.last_poller = this_thread();
-    const auto should_yield =
-        without_exceptions([&](Device&) -> Result<bool> { return cq.queue.empty() && worker.poll(); });
+    Worker* other = nullptr;
+    if (cq.queue.empty()) {
+        Worker& worker = cq.worker->get();
+        const bool found_work = drive(worker);
+        if (!found_work) other = worker_to_help(worker, cq.last_poller);
+        if (worker.yield_policy().on_poll(found_work)) yield_core(cq, lock);
+    }
     int count = 0;
     for (; count < limit && !cq.queue.empty(); ++count) take(count, cq.queue.pop());
-    if (count > 0) cq.queue.remind_of_leftovers();
+    if (count > 0) {
+        cq.queue.remind_of_leftovers();
+        cq.worker->get().on_other_activity();
+    }
     if (count == 0 && cq.queue.overrun()) return failure(std::errc::value_too_large);
     lock.unlock();
-    if (count != 0 || !may_yield || !should_yield.value_or(false)) return count;
-    sched_yield();
-    // A yield can last milliseconds, and on an empty CQ programs check for a disconnect and destroy the QP.
-    return poll(cq, limit, take, false);
+    if (other != nullptr) {
+        lock = other->lock(true);
+        drive(other->get());
+    }
+    return count;
 }
 
 int poll_cq(ibv_cq* cq, int limit, ibv_wc* out) {
@@ -96,7 +132,7 @@ Result<Cq*> add_cq(Device& device, ibv_context* context, std::int64_t entries, i
         return refuse(std::errc::invalid_argument, "comp_vector is {}; the only one is 0", vector);
     WEFT_TRY(Context::check_room(Kind::cq, "max_cq", device.settings().max_cq));
     auto events = channel != nullptr ? device.find_channel<VerbsChannel>(channel->fd) : nullptr;
-    if (channel != nullptr && !events) {
+    if (channel != nullptr && (!events || !events->assignment)) {
         return refuse(std::errc::invalid_argument, "descriptor {} is not a completion channel", channel->fd);
     }
     return Context::of(context).add<Cq>(Context::of(context), *depth, std::move(events), stamps);
@@ -145,9 +181,9 @@ int resize_cq(ibv_cq* handle, int entries) {
 }
 
 int arm_cq(ibv_cq* cq, int solicited_only) {
-    return verb([&](Device& device) -> Result<> {
+    return data_verb(*Cq::of(cq).worker, [&](Device&) -> Result<> {
+        Cq::of(cq).worker->get().on_arm();
         Cq::of(cq).queue.arm(solicited_only != 0);
-        device.worker().note_arming();
         return {};
     });
 }
@@ -163,7 +199,6 @@ int modify_cq(ibv_cq* cq, ibv_modify_cq_attr* attributes) {
                           attributes->attr_mask);
         }
         if (attributes->attr_mask == 0) return {};
-        WEFT_TRY(device.worker().transport());  // The moderation timer needs the background thread.
         Cq::of(cq).queue.moderate(
             {attributes->moderate.cq_count, std::chrono::microseconds{attributes->moderate.cq_period}});
         return {};
@@ -183,11 +218,12 @@ void fail_users_of(Cq& cq) {
 
 Cq::Cq(Context& owner, std::uint32_t depth, std::shared_ptr<VerbsChannel> completion_channel, bool stamps)
     : ibv_cq_ex{},
+      worker(completion_channel ? completion_channel->assignment : Device::get().workers().assign()),
       queue(depth, *this),
       completion_events(std::move(completion_channel), static_cast<ibv_cq_ex*>(this)),
       async_events(owner.async_channel(), static_cast<ibv_cq_ex*>(this)),
-      moderation_timer(Device::get().worker(), [this] { queue.on_timer(); }),
-      overrun_timer(Device::get().worker(), [this] { fail_users_of(*this); }),
+      moderation_timer(*worker, [this] { queue.on_timer(); }),
+      overrun_timer(*worker, [this] { fail_users_of(*this); }),
       has_timestamps(stamps) {
     cqe = static_cast<int>(depth);
 }

@@ -13,6 +13,7 @@ Result<> create_completion_channel(Device& device, ByteView arguments) {
     if (arguments.size() < sizeof command) return failure(std::errc::invalid_argument);
     std::memcpy(&command, arguments.data(), sizeof command);
     const auto channel = std::make_shared<VerbsChannel>(sizeof(ib_uverbs_comp_event_desc));
+    channel->assignment = device.workers().assign();
     WEFT_TRY(device.open_channel(channel, shim::Claim::event_channel));
     pointer_from<ib_uverbs_create_comp_channel_resp>(command.response)->fd = channel->fd();
     return {};

@@ -1,6 +1,7 @@
 // The verbs objects. Each is the structure that the application holds, joined to the core's own.
 #pragma once
 
+#include "provider/engine/burst.hpp"
 #include "provider/verbs/builder.hpp"
 #include "provider/verbs/context.hpp"
 
@@ -57,6 +58,7 @@ struct Cq final : ibv_cq_ex, Object, CompletionEvents {
     // Appends the threads that may be about to take a completion, or be busy with one.
     void list_consumers(std::vector<pid_t>& threads) const;
 
+    const std::shared_ptr<Assignment> worker;
     CompletionQueue queue;
     EventSource completion_events;
     EventSource async_events;
@@ -79,6 +81,7 @@ struct Srq final : ibv_srq, Object {
           queue(domain.id, depth, max_sge),
           events(Context::of(domain.context).async_channel(), static_cast<ibv_srq*>(this)) {}
 
+    const std::shared_ptr<Assignment> worker = Device::get().workers().assign();
     Use<Pd> owner;
     ReceiveQueue queue;
     EventSource events;
@@ -93,10 +96,14 @@ struct Qp final : abi::QueuePair, Object {
     Qp(const ibv_qp_init_attr_ex& init, std::uint32_t number);
     ~Qp() override;
 
+    // Hands the posted requests to the protocol.
+    void send_posted();
+
     Use<Pd> owner;
     Use<Cq> send_cq;
     Use<Cq> receive_cq;
     Use<Srq> srq;
+    const WorkerRef& worker;
     const bool signal_all;
     bool has_explained_signaling = false;
     pid_t closer = 0;  // The thread that moved it to SQD or ERR, which is how rdma_disconnect begins.
@@ -104,6 +111,8 @@ struct Qp final : abi::QueuePair, Object {
     EventSource events;
     weft::QueuePair core;
     std::unique_ptr<QpDriver> driver;
+    Burst burst;
+    Timer held_posts{worker, [this] { send_posted(); }};
     std::unique_ptr<Builder> builder;  // The builder serves the ibv_wr_* calls.
 };
 

@@ -1,7 +1,6 @@
 // The verbs that post requests.
 #include "provider/verbs/staging.hpp"
 #include "provider/verbs/verbs.hpp"
-#include "transport/unlocked_send.hpp"
 
 namespace weft::provider {
 namespace {
@@ -37,13 +36,34 @@ Result<> post_to(QueuePair* qp, ReceiveQueue& queue, const ibv_recv_wr& request)
     return {};
 }
 
-void commit_sends(QueuePair& qp) {
+// Returns the size of the new requests.
+std::uint64_t commit_sends(QueuePair& qp) {
     SendQueue& queue = qp.sends();
     const SendQueue::Position first = queue.posted();
     queue.commit();
     Observer::tell([&](Observer& observer) {
         for (auto at = first; at != queue.posted(); ++at) observer.on_send_posted(qp, at, queue[at]);
     });
+    std::uint64_t bytes = 0;
+    for (auto at = first; at != queue.posted(); ++at) bytes += queue[at].length;
+    return bytes;
+}
+
+void send_or_hold(Qp& qp, std::uint64_t bytes) {
+    Worker& worker = qp.worker.get();
+    const Burst::Action action = qp.burst.on_post(bytes, worker.waits(), Clock::now());
+    if (action == Burst::Action::send) {
+        qp.send_posted();
+    } else if (!qp.held_posts.running()) {
+        qp.held_posts.hold(qp.burst.longest_hold());
+        qp.burst.on_busy_until(Clock::now());
+    }
+    // A program that streams may never find its CQ empty, so this poll takes the place of those.
+    if (action == Burst::Action::send_full_batch) {
+        worker.poll();
+        qp.burst.on_busy_until(Clock::now());
+    }
+    worker.on_other_activity();
 }
 
 int post_send(ibv_qp* qp, ibv_send_wr* list, ibv_send_wr** refused) {
@@ -51,8 +71,8 @@ int post_send(ibv_qp* qp, ibv_send_wr* list, ibv_send_wr** refused) {
 }
 
 int post_receive(ibv_qp* handle, ibv_recv_wr* list, ibv_recv_wr** refused) {
-    return posting_verb([&](Device&) {
-        Qp& qp = Qp::of(handle);
+    Qp& qp = Qp::of(handle);
+    return data_verb(qp.worker, [&](Device&) {
         return post_each(list, refused, [&](const ibv_recv_wr& request) -> Result<> {
             WEFT_TRY(check_not_inherited(qp));
             if (qp.srq.get() != nullptr) {
@@ -68,7 +88,7 @@ int post_receive(ibv_qp* handle, ibv_recv_wr* list, ibv_recv_wr** refused) {
 }
 
 int post_shared_receive(ibv_srq* srq, ibv_recv_wr* list, ibv_recv_wr** refused) {
-    return posting_verb([&](Device&) {
+    return data_verb(*Srq::of(srq).worker, [&](Device&) {
         return post_each(list, refused, [&](const ibv_recv_wr& request) {
             return post_to(nullptr, Srq::of(srq).queue, request);
         });
@@ -86,33 +106,32 @@ int bind_window(ibv_qp* qp, ibv_mw* window, ibv_mw_bind* bind) {
 
 }  // namespace
 
+void Qp::send_posted() {
+    const bool was_held = held_posts.running();
+    held_posts.stop();
+    if (!driver->is_inherited()) driver->on_posted();
+    if (was_held) worker.get().end_hold();
+    burst.on_sent();
+    burst.on_busy_until(Clock::now());
+}
+
 // The whole list is queued before any of it is sent, so that it leaves in one system call.
 int post_requests(Qp& qp, ibv_send_wr* list, ibv_send_wr** refused, bool all_or_none) {
-    transport::UnlockedSend late;
-    const int error = posting_verb([&](Device& device) {
+    return data_verb(qp.worker, [&](Device& device) {
         const Result<> staged = post_each(list, refused, [&](const ibv_send_wr& request) -> Result<> {
             WEFT_TRY(check_not_inherited(qp));
             return qp.core.state() < IBV_QPS_RTS ? wrong_state(qp, "sends", "RTS")
                                                  : stage(device, qp, request);
         });
         if (!staged && all_or_none) qp.core.sends().roll_back();
-        commit_sends(qp.core);
-        device.worker().note_post();
+        const std::uint64_t bytes = commit_sends(qp.core);
         if (qp.core.state() == IBV_QPS_ERR) {
             qp.core.flush();
-        } else if (staged || !qp.driver->is_inherited()) {
-            late.offer_during([&] { qp.driver->on_posted(); });
+        } else {
+            send_or_hold(qp, bytes);
         }
         return staged;
     });
-    if (late.with_lock_again) {
-        late.send_now();
-        (void)locked_for_posting([&](Device&) -> Result<> {
-            late.with_lock_again();
-            return {};
-        });
-    }
-    return error;
 }
 
 void add_posting_verbs(Operations& operations) {

@@ -191,6 +191,7 @@ Qp::Qp(const ibv_qp_init_attr_ex& init, std::uint32_t number)
       send_cq(&Cq::of(init.send_cq)),
       receive_cq(&Cq::of(init.recv_cq)),
       srq(init.srq != nullptr ? &Srq::of(init.srq) : nullptr),
+      worker(*send_cq->worker),
       signal_all(init.sq_sig_all != 0),
       events(Context::of(init.pd->context).async_channel(), &qp_base),
       core({.number = number,
@@ -200,7 +201,9 @@ Qp::Qp(const ibv_qp_init_attr_ex& init, std::uint32_t number)
             .receive_cq = &receive_cq->queue,
             .shared_receives = init.srq != nullptr ? &srq->queue : nullptr},
            Device::get().memory(), events),
-      driver(Device::get().protocol().make_driver(core, init.qp_type, attributes)) {
+      driver(Device::get().protocol().make_driver(core, worker, init.qp_type, attributes)) {
+    Device::get().workers().join({send_cq->worker.get(), receive_cq->worker.get(),
+                                  srq.get() != nullptr ? srq->worker.get() : nullptr});
     qp_base = {.context = init.pd->context,
                .qp_context = init.qp_context,
                .pd = init.pd,

@@ -196,6 +196,7 @@ private:
     }
 
     Remap& begin_remap(SendRequest& request, Operation operation) {
+        lock_shared_state();
         Remap& remap = queue_.remap_storage();
         request.operation = operation;
         request.remap = &remap;
@@ -254,6 +255,7 @@ private:
         if (given.mr == nullptr || Mr::of(given.mr).entry.kind != Region::Kind::fast) {
             return invalid("a register request needs a region from weftdv_alloc_mr");
         }
+        lock_shared_state();
         const Region& region = Mr::of(given.mr).entry;
         if (index_of(Key{given.key}) != index_of(region.key)) {
             return invalid("key {:#x} differs from the region's {:#x} above the low 8 bits", given.key,

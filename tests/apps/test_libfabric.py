@@ -9,7 +9,7 @@ SIZES = sorted({0, *(2**n for n in range(23)), *(3 * 2**n for n in range(22))})
 
 def start_pingpong(cluster, provider, endpoint):
     """Returns the two ends once each has checked every size."""
-    command = ["fi_pingpong", "-p", provider, "-e", endpoint, "-c", "-S", "all", "-I", 1]
+    command = ["stdbuf", "-oL", "fi_pingpong", "-p", provider, "-e", endpoint, "-c", "-S", "all", "-I", 1]
     server = cluster.a.start(*command).wait_for_listener(CONTROL_PORT)
     client = cluster.b.start(*command, cluster.a.address)
     for end in (server, client):

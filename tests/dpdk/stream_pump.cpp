@@ -95,8 +95,7 @@ Result<void, std::string> run(const std::vector<std::string>& words) {
     });
     if (!started) return failure(log::describe(started.error()));
 
-    for (transport.dispatch(); !pump.done() && pump.fault.empty(); transport.dispatch())
-        transport.wait(never);
+    for (transport.dispatch(); !pump.done() && pump.fault.empty(); transport.dispatch()) transport.wait();
     transport.finish(std::chrono::seconds{10});
     if (!pump.fault.empty()) return failure(pump.fault);
     return {};

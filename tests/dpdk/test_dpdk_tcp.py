@@ -83,7 +83,7 @@ def test_the_suite_that_every_transport_passes(memif):
     host = memif[0]
     for file in ("tests/transport/transport_test", "transport/dpdk/libweft-dpdk.so"):
         shutil.copy(host.build / file, host.scratch)
-    suite = host.spawn(host.scratch / "transport_test", "--gtest_filter=*/automatic",
+    suite = host.spawn(host.scratch / "transport_test", "--gtest_filter=*/epoll",
                        env=variables_of(host.settings)).wait()
     assert "net_memif0 is up" in suite.stderr and re.search(r"PASSED  \] \d\d+ tests", suite.stdout)
 

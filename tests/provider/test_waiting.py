@@ -17,3 +17,7 @@ def test_a_thread_that_sleeps_often_waits_as_in_a_read(host, protocol, case):
 
 def test_a_poll_looks_again_after_it_has_yielded(host):
     host.run(host.build / "tests/provider/poll_after_yield")
+
+
+def test_a_channel_is_readable_exactly_while_an_event_waits(host):
+    host.run(host.build / "tests/provider/waiting", "readable")

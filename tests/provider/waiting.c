@@ -125,6 +125,18 @@ static void change_to_descriptor(void) {
     }
 }
 
+/* An iWARP Write completes inside its post, so its event must show at once. */
+static void readable_at_once(void) {
+    connect_pair();
+    struct pollfd channel = {.fd = pair.server->send_cq->channel->fd, .events = POLLIN};
+    for (int round = 0; round < 10; ++round) {
+        sleep_often(many / 10);
+        CHECK(ibv_req_notify_cq(pair.server->send_cq, 0) == 0 && poll(&channel, 1, 0) == 0);
+        post_empty(pair.server, IBV_WR_RDMA_WRITE);
+        CHECK(poll(&channel, 1, 0) == 1 && read_event() == 0 && poll(&channel, 1, 0) == 0);
+    }
+}
+
 static atomic_int alarms;
 static void on_alarm(int number) { alarms += number == SIGALRM; }
 
@@ -161,6 +173,8 @@ int main(int argc, char** argv) {
         close_under_event_thread();
     } else if (strcmp(name, "descriptor") == 0) {
         change_to_descriptor();
+    } else if (strcmp(name, "readable") == 0) {
+        readable_at_once();
     } else if (strcmp(name, "interrupt") == 0) {
         interrupt();
     } else {

@@ -285,10 +285,10 @@ def test_doctor_says_when_loopback_is_down(network):
 
 
 @pytest.mark.parametrize("poller, status, line", [
-    ("auto", 0, r"note +io_uring .*so weft uses epoll(.|\n)*ok +transfer"),
+    ("auto", 0, r"ok +io_uring +not used(.|\n)*ok +transfer"),
     ("io_uring", 1, r"FAILED +io_uring .*Operation not permitted"),
 ])
-@pytest.mark.parametrize("call", ["setup", "enter", "register"])
+@pytest.mark.parametrize("call", ["setup", "enter"])
 def test_doctor_where_io_uring_is_forbidden(host, poller, status, line, call):
     forbid = ["strace", "-f", "-o", "/dev/null", "-e", f"inject=io_uring_{call}:error=EPERM"]
     doctor = host.spawn(*forbid, host.weft, "doctor", f"--set=poller={poller}")

@@ -1,7 +1,6 @@
 // The suite that every transport passes. It connects to itself, so it needs one address and no peer.
 //
 // By default it runs on sockets, with each poller. The WEFT_* variables can name another transport.
-#include <sys/eventfd.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -10,8 +9,6 @@
 
 #include "tests/mpa/frames.hpp"
 #include "transport/open.hpp"
-#include "transport/sockets/epoll_watcher.hpp"
-#include "transport/sockets/uring_watcher.hpp"
 
 namespace weft::test {
 namespace {
@@ -79,14 +76,15 @@ protected:
         here = Address::parse(address).value_or(Address{});
     }
 
-    void TearDown() override { network->set_polled(false); }
+    void TearDown() override { network->set_owner(Owner::background); }
 
     template <typename Condition>
     testing::AssertionResult run_until(Condition done) {
         const Instant deadline = Clock::now() + 60s;
         for (network->dispatch(); !done(); network->dispatch()) {
             if (Clock::now() > deadline) return testing::AssertionFailure() << "it did not happen";
-            network->wait(deadline);
+            network->wake_at(deadline);
+            network->wait();
         }
         return testing::AssertionSuccess();
     }
@@ -100,8 +98,8 @@ protected:
     }
 
     StreamEvents* on_accepted(Handle<Stream> stream) override {
-        server.stream = std::move(stream);
-        return &server;
+        acceptor->stream = std::move(stream);
+        return acceptor;
     }
 
     void on_datagram(const Address& from, ByteView bytes) override {
@@ -115,6 +113,7 @@ protected:
     Handle<Port> caller;
     End client;
     End server;
+    End* acceptor = &server;
     std::vector<std::pair<Address, Bytes>> datagrams;
     bool runs_out_of_memory = false;  // It does so at the next datagram.
 };
@@ -209,19 +208,34 @@ TEST_P(Transports, AHandlerMayDropItsOwnStream) {
 
 TEST_P(Transports, PollingServesBusyStreamsAloneAndThenHandsThemBack) {
     connect();
-    client.send(10, 1);
-    ASSERT_TRUE(run_until([&] { return server.received == client.sent; }));
-    network->set_polled(true);
+    for (int i = 0; i < 20; ++i) {
+        client.send(10, 1);
+        ASSERT_TRUE(run_until([&] { return server.received == client.sent; }));
+    }
+    network->set_owner(Owner::poller);
     client.send(1000, 3);
     for (const Instant deadline = Clock::now() + 60s; server.received != client.sent;) {
         ASSERT_LT(Clock::now(), deadline);
         network->poll();
     }
-    client.send(10, 1);  // The background thread hears of this one, and stands down.
-    ASSERT_TRUE(run_until([&] { return network->poll(), server.received == client.sent; }));
-    network->set_polled(false);
+    network->set_owner(Owner::background);
     client.send(10, 1);
     EXPECT_TRUE(run_until([&] { return server.received == client.sent; }));
+}
+
+TEST_P(Transports, NoStreamIsStarvedByMoreReadyOnesThanOneSliceServes) {
+    connect();
+    std::array<End, 40> senders;
+    std::array<End, 40> receivers;
+    for (std::size_t i = 0; i < senders.size(); ++i) {
+        acceptor = &receivers.at(i);
+        End& sender = senders.at(i);
+        sender.stream = network->bind(here, {}).value()->connect(listener->local(), {}, sender).value();
+        ASSERT_TRUE(run_until([&] { return sender.connected && acceptor->stream; }));
+    }
+    for (End& sender : senders) sender.send(1400, 20);
+    for (std::size_t i = 0; i < senders.size(); ++i)
+        ASSERT_TRUE(run_until([&] { return same(receivers.at(i).received, senders.at(i).sent); }));
 }
 
 TEST_P(Transports, AStreamOutlivesTheThreadThatOpenedIt) {
@@ -237,9 +251,10 @@ TEST_P(Transports, AStreamOutlivesTheThreadThatOpenedIt) {
 
 TEST_P(Transports, AWakeEndsTheNextWait) {
     network->dispatch();
-    network->wake();
+    network->wake_at(Instant{});
     const Instant deadline = Clock::now() + 60s;
-    network->wait(deadline);
+    network->wake_at(deadline);
+    network->wait();
     EXPECT_LT(Clock::now(), deadline);
 }
 
@@ -282,31 +297,8 @@ TEST_P(Transports, NothingSeemsToLeaveAForkedChildAndItsParentGoesOn) {
     EXPECT_TRUE(run_until([&] { return server.received == client.sent; }));
 }
 
-// `automatic` is io_uring wherever the kernel allows it.
-INSTANTIATE_TEST_SUITE_P(, Transports, testing::Values(Poller::automatic, Poller::epoll),
-                         [](const auto& each) {
-                             return each.param == Poller::epoll ? "epoll" : "automatic";
-                         });
-
-TEST(Watcher, AReadySocketIsReportedBehindMoreIdleOnesThanTheRingTakesAtOnce) {
-    auto ring = sockets::open_uring_watcher();
-    const std::unique_ptr<sockets::Watcher> watcher =
-        ring ? std::move(*ring) : sockets::EpollWatcher::open().value();
-    constexpr std::uint64_t last = 600;
-    std::vector<sys::Descriptor> counters;
-    for (std::uint64_t token = 1; token <= last; ++token) {
-        counters.push_back(sys::open_with(SYS_eventfd2, token == last ? 1 : 0, EFD_CLOEXEC).value());
-        sockets::Watch watch{.fd = counters.back().get(), .token = token};
-        watcher->arm(watch, sockets::readable);
-    }
-    std::vector<sockets::Report> reports;
-    for (const Instant deadline = Clock::now() + 60s; reports.empty(); watcher->collect(reports)) {
-        watcher->prepare_to_wait();
-        watcher->wait(deadline);
-        ASSERT_LT(Clock::now(), deadline);
-    }
-    EXPECT_EQ(reports[0].token, last);
-}
+INSTANTIATE_TEST_SUITE_P(, Transports, testing::Values(Poller::io_uring, Poller::epoll),
+                         [](const auto& each) { return each.param == Poller::epoll ? "epoll" : "io_uring"; });
 
 }  // namespace
 }  // namespace weft::test

@@ -97,7 +97,7 @@ def test_nothing_is_written_to_the_successor_of_a_closed_descriptor(either, scen
     scenario(either, "close_channels_too")
 
 
-@pytest.mark.parametrize("poller", ["auto", "epoll"])
+@pytest.mark.parametrize("poller", ["io_uring", "epoll"])
 def test_dup2_finds_low_numbers_free_and_is_refused_over_wefts_own(either, scenario, poller):
     assert "dup2 was refused" in scenario(either, "replace", settings={"poller": poller}).stderr
 

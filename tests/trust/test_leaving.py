@@ -33,7 +33,8 @@ def test_what_completed_crosses_a_slow_link(network, port, protocol, way):
 def test_a_living_sender_outwaits_a_stopped_peer_and_one_that_leaves_says_what_it_gives_up(host, port):
     staying = Transfer(host, host, port, "destroy").stop_receiver().send()
     leaving = Transfer(host, host, free_port(), "_exit").stop_receiver().send()
-    lost = re.search(r"(\d+) bytes that were reported complete may be lost.*10 s", leaving.sender.wait().stderr)
+    complaint = leaving.sender.wait().stderr
+    lost = re.search(r"(\d+) bytes that were reported complete may be lost.*10 s", complaint)
     assert lost and 0 < int(lost[1]) < (leaving.completed + 2) * Transfer.BLOCK_SIZE * 1.01
     staying.expect_all_to_arrive()
     assert staying.sender.wait().stderr == ""

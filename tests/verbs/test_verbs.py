@@ -57,7 +57,8 @@ def run_suites(host, suites, sanitized=False, env=None, **how):
     "protocol, suite",
     [(name, suite) for name in PROTOCOLS for suite in SUITES if ONLY_ON.get(suite, name) == name])
 def test_suite(host, protocol, suite, sanitized):
-    run_suites(on_roce(host) if protocol == "roce" else host, [suite], sanitized, settings=SETTINGS.get(suite))
+    run_suites(on_roce(host) if protocol == "roce" else host, [suite], sanitized,
+               settings=SETTINGS.get(suite))
 
 
 @both_builds
@@ -66,13 +67,13 @@ def test_multicast(network, sanitized):
 
 
 def test_roce_on_epoll(host):
-    run_suites(on_roce(host, poller="epoll"), ["Transfer", "Connecting", "Fork"])
+    run_suites(on_roce(host, poller="io_uring"), ["Transfer", "Connecting", "Fork"])
 
 
 @both_builds
 @pytest.mark.parametrize("setting, value, suites", [
     ("mapping_check", "proc_maps", ["MappingCheck", "FastRegistration"]),
-    ("poller", "epoll", ["Transfer", "Connecting", "Breaking", "Fork"]),
+    ("poller", "io_uring", ["Transfer", "Connecting", "Breaking", "Fork"]),
 ], ids=["proc_maps", "epoll"])
 def test_fallback(host, setting, value, suites, sanitized):
     run_suites(host, suites, sanitized, settings={setting: value})

@@ -94,7 +94,8 @@ def main(build: Path, named: list[Path]) -> int:
               if path.suffix in C_SOURCES or (path.suffix in C_HEADERS and ROOT / path in named)]
     with ThreadPoolExecutor(int(os.environ.get("JOBS", len(os.sched_getaffinity(0))))) as pool:
         results = [keeps_layering(files), *pool.map(passes, quick_checks(build, files))]
-        results += pool.map(passes, ([*TIDY, "-p", str(build), str(unit)] for unit in units_for(build, tidied)))
+        units = units_for(build, tidied)
+        results += pool.map(passes, ([*TIDY, "-p", str(build), str(unit)] for unit in units))
     print(f"lint: {len(files)} files: {'no findings' if all(results) else 'FAILED'}")
     return 0 if all(results) else 1
 

@@ -47,13 +47,15 @@ def at_rest(node: Node, idle: Report) -> Report:
 def start_pair(place: Place, size: int) -> tuple[Node, Node, list[Report]]:
     """Also returns each side's report from when it has its threads and descriptors, but no connection."""
     server, client = Node(place, True, size), Node(place, False, size)
-    listening = server.ask("listen")
+    server.ask("listen")
     opened = client.ask("open", 1)
     demand(opened["established"] == 1, "the first connection failed")
-    opened["descriptors"] -= place.name == "iwarp"
+    accepted = server.ask("report")
+    for report in opened, accepted:
+        report["descriptors"] -= place.name == "iwarp"
     client.tell("disconnect")
     idle_client = at_rest(client, opened)
-    return server, client, [at_rest(server, listening), idle_client]
+    return server, client, [at_rest(server, accepted), idle_client]
 
 
 def cycles(place: Place, options: Options) -> str:
@@ -184,7 +186,8 @@ def races(place: Place, options: Options) -> str:
         "env", f"RDMAV_DRIVERS={directory}/libweft-tsan", "TSAN_OPTIONS=halt_on_error=1",
         "setarch", "--addr-no-randomize"]
     mixing = mix(place, [*command, directory / "soak_mixed_tsan"], options.scaled(60, 2), options)
-    churn = place.start(True, *command, directory / "soak_churn_tsan", place.address, options.scaled(2000, 40))
+    rounds = options.scaled(2000, 40)
+    churn = place.start(True, *command, directory / "soak_churn_tsan", place.address, rounds)
     return f"{mixing}; {churn.wait(timeout=10 * TIME_LIMIT).stdout.strip()}; no race"
 
 

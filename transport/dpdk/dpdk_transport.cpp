@@ -17,7 +17,6 @@ constexpr std::uint32_t first_dynamic_port = 49'152;
 constexpr std::uint32_t dynamic_ports = 16'384;
 
 constexpr std::uint32_t tries_for_unused_port = 32;
-constexpr int bursts_per_dispatch = 4;
 // At exit, the peers get this long to close their side.
 constexpr Duration peer_close_timeout = 250ms;
 constexpr Duration linger_pause = 50us;
@@ -123,8 +122,9 @@ bool DpdkTransport::poll() try {
     return true;
 }
 
-void DpdkTransport::dispatch() {
-    for (int bursts = 0; bursts < bursts_per_dispatch && poll();) ++bursts;
+bool DpdkTransport::dispatch() {
+    if (alarm_.load() <= Clock::now()) alarm_ = never;
+    return poll();
 }
 
 void DpdkTransport::flush() {
@@ -133,17 +133,24 @@ void DpdkTransport::flush() {
     backlog_.store(nic_->has_backlog() || stack_.has_backlog(), std::memory_order_relaxed);
 }
 
-void DpdkTransport::wait(Instant deadline) {
+void DpdkTransport::wait() {
     while (!polled_) {
         const Instant now = Clock::now();
-        const Instant limit = std::min(deadline, deadline_.load(std::memory_order_relaxed));
+        const Instant limit = std::min(alarm_.load(), deadline_.load(std::memory_order_relaxed));
         if (now >= limit || nic_->has_input()) return;
         if (backoff_.nap(now, limit) || backlog_.load(std::memory_order_relaxed)) return;
     }
-    backoff_.sleep_until(deadline);  // `poll` runs the timers too.
+    backoff_.sleep_until(alarm_);  // `poll` runs the timers too.
 }
 
-void DpdkTransport::set_polled(bool polled) {
+void DpdkTransport::wake_at(Instant deadline) {
+    if (deadline >= alarm_.load()) return;
+    alarm_ = deadline;
+    backoff_.wake();
+}
+
+void DpdkTransport::set_owner(Owner owner) {
+    const bool polled = owner == Owner::poller;
     if (polled_.exchange(polled) && !polled) backoff_.wake();
 }
 

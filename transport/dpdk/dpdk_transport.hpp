@@ -25,11 +25,11 @@ public:
     Result<Handle<DatagramPort>> bind_datagram(const Address& local, DatagramEvents& events) override;
     Result<Handle<RocePort>> bind_roce(const RoceSettings& settings, RoceEvents& events) override;
 
-    void dispatch() override;
-    void wait(Instant deadline) override;
-    void wake() override { backoff_.wake(); }
     bool poll() override;
-    void set_polled(bool polled) override;
+    bool dispatch() override;
+    void wait() override;
+    void wake_at(Instant deadline) override;
+    void set_owner(Owner owner) override;
     void count(NamedCounts& counts) const override;
     [[nodiscard]] std::uint64_t undelivered() const override {
         return stopped_ ? 0 : stack_.tcp().unacknowledged();
@@ -82,6 +82,7 @@ private:
 
     // `wait` reads these without the lock.
     std::atomic<Instant> deadline_{never};
+    std::atomic<Instant> alarm_{never};
     std::atomic<bool> backlog_{false};
     std::atomic<bool> polled_{false};
 };

@@ -33,7 +33,7 @@ void replace_link(int old, int next) {
 // The descriptor stays guarded until DPDK closes it.
 int guard_descriptor(long result) {
     if (result < 0) return -1;
-    const int descriptor = sys::sheltered(static_cast<int>(result)).release();
+    const int descriptor = sys::renumbered(static_cast<int>(result)).release();
     sys::descriptor_policy.guard(descriptor, true);
     return descriptor;
 }

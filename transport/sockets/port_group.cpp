@@ -92,7 +92,7 @@ Result<PortGroup> receive_group(int fd) {
     for (std::size_t i = 0; i < count; ++i) {
         int number = 0;
         std::memcpy(&number, CMSG_DATA(header) + i * sizeof number, sizeof number);
-        (i == 0 ? group.lock_file : group.sockets.emplace_back()) = sys::sheltered(number);
+        (i == 0 ? group.lock_file : group.sockets.emplace_back()) = sys::renumbered(number);
     }
     if ((handover.message.msg_flags & MSG_CTRUNC) != 0) return failure(std::errc::too_many_files_open);
     if (group.sockets.empty()) return failure(std::errc::connection_reset);

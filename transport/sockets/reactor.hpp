@@ -1,129 +1,150 @@
-// Owns the sockets, and decides who looks after each: the background thread, or a thread that is polling.
+// One worker's sockets and their readiness set. Whichever thread drives the worker serves them through this.
 #pragma once
 
+#include <sys/epoll.h>
 #include <sys/uio.h>
 
 #include <array>
-#include <atomic>
+#include <list>
 #include <map>
-#include <unordered_map>
+#include <vector>
 
 #include "core/base/system.hpp"
-#include "core/network/frame_batch.hpp"
-#include "transport/sockets/watcher.hpp"
+#include "transport/sockets/batch_reader.hpp"
+#include "transport/transport.hpp"
 
 namespace weft::transport::sockets {
+
+// `Events` is a set of these two.
+using Events = unsigned;
+inline constexpr Events readable = EPOLLIN;
+inline constexpr Events writable = EPOLLOUT;
 
 class Reactor;
 
 class Socket : public Interface {
 public:
-    Socket(Reactor& reactor, sys::Descriptor descriptor, bool holds_port)
-        : reactor_(reactor),
-          descriptor_(std::move(descriptor)),
-          watch_{.fd = descriptor_.get(), .holds_port = holds_port} {}
+    Socket(Reactor& reactor, sys::Descriptor descriptor)
+        : reactor_(&reactor), descriptor_(std::move(descriptor)) {}
 
 protected:
-    [[nodiscard]] Reactor& reactor() const { return reactor_; }
-    // -1 once retired, or abandoned in a forked child.
+    [[nodiscard]] Reactor& reactor() const { return *reactor_; }
+    // This is -1 once the socket is retired, or abandoned in a forked child.
     [[nodiscard]] int fd() const { return descriptor_.get(); }
-    [[nodiscard]] std::uint64_t token() const { return watch_.token; }
-    // Only for a socket that has never been interested in anything.
+    // The socket must never have been interested in anything.
     sys::Descriptor take_descriptor() { return std::move(descriptor_); }
 
 private:
     friend class Reactor;
+    using Deadlines = std::multimap<Instant, Socket*>;
 
-    // What it is waiting for now.
     [[nodiscard]] virtual Events interest() const = 0;
     // Tries what `ready` names, which may only be a guess. Returns whether anything came of it.
     virtual bool service(Events ready) = 0;
-    // Another thread is using it without the lock, so `service` would have to wait.
-    [[nodiscard]] virtual bool is_in_use() const { return false; }
-    // As in `Transport`.
+    // A socket whose input is plain bytes lets the reactor read them, together with other sockets' input.
+    [[nodiscard]] virtual bool is_byte_stream() const { return false; }
+    virtual bool on_read(const Result<ByteView>& /*bytes*/) { return false; }
     [[nodiscard]] virtual std::uint64_t undelivered() const { return 0; }
     virtual void on_deadline() {}
-    // In a forked child: closes any further descriptors.
+    // A forked child closes any further descriptors here.
     virtual void on_abandoned() {}
 
-    Reactor& reactor_;
+    Reactor* reactor_;
     sys::Descriptor descriptor_;
-    Watch watch_;
-    bool paused_ = false;
-    bool hot_ = false;
-    bool lent_ = false;  // A sleeping application thread watches its input.
-    std::uint64_t last_active_ = 0;
+    std::list<std::unique_ptr<Socket>>::iterator entry_;
+    std::optional<Deadlines::iterator> deadline_;
+    std::uint64_t serial_ = 0;
+    Events watched_ = 0;
+    bool is_paused_ = false;
 };
 
-// Room for what the kernel would not take of one batch.
+// A backlog has room for what the kernel would not take of one batch.
 using Backlog = std::array<std::byte, FrameBatch::max_size>;
 
 class Reactor : NonMovable {
 public:
-    explicit Reactor(std::unique_ptr<Watcher> watcher) : watcher_(std::move(watcher)) {}
+    // Without a `reader`, each socket is read by a system call of its own.
+    Result<> open(std::unique_ptr<BatchReader> reader);
 
     template <typename T, typename... Args>
     T& add(Args&&... args) {
-        auto socket = std::make_unique<T>(*this, std::forward<Args>(args)...);
-        T& added = *socket;
-        adopt(std::move(socket));
-        return added;
+        if (!is_serving_) retired_.clear();
+        std::list<std::unique_ptr<Socket>> entry;
+        Socket& socket = *entry.emplace_back(std::make_unique<T>(*this, std::forward<Args>(args)...));
+        socket.entry_ = entry.begin();
+        insert(socket, entry);
+        return static_cast<T&>(socket);
     }
+    // Takes a socket over from another reactor, or all of its sockets.
+    void adopt(Socket& socket);
+    void absorb(Reactor& other);
     // Closes the socket now, and frees it once no call can be inside it.
     void retire(Socket& socket);
-    // After a change of interest outside `service`.
+    // A socket calls this after its interest has changed outside `service`.
     void update(Socket& socket);
-    // Lets a socket catch up with what was done without the lock, unless it has gone meanwhile.
-    void revisit(std::uint64_t token);
-    // The socket has carried data, so it is worth a polling thread's attention.
-    void touch(Socket& socket);
+    // A socket reports what it has moved, which counts against the slice. Input may make it the busy one.
+    void note_input(Socket& socket, std::size_t bytes);
+    void note_output(std::size_t bytes) { moved_ += bytes; }
     void set_deadline(Socket& socket, Duration delay);
-    // For a listener that has no descriptor for a caller. It stays ready, so trying again at once would spin.
+    // A listener that has no descriptor for a connection stays ready, so trying again at once would spin.
     void pause(Socket& socket);
 
-    // One buffer for every socket, so that it stays in cache.
+    // All sockets read into one buffer, so that it stays in cache.
     MutableBytes receive_buffer() { return *receive_buffer_; }
-    // Room for one batch's gather list, which is too large for the stack of an application's thread.
+    // A batch's gather list is too large for the stack of an application's thread.
     std::span<iovec> gather_list() { return gather_list_; }
     std::unique_ptr<Backlog> take_backlog();
     void give_back(std::unique_ptr<Backlog> backlog);
 
-    // As in `Transport`.
-    void dispatch();
-    void wait(Instant deadline);
-    void wake();
+    // `Transport` describes these.
     bool poll();
-    void set_polled(bool polled);
-    std::size_t lend(std::span<pollfd> room);
+    bool dispatch();
+    void wait();
+    void wake_at(Instant deadline);
+    void postpone_wake(Instant deadline);
+    void set_owner(Owner owner);
+    [[nodiscard]] int descriptor() const { return readiness_.get(); }
     [[nodiscard]] std::uint64_t undelivered() const;
     void abandon();
-    [[nodiscard]] bool abandoned() const { return abandoned_; }
+    [[nodiscard]] bool abandoned() const { return !readiness_; }
 
 private:
-    // A polling thread makes one system call for each of these at every look.
-    static constexpr std::size_t max_hot = 8;
-    using ReceiveBuffer = std::array<std::byte, std::size_t{256} * 1024>;
+    static constexpr std::size_t slice_size = std::size_t{256} * 1024;
+    using ReceiveBuffer = std::array<std::byte, slice_size>;
 
-    void adopt(std::unique_ptr<Socket> socket);
-    bool serve(Socket& socket, Events ready);
-    void cool(Socket*& slot);
-    void run_deadlines();
+    void insert(Socket& socket, std::list<std::unique_ptr<Socket>>& from);
+    void remove(Socket& socket);
+    void watch(Socket& socket, Events events);
+    void set_alarm(Instant deadline);
+    void set_busy(Socket* socket);
+    template <typename Service>
+    bool serve(Socket& socket, Service service);
+    bool serve_busy_socket();
+    bool serve_ready_sockets();
+    bool read_together();
 
-    std::unique_ptr<Watcher> watcher_;
-    std::unordered_map<std::uint64_t, std::unique_ptr<Socket>> sockets_;
-    std::vector<std::unique_ptr<Socket>> retired_;
-    std::uint64_t last_token_ = 0;
-    std::vector<Report> reports_;
-    std::multimap<Instant, std::uint64_t> deadlines_;
-    Instant first_deadline_ = never;  // Written only by the background thread, which reads it unlocked.
-    std::atomic<Instant> waits_until_ = never;
+    sys::Descriptor readiness_;   // An epoll set of the sockets.
+    sys::Descriptor alarm_;       // A timerfd.
+    sys::Descriptor background_;  // An epoll set of those two, in which the background thread sleeps.
+    Instant alarm_at_ = never;
+    Owner owner_ = Owner::background;
+    std::unique_ptr<BatchReader> reader_;
 
-    std::array<Socket*, max_hot> hot_{};
-    std::uint64_t tick_ = 0;  // Counts looks and touches. Only differences matter.
-    std::uint64_t last_touch_ = 0;
-    bool polled_ = false;
-    bool serving_ = false;
-    bool abandoned_ = false;
+    std::list<std::unique_ptr<Socket>> sockets_;  // The oldest comes first.
+    std::list<std::unique_ptr<Socket>> retired_;
+    std::uint64_t last_serial_ = 0;
+    Socket::Deadlines deadlines_;
+    bool is_serving_ = false;
+
+    std::array<epoll_event, BatchReader::max_reads> events_{};
+    std::span<epoll_event> ready_;  // The events that the last slice had no time for.
+    std::size_t moved_ = 0;         // The bytes of this slice.
+
+    // A socket that has had all the input of late is read without asking the set.
+    Socket* busy_ = nullptr;
+    const Socket* last_input_ = nullptr;
+    unsigned inputs_in_a_row_ = 0;
+    unsigned direct_polls_left_ = 0;
 
     std::unique_ptr<ReceiveBuffer> receive_buffer_ = std::make_unique_for_overwrite<ReceiveBuffer>();
     std::array<iovec, FrameBatch::max_pieces> gather_list_;

@@ -13,7 +13,6 @@
 namespace weft::transport::sockets {
 namespace {
 
-constexpr int max_rounds = 4;  // After this many reads of one socket, the others get their turn.
 // Packets for a host that does not answer ARP stay in the socket for seconds. Others must get past them.
 constexpr Duration longest_stall = std::chrono::milliseconds{100};
 constexpr Duration drain_pause = std::chrono::microseconds{200};
@@ -43,7 +42,7 @@ class SharedPort final : public RocePort, public Socket {
 public:
     SharedPort(Reactor& reactor, sys::Descriptor own, std::uint16_t source_port, PortGroup group,
                const RoceSettings& settings, RoceEvents& events)
-        : Socket(reactor, std::move(own), false),
+        : Socket(reactor, std::move(own)),
           group_(std::move(group)),
           port_(static_cast<std::uint16_t>(settings.udp_port)),
           source_port_(source_port),
@@ -197,7 +196,7 @@ private:
     class Part final : public Resource, public Socket {
     public:
         Part(Reactor& reactor, sys::Descriptor descriptor, SharedPort& port, Role role)
-            : Socket(reactor, std::move(descriptor), true), port_(port), role_(role) {}
+            : Socket(reactor, std::move(descriptor)), port_(port), role_(role) {}
 
         void release() override { reactor().retire(*this); }
 
@@ -212,14 +211,9 @@ private:
 
         bool service(Events /*ready*/) override {
             if (role_ == Role::rendezvous) return admit();
-            std::size_t reads = PacketReader::max_reads;
-            int round = 0;
-            for (; round < max_rounds && reads == PacketReader::max_reads && fd() >= 0; ++round) {
-                reads = port_.receive(fd(), role_);
-            }
-            const bool any = reads != 0 || round > 1;
-            if (any && role_ != Role::requests) reactor().touch(*this);
-            return any;
+            const std::optional<std::size_t> bytes = port_.receive(fd(), role_);
+            if (bytes && role_ != Role::requests) reactor().note_input(*this, *bytes);
+            return bytes.has_value();
         }
 
         SharedPort& port_;
@@ -265,13 +259,16 @@ private:
             events_.on_packet(arrival, packet);
     }
 
-    std::size_t receive(int from, Role role) {
+    // Returns how many bytes came, if any datagram did.
+    std::optional<std::size_t> receive(int from, Role role) {
+        std::size_t bytes = 0;
         table_.set_reading(role == Role::own);
         const auto reads = reader_.read(from, port_);
         for (const PacketReader::Read& read : reads) {
             // GRO keeps a GSO batch together, and one of ours has the IPv4 IDs 0, 1, 2...
             Arrival arrival{.path = read.path};
             ByteView rest = read.bytes;
+            bytes += rest.size();
             do {
                 const ByteView packet = rest.first(std::min(read.packet_size, rest.size()));
                 rest = rest.subspan(packet.size());
@@ -281,7 +278,7 @@ private:
         }
         if (!reads.empty()) events_.on_burst_end();
         table_.set_reading(false);
-        return reads.size();
+        return reads.empty() ? std::nullopt : std::optional{bytes};
     }
 
     [[nodiscard]] Events interest() const override { return readable; }

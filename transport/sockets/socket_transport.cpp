@@ -1,19 +1,18 @@
 #include "transport/sockets/socket_transport.hpp"
 
 #include "core/settings/refusal.hpp"
-#include "transport/sockets/epoll_watcher.hpp"
 #include "transport/sockets/shared_port.hpp"
 #include "transport/sockets/socket_calls.hpp"
 #include "transport/sockets/tcp_port.hpp"
+#include "transport/sockets/tcp_stream.hpp"
 #include "transport/sockets/udp_port.hpp"
-#include "transport/sockets/uring_watcher.hpp"
 
 namespace weft::transport::sockets {
 namespace {
 
 class SocketTransport final : public Transport {
 public:
-    explicit SocketTransport(std::unique_ptr<Watcher> watcher) : reactor_(std::move(watcher)) {}
+    Result<> open(std::unique_ptr<BatchReader> reader) { return reactor_.open(std::move(reader)); }
 
     // Connecting a UDP socket looks up the route, and sends nothing.
     Result<Address> source_for(const Address& remote) override {
@@ -35,12 +34,15 @@ public:
         return open_shared_port(reactor_, settings, events);
     }
 
-    void dispatch() override { reactor_.dispatch(); }
-    void wait(Instant deadline) override { reactor_.wait(deadline); }
-    void wake() override { reactor_.wake(); }
     bool poll() override { return reactor_.poll(); }
-    void set_polled(bool polled) override { reactor_.set_polled(polled); }
-    std::size_t lend(std::span<pollfd> room) override { return reactor_.lend(room); }
+    bool dispatch() override { return reactor_.dispatch(); }
+    void wait() override { reactor_.wait(); }
+    void wake_at(Instant deadline) override { reactor_.wake_at(deadline); }
+    void postpone_wake(Instant deadline) override { reactor_.postpone_wake(deadline); }
+    void set_owner(Owner owner) override { reactor_.set_owner(owner); }
+    [[nodiscard]] int descriptor() const override { return reactor_.descriptor(); }
+    void adopt(Stream& stream) override { reactor_.adopt(static_cast<TcpStream&>(stream)); }
+    void absorb(Transport& other) override { reactor_.absorb(static_cast<SocketTransport&>(other).reactor_); }
     [[nodiscard]] std::uint64_t undelivered() const override { return reactor_.undelivered(); }
     void abandon() override { reactor_.abandon(); }
 
@@ -49,37 +51,23 @@ private:
     Reactor reactor_;
 };
 
-// valgrind 3.19 lets no other thread run while one sleeps in io_uring_enter.
-bool is_under_valgrind() {
-    const char* preloaded = std::getenv("LD_PRELOAD");
-    return preloaded != nullptr &&
-           std::string_view{preloaded}.find("/vgpreload_core-") != std::string_view::npos;
-}
-
-Result<std::unique_ptr<Watcher>> open_watcher(Poller poller) {
-    if (poller == Poller::automatic && is_under_valgrind()) poller = Poller::epoll;
-    if (poller != Poller::epoll) {
-        auto watcher = open_uring_watcher();
-        if (watcher) return watcher;
-        if (poller == Poller::io_uring) {
-            return refuse(watcher.error(),
-                          "poller is io_uring, which is not available here ({}): set it to epoll",
-                          log::describe(watcher.error()));
-        }
-        log::info("io_uring is not available ({}), so epoll is used", log::describe(watcher.error()));
-    }
-    auto watcher = EpollWatcher::open();
-    if (!watcher)
-        return refuse(watcher.error(), "cannot open an epoll set: {}", log::describe(watcher.error()));
-    return std::move(*watcher);
+Result<std::unique_ptr<BatchReader>> open_reader(Poller poller) {
+    if (poller != Poller::io_uring) return nullptr;
+    auto reader = BatchReader::open();
+    if (reader) return reader;
+    return refuse(reader.error(), "poller is io_uring, which is not available here ({}): set it to epoll",
+                  log::describe(reader.error()));
 }
 
 }  // namespace
 
 Result<std::unique_ptr<Transport>> open(Poller poller) {
-    auto watcher = open_watcher(poller);
-    if (!watcher) return failure(watcher.error());
-    return std::make_unique<SocketTransport>(std::move(*watcher));
+    auto reader = open_reader(poller);
+    if (!reader) return failure(reader.error());
+    auto transport = std::make_unique<SocketTransport>();
+    if (const auto opened = transport->open(std::move(*reader)); !opened)
+        return refuse(opened.error(), "cannot open an epoll set: {}", log::describe(opened.error()));
+    return transport;
 }
 
 }  // namespace weft::transport::sockets

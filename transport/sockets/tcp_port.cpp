@@ -69,7 +69,7 @@ class TcpPort final : public Port, public Socket {
 public:
     // `used` is null if the application chose the port.
     TcpPort(Reactor& reactor, sys::Descriptor descriptor, const Address& local, UsedPorts* used)
-        : Socket(reactor, std::move(descriptor), true), local_(local), used_(used) {}
+        : Socket(reactor, std::move(descriptor)), local_(local), used_(used) {}
 
     [[nodiscard]] Address local() const override { return local_; }
 

@@ -15,20 +15,12 @@ namespace {
 constexpr std::chrono::seconds linger_interval{10};
 // The MSS grows with the peer's window, and shrinks with the path's MTU.
 constexpr std::size_t bytes_between_mss_reads = std::size_t{1} << 20;
-// Only small sends go unlocked, since they are copied first: application memory needs the lock.
-constexpr std::size_t largest_unlocked_send = std::size_t{16} * 1024;
-
-// Yielding is quicker, but does not help a thread of lower priority.
-void let_other_thread_run(int turns_so_far) {
-    if (turns_so_far >= 100) return sys::sleep_for(std::chrono::microseconds{1});
-    (void)sys::call(SYS_sched_yield);
-}
 
 }  // namespace
 
 TcpStream::TcpStream(Reactor& reactor, sys::Descriptor descriptor, State state, const Address& remote,
                      const StreamOptions& options)
-    : Socket(reactor, std::move(descriptor), false),
+    : Socket(reactor, std::move(descriptor)),
       state_(state),
       local_(local_address(fd()).value_or(Address{}).unmapped()),
       remote_(remote.unmapped()),
@@ -43,41 +35,14 @@ void TcpStream::read_mss() {
 
 void TcpStream::send(const FrameBatch& frames) {
     assert(!busy());
-    reactor().touch(*this);
     sent_since_mss_read_ += frames.size();
     if (sent_since_mss_read_ >= bytes_between_mss_reads) read_mss();
-    if (!segment_per_frame_ && frames.size() <= largest_unlocked_send) {
-        if (UnlockedSend* offer = UnlockedSend::take_offer()) return send_unlocked(frames, *offer);
-    }
     const std::size_t written = segment_per_frame_ ? 0 : write(frames.pieces(), 0);
     if (written < frames.size() && error_ == std::errc{}) {
         keep_rest(frames, written);
         if (segment_per_frame_ && error_ == std::errc{}) flush_backlog();
         reactor().update(*this);
     }
-}
-
-void TcpStream::send_unlocked(const FrameBatch& frames, UnlockedSend& offer) {
-    keep_rest(frames, 0);
-    if (error_ != std::errc{}) return;
-    unlocked_send_ = Late::under_way;
-    offer.without_lock = [this] {
-        unlocked_result_ = sys::call(SYS_sendto, fd(), backlog_->data(), record_ends_.back(),
-                                     MSG_NOSIGNAL | MSG_DONTWAIT, nullptr, 0);
-        unlocked_send_.store(Late::done, std::memory_order_release);  // From here on, the stream may be gone.
-    };
-    offer.with_lock_again = [&reactor = reactor(), token = token()] { reactor.revisit(token); };
-}
-
-// Returns whether an unlocked send was pending. The peer's answer must not be read before this.
-bool TcpStream::conclude_unlocked_send() {
-    if (unlocked_send_ == Late::none) return false;
-    UnlockedSend::hurry();
-    for (int turns = 0; is_in_use(); ++turns) let_other_thread_run(turns);
-    unlocked_send_.store(Late::none, std::memory_order_relaxed);
-    backlog_sent_ = count_written(unlocked_result_);
-    if (backlog_sent_ == record_ends_.back()) record_ends_.clear();
-    return true;
 }
 
 std::size_t TcpStream::write(std::span<const ByteView> pieces, int flags) {
@@ -93,10 +58,7 @@ std::size_t TcpStream::write(std::span<const ByteView> pieces, int flags) {
         const msghdr message{.msg_iov = vectors.data(), .msg_iovlen = pieces.size()};
         written = sys::call(SYS_sendmsg, fd(), &message, flags);
     }
-    return count_written(written);
-}
-
-std::size_t TcpStream::count_written(const Result<long>& written) {
+    reactor().note_output(static_cast<std::size_t>(written.value_or(0)));
     if (!written && !would_block(written.error())) fail(written.error());
     return static_cast<std::size_t>(written.value_or(0));
 }
@@ -165,14 +127,13 @@ std::uint64_t TcpStream::undelivered() const {
 Events TcpStream::interest() const {
     if (state_ == State::connecting) return writable;
     if (state_ == State::closed) return 0;
-    const bool needs_room = backlog_ && error_ == std::errc{} && unlocked_send_ == Late::none;
+    const bool needs_room = backlog_ && error_ == std::errc{};
     return (peer_closed_ ? 0 : readable) | (needs_room ? writable : 0);
 }
 
 bool TcpStream::service(Events ready) {
     if (state_ == State::connecting) return ready != 0 && finish_connecting();
-    bool progressed = conclude_unlocked_send() && send_more();
-    if ((ready & interest() & readable) != 0 && fd() >= 0) progressed |= receive();
+    bool progressed = (ready & readable) != 0 && fd() >= 0 && receive();
     if ((ready & writable) != 0) progressed |= send_more();
     return progressed;
 }
@@ -201,18 +162,20 @@ bool TcpStream::finish_connecting() {
 }
 
 // Each call makes only one read, so that no connection keeps the others waiting.
-bool TcpStream::receive() try {
+bool TcpStream::receive() {
     const MutableBytes buffer = reactor().receive_buffer();
-    const auto size =
-        sys::call(SYS_recvfrom, fd(), buffer.data(), buffer.size(), MSG_DONTWAIT, nullptr, nullptr);
-    if (!size && would_block(size.error())) return false;
-    if (!size) {
-        end(size.error());
-    } else if (*size == 0) {
-        end(error_);
-    } else if (events_ != nullptr) {
-        reactor().touch(*this);
-        events_->on_received(buffer.first(static_cast<std::size_t>(*size)));
+    return on_read(
+        sys::call(SYS_recvfrom, fd(), buffer.data(), buffer.size(), MSG_DONTWAIT, nullptr, nullptr)
+            .map([&](long size) { return ByteView{buffer.first(static_cast<std::size_t>(size))}; }));
+}
+
+bool TcpStream::on_read(const Result<ByteView>& bytes) try {
+    if (!bytes && would_block(bytes.error())) return false;
+    if (!bytes || bytes->empty()) {
+        end(bytes ? error_ : bytes.error());
+    } else {
+        reactor().note_input(*this, bytes->size());
+        if (events_ != nullptr) events_->on_received(*bytes);
     }
     return true;
 } catch (const std::bad_alloc&) {
@@ -233,9 +196,8 @@ void TcpStream::end(std::errc reason) {
     if (StreamEvents* events = std::exchange(events_, nullptr)) events->on_closed(reason);
 }
 
-// Unlike close, this takes effect even while the ring or a forked child holds the socket.
+// Unlike close, this takes effect even while a forked child holds the socket.
 void TcpStream::reset() {
-    conclude_unlocked_send();
     const sockaddr nowhere{.sa_family = AF_UNSPEC};
     (void)sys::call(SYS_connect, fd(), &nowhere, sizeof nowhere);
     state_ = State::closed;
@@ -253,7 +215,6 @@ void TcpStream::abort() {
 
 void TcpStream::release() {
     events_ = nullptr;
-    if (conclude_unlocked_send()) send_more();
     if (state_ == State::connecting) reset();
     if (state_ == State::closed || fd() < 0) return reactor().retire(*this);
     state_ = State::lingering;

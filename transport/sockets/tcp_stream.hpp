@@ -5,7 +5,6 @@
 
 #include "transport/sockets/reactor.hpp"
 #include "transport/transport.hpp"
-#include "transport/unlocked_send.hpp"
 
 namespace weft::transport::sockets {
 
@@ -29,23 +28,18 @@ public:
     void release() override;
 
 private:
-    enum class Late : std::uint8_t { none, under_way, done };
-
     [[nodiscard]] Events interest() const override;
     bool service(Events ready) override;
-    [[nodiscard]] bool is_in_use() const override { return unlocked_send_ == Late::under_way; }
+    [[nodiscard]] bool is_byte_stream() const override { return (interest() & readable) != 0; }
+    bool on_read(const Result<ByteView>& bytes) override;
     [[nodiscard]] std::uint64_t undelivered() const override;
     void on_deadline() override;
-    void on_abandoned() override { unlocked_send_ = Late::none; }
 
     bool finish_connecting();
     bool receive();
     bool send_more();
     bool flush_backlog();
-    void send_unlocked(const FrameBatch& frames, UnlockedSend& offer);
-    bool conclude_unlocked_send();
     std::size_t write(std::span<const ByteView> pieces, int flags);
-    std::size_t count_written(const Result<long>& written);
     void keep_rest(const FrameBatch& frames, std::size_t written);
     void fail(std::errc reason);
     void end(std::errc reason);
@@ -68,8 +62,6 @@ private:
 
     std::unique_ptr<Backlog> backlog_;
     std::size_t backlog_sent_ = 0;
-    std::atomic<Late> unlocked_send_ = Late::none;
-    Result<long> unlocked_result_;
     std::vector<std::uint32_t> record_ends_;  // These are offsets in the backlog, in reverse order.
 };
 

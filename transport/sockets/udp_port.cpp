@@ -8,7 +8,7 @@ namespace {
 class UdpPort final : public DatagramPort, public Socket {
 public:
     UdpPort(Reactor& reactor, sys::Descriptor descriptor, const Address& local, DatagramEvents& events)
-        : Socket(reactor, std::move(descriptor), true), local_(local), events_(events) {}
+        : Socket(reactor, std::move(descriptor)), local_(local), events_(events) {}
 
     [[nodiscard]] Address local() const override { return local_; }
 

@@ -13,15 +13,15 @@
 #include "provider/abi/release.hpp"
 #include "tools/cli/command/launch.hpp"
 #include "tools/cli/command/loopback_check.hpp"
-#include "transport/sockets/uring_watcher.hpp"
+#include "transport/sockets/batch_reader.hpp"
 
 namespace weft::command {
 namespace {
 
 constexpr unsigned child_time_limit_seconds = 30;
 
-// A note is something that weft works around. After a failure, later checks would only fail in its wake.
-enum class CheckStatus : std::uint8_t { ok, note, failed };
+// After a failure, later checks would only fail in its wake.
+enum class CheckStatus : std::uint8_t { ok, failed };
 
 struct Finding {
     CheckStatus status;
@@ -48,15 +48,14 @@ Finding check_rdma_core(const Configuration& /*configuration*/) {
 }
 
 Finding check_io_uring(const Configuration& configuration) {
-    const Poller poller = configuration.settings.poller;
-    if (poller == Poller::epoll) return {CheckStatus::ok, "not used, since poller is epoll"};
-    const auto watcher = transport::sockets::open_uring_watcher();
-    if (watcher) return {CheckStatus::ok, "available"};
-    const std::string cause = fmt::format("not available ({})", log::describe(watcher.error()));
+    if (configuration.settings.poller != Poller::io_uring)
+        return {CheckStatus::ok, "not used, since poller is not io_uring"};
+    const auto reader = transport::sockets::BatchReader::open();
+    if (reader) return {CheckStatus::ok, "available"};
+    const std::string cause = fmt::format("not available ({})", log::describe(reader.error()));
     const std::string needs =
-        "io_uring needs Linux 6.1, the sysctl kernel.io_uring_disabled at 0, and a seccomp profile that "
+        "io_uring needs Linux 5.18, the sysctl kernel.io_uring_disabled at 0, and a seccomp profile that "
         "allows it.";
-    if (poller == Poller::automatic) return {CheckStatus::note, cause + ", so weft uses epoll", needs};
     return {CheckStatus::failed, cause, needs + " Or set poller to auto."};
 }
 
@@ -152,7 +151,7 @@ Result<void, std::string> run_child_step(std::string_view step) {
 }
 
 void print(std::string_view name, const Finding& finding) {
-    constexpr std::array labels{"ok", "note", "FAILED"};
+    constexpr std::array labels{"ok", "FAILED"};
     std::string heading = fmt::format("{:<8}{}", labels.at(static_cast<std::size_t>(finding.status)), name);
     const std::string lines = finding.text + "\n" + finding.remedy;
     for (const std::string_view line : split(lines, "\n")) {

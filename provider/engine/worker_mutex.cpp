@@ -1,0 +1,110 @@
+#include "provider/engine/worker_mutex.hpp"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "core/memory/page_watch.hpp"
+
+namespace weft::provider {
+namespace {
+
+static_assert(tuning::max_workers < PageWatch::max_accessors);
+
+struct LockState {
+    const WorkerMutex* last = nullptr;
+    bool holds_last = false;
+    bool holds_shared_state = false;
+};
+thread_local LockState own_locks;
+std::mutex shared_state_mutex;
+
+// The lock is mostly held for one system call, which takes less time than to sleep and be woken.
+template <typename Condition>
+bool spin_until(Condition condition) {
+    for (const Instant end = Clock::now() + tuning::lock_spin; Clock::now() < end;) {
+        if (condition()) return true;
+    }
+    return false;
+}
+
+}  // namespace
+
+void lock_shared_state() {
+    if (!std::exchange(own_locks.holds_shared_state, true)) shared_state_mutex.lock();
+}
+
+unsigned WorkerMutex::last_index() { return own_locks.last != nullptr ? own_locks.last->index_ : 0; }
+bool WorkerMutex::is_held_by_this_thread() const { return own_locks.holds_last && own_locks.last == this; }
+
+bool WorkerMutex::has_waiters() const {
+    return waiters_.load(std::memory_order_relaxed) != 0 ||
+           std::ranges::any_of(included(), [](const WorkerMutex* other) { return other->waiters_ != 0; });
+}
+
+void WorkerMutex::include(WorkerMutex& other) {
+    other.mutex_.lock();
+    included_.at(included_count_) = &other;
+    ++included_count_;
+}
+
+void WorkerMutex::note_holder() {
+    own_locks = {.last = this, .holds_last = true};
+    holders_core_.store(sched_getcpu(), std::memory_order_relaxed);
+}
+
+void WorkerMutex::lock_own() {
+    if (mutex_.try_lock()) return;
+    waiters_.fetch_add(1, std::memory_order_relaxed);
+    const bool holder_may_be_running = holders_core_.load(std::memory_order_relaxed) != sched_getcpu();
+    if (!holder_may_be_running || !spin_until([&] { return mutex_.try_lock(); })) mutex_.lock();
+    waiters_.fetch_sub(1, std::memory_order_relaxed);
+}
+
+void WorkerMutex::lock() {
+    lock_own();
+    for (WorkerMutex* other : included()) other->lock_own();
+    note_holder();
+}
+
+bool WorkerMutex::try_lock() { return try_lock_for({}); }
+
+bool WorkerMutex::try_lock_for(Duration timeout) {
+    const auto held = [](const WorkerMutex* mutex) { return mutex->is_held_by_this_thread(); };
+    if (held(this) || std::ranges::any_of(included(), held)) return false;
+    const Instant end = Clock::now() + timeout;
+    const auto take = [&](WorkerMutex* one) {
+        ++one->waiters_;
+        bool locked = one->mutex_.try_lock();
+        for (; !locked && Clock::now() < end; locked = one->mutex_.try_lock()) sched_yield();
+        --one->waiters_;
+        return locked;
+    };
+    if (!take(this)) return false;
+    const auto others = included();
+    const auto refused = std::ranges::find_if_not(others, take);
+    if (refused == others.end()) {
+        note_holder();
+        return true;
+    }
+    for (WorkerMutex* other : std::span{others.begin(), refused}) other->mutex_.unlock();
+    mutex_.unlock();
+    return false;
+}
+
+void WorkerMutex::unlock() {
+    PageWatch::end_accesses(index_);
+    holders_core_.store(-1, std::memory_order_relaxed);
+    if (std::exchange(own_locks, {.last = this}).holds_shared_state) shared_state_mutex.unlock();
+    for (WorkerMutex* other : included()) other->mutex_.unlock();
+    mutex_.unlock();
+}
+
+void WorkerMutex::let_waiters_go_first() const {
+    // A waiter that is asleep may need this core. The wait is bounded: one of lower priority may not get it.
+    constexpr int most_yields = 1000;
+    for (int yields = 0; yields < most_yields && has_waiters(); ++yields) sched_yield();
+}
+
+}  // namespace weft::provider
