@@ -30,7 +30,7 @@ auto locked_on(const WorkerRef& worker, Work work) {
 template <typename Work>
 auto locked(Work work) {
     return locked_on(Device::get().worker(), [&](Device& device) {
-        for (const auto& worker : device.workers().all()) worker->catch_up();
+        for (const auto& worker : device.workers().all()) worker->send_held_posts();
         return work(device);
     });
 }

@@ -49,24 +49,30 @@ struct Handlers {
 bool blocks(int fd) { return (sys::call(SYS_fcntl, fd, F_GETFL).value_or(O_NONBLOCK) & O_NONBLOCK) == 0; }
 
 Result<> wait_inline(Channel& channel, std::unique_lock<WorkerMutex>& lock) {
-    Worker* worker = &channel.worker().get();
+    Worker& worker = channel.worker().get();
     Instant now = Clock::now();
-    if (!Handlers::agree(now) || !worker->on_sleep()) return {};
+    if (!Handlers::agree(now) || !worker.on_sleep()) return {};
     std::array<pollfd, 2> watched{
-        {{channel.fd(), POLLIN}, {worker->opened_transport()->descriptor(), POLLIN}}};
+        {{channel.fd(), POLLIN}, {worker.opened_transport()->descriptor(), POLLIN}}};
     Result<long> ready = 0;
-    const auto is_waiting = [&] { return ready && channel.size() == 0 && channel.fd() >= 0; };
+    const auto is_waiting = [&] {
+        return ready && channel.size() == 0 && channel.fd() >= 0 && &channel.worker().get() == &worker;
+    };
     // The wait is bounded because it is no cancellation point.
     for (const Instant end = now + tuning::longest_inline_wait; now < end && is_waiting();
          now = Clock::now()) {
         timespec left = sys::to_timespec(end - now);
         lock.unlock();
         ready = sys::call(SYS_ppoll, watched.data(), watched.size(), &left, nullptr, 0);
-        lock = channel.worker().lock();
-        worker = &channel.worker().get();
-        if (is_waiting()) channel.serve_reader([&] { worker->poll(); });
+        lock.lock();
+        if (is_waiting()) channel.serve_reader([&] { worker.poll(); });
     }
-    worker->on_wake();
+    worker.on_wake();
+    // A new QP may have moved the channel meanwhile.
+    if (&channel.worker().get() != &worker) {
+        lock.unlock();
+        lock = channel.worker().lock();
+    }
     const bool is_interrupted = ready == failure(std::errc::interrupted) && Handlers::survey().some_interrupt;
     return is_interrupted ? failure(std::errc::interrupted) : Result<>{};
 }

@@ -32,7 +32,7 @@ public:
         if (!is_polling_) hits_ = 0;
         if (!std::exchange(has_polled_since_work_, false) || !is_polling_) return;
         hits_ += 1 + static_cast<std::uint64_t>(length * tuning::hits_for_lease / tuning::lease);
-        if (hits_ >= tuning::hits_for_lease) owner_ = Owner::poller;
+        if (hits_ >= tuning::hits_for_lease && owner_ == Owner::background) owner_ = Owner::poller;
     }
 
     // The application has posted, or has taken completions, and may go on to anything.
@@ -54,6 +54,7 @@ public:
 
     void on_wake() {
         if (owner_ == Owner::sleeper) owner_ = Owner::background;
+        if (owner_ == Owner::background) hits_ = 0;
     }
 
     // Large transfers make polls long and few. The background thread then finds one under way.

@@ -72,6 +72,12 @@ void catch_signals() {
 // makes the kernel reset the connection, and drop what it has yet to send.
 bool deliver_completed_requests() {
     Device& device = Device::get();
+    if (const std::unique_lock lock{device.worker().mutex(), exit_lock_timeout}) {
+        (void)without_exceptions([&](Device&) -> Result<> {
+            for (const auto& worker : device.workers().all()) worker->send_held_posts();
+            return {};
+        });
+    }
     std::uint64_t left = pause_and_count_undelivered(device);
     if (const std::unique_lock lock{device.worker().mutex(), exit_lock_timeout}) device.protocol().drain();
     while (left != 0) {
@@ -104,7 +110,6 @@ void end_connections() {
     const std::unique_lock lock{Device::get().worker().mutex(), exit_lock_timeout};
     if (!lock || Device::get().worker().opened_transport() == nullptr) return;
     (void)without_exceptions([&](Device& device) -> Result<> {
-        device.worker().catch_up();
         device.protocol().finish();
         device.worker().opened_transport()->finish(delivered ? delivery_timeout : Duration{});
         return {};

@@ -236,6 +236,7 @@ void Worker::absorb(Worker& other) {
     other.hold_.stop();
     other.rule_ = {};
     other.apply_rule();
+    other.ask_for_help(false);
     if (other.transport_) transport_->absorb(*other.transport_);
     while (!other.timers_.empty()) {
         auto entry = other.timers_.extract(other.timers_.begin());

@@ -89,8 +89,6 @@ public:
     bool send_held_posts();
     // A QP has sent its held posts itself, so the timer may not be needed.
     void end_hold();
-    // Sends held posts, and does the work that waits for a background thread which has yet to start.
-    void catch_up() { send_held_posts() || transport_ || run_slice(); }
 
     // These tell the progress rule what the application does.
     void on_other_activity();

@@ -3,7 +3,7 @@
 #include <sched.h>
 
 #include <algorithm>
-#include <utility>
+#include <bit>
 
 #include "core/memory/page_watch.hpp"
 
@@ -12,10 +12,11 @@ namespace {
 
 static_assert(tuning::max_workers < PageWatch::max_accessors);
 
+// A signal handler that ends the process takes more locks while its thread holds one.
 struct LockState {
-    const WorkerMutex* last = nullptr;
-    bool holds_last = false;
-    bool holds_shared_state = false;
+    std::uint32_t held = 0;                // A bit for each worker. The first worker's stands for all.
+    std::uint32_t shared_state_under = 0;  // What was held when the shared state was locked, if it is.
+    unsigned last = 0;
 };
 thread_local LockState own_locks;
 std::mutex shared_state_mutex;
@@ -32,11 +33,13 @@ bool spin_until(Condition condition) {
 }  // namespace
 
 void lock_shared_state() {
-    if (!std::exchange(own_locks.holds_shared_state, true)) shared_state_mutex.lock();
+    if (own_locks.shared_state_under != 0) return;
+    shared_state_mutex.lock();
+    own_locks.shared_state_under = own_locks.held;
 }
 
-unsigned WorkerMutex::last_index() { return own_locks.last != nullptr ? own_locks.last->index_ : 0; }
-bool WorkerMutex::is_held_by_this_thread() const { return own_locks.holds_last && own_locks.last == this; }
+unsigned WorkerMutex::last_index() { return own_locks.last; }
+bool WorkerMutex::is_held_by_this_thread() const { return (own_locks.held & (1U | 1U << index_)) != 0; }
 
 bool WorkerMutex::has_waiters() const {
     return waiters_.load(std::memory_order_relaxed) != 0 ||
@@ -50,7 +53,8 @@ void WorkerMutex::include(WorkerMutex& other) {
 }
 
 void WorkerMutex::note_holder() {
-    own_locks = {.last = this, .holds_last = true};
+    own_locks.held |= 1U << index_;
+    own_locks.last = index_;
     holders_core_.store(sched_getcpu(), std::memory_order_relaxed);
 }
 
@@ -68,11 +72,8 @@ void WorkerMutex::lock() {
     note_holder();
 }
 
-bool WorkerMutex::try_lock() { return try_lock_for({}); }
-
 bool WorkerMutex::try_lock_for(Duration timeout) {
-    const auto held = [](const WorkerMutex* mutex) { return mutex->is_held_by_this_thread(); };
-    if (held(this) || std::ranges::any_of(included(), held)) return false;
+    if (is_held_by_this_thread() || (index_ == 0 && own_locks.held != 0)) return false;
     const Instant end = Clock::now() + timeout;
     const auto take = [&](WorkerMutex* one) {
         ++one->waiters_;
@@ -96,7 +97,12 @@ bool WorkerMutex::try_lock_for(Duration timeout) {
 void WorkerMutex::unlock() {
     PageWatch::end_accesses(index_);
     holders_core_.store(-1, std::memory_order_relaxed);
-    if (std::exchange(own_locks, {.last = this}).holds_shared_state) shared_state_mutex.unlock();
+    if (own_locks.shared_state_under == own_locks.held) {
+        own_locks.shared_state_under = 0;
+        shared_state_mutex.unlock();
+    }
+    own_locks.held &= ~(1U << index_);
+    if (own_locks.held != 0) own_locks.last = std::countr_zero(own_locks.held);
     for (WorkerMutex* other : included()) other->mutex_.unlock();
     mutex_.unlock();
 }

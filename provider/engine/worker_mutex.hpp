@@ -18,7 +18,6 @@ public:
     explicit WorkerMutex(unsigned index) : index_(index) {}
 
     void lock();
-    bool try_lock();
     // A signal handler may use this. It gives up at once if its own thread holds the lock.
     bool try_lock_for(Duration timeout);
     void unlock();

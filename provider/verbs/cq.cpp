@@ -234,7 +234,8 @@ void Cq::overrun() {
         queue.depth());
     async_events.raise(IBV_EVENT_CQ_ERR);
     // The QPs fail later, because one of them is in the middle of completing a request.
-    overrun_timer.start_soon();
+    (void)worker->get().transport();  // The timer needs the thread, which a connection may not have started.
+    overrun_timer.hold({});
 }
 
 void Cq::list_consumers(std::vector<pid_t>& threads) const {

@@ -116,6 +116,17 @@ TEST(Progress, OneSleeperAtATimeWatchesTheConnectionsUntilItWakesOrOverstays) {
     EXPECT_EQ(worker.rule.owner(), Owner::background);
 }
 
+TEST(Progress, TheWorkThatASleeperDoesEarnsNoLease) {
+    ModelWorker worker;
+    EXPECT_TRUE(worker.rule.on_sleep());
+    for (int i = 0; i < 1000; ++i) worker.arrive(), worker.poll();
+    EXPECT_EQ(worker.rule.owner(), Owner::sleeper);
+    worker.rule.on_wake();
+    worker.arrive();
+    worker.pass(1us);
+    EXPECT_EQ(worker.rule.owner(), Owner::background);
+}
+
 TEST(Progress, WhateverAProgramDidItsPeerIsServedWithinTwoLeasesOfItsLastCall) {
     std::mt19937 random{17};
     for (int run = 0; run < 300; ++run) {

@@ -10,7 +10,7 @@ def test_a_thread_that_is_stuck_in_a_verb_holds_up_no_other_cq(host):
 
 
 @pytest.mark.parametrize("protocol", ["iwarp", "roce"])
-@pytest.mark.parametrize("case", ["merging", "held", "pinned"])
+@pytest.mark.parametrize("case", ["exiting", "merging", "held", "pinned"])
 def test_workers(host, protocol, case):
     (on_roce(host) if protocol == "roce" else host).run(host.build / "tests/provider/workers", case)
 

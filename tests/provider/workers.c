@@ -58,6 +58,19 @@ static void independent(void) {
     CHECK(sem_post(&released) == 0 && pthread_join(thread, NULL) == 0);
 }
 
+/* A signal handler ends the process from inside a post, with other workers about. */
+static void leave(int number) { exit(number == SIGSEGV ? 0 : 1); }
+
+static void exiting(void) {
+    const struct connection pair = connect_to_self(pd, NULL);
+    exchange(connect_to_self(pd, NULL));
+    forbidden = map_memory(size);
+    CHECK(mprotect(forbidden, size, PROT_NONE) == 0 && signal(SIGSEGV, leave) != SIG_ERR);
+    alarm(4); /* One wait for its own lock would take longer. */
+    post_from_forbidden_page(pair.server);
+    CHECK(false);
+}
+
 /* Each thread binds a window to the same region again and again, and reads through it. */
 static atomic_int rounds_done;
 
@@ -151,7 +164,11 @@ int main(int argc, char** argv) {
     const struct {
         const char* name;
         void (*run)(void);
-    } cases[] = {{"independent", independent}, {"merging", merging}, {"held", held}, {"pinned", pinned}};
+    } cases[] = {{"independent", independent},
+                 {"exiting", exiting},
+                 {"merging", merging},
+                 {"held", held},
+                 {"pinned", pinned}};
     pd = open_device();
     CHECK((region = ibv_reg_mr(pd, map_memory(size), size, ALL_RIGHTS | IBV_ACCESS_MW_BIND)) != NULL);
     for (size_t i = 0; i < sizeof cases / sizeof *cases; ++i) {
