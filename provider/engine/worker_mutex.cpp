@@ -58,40 +58,42 @@ void WorkerMutex::note_holder() {
     holders_core_.store(sched_getcpu(), std::memory_order_relaxed);
 }
 
-void WorkerMutex::lock_own() {
-    if (mutex_.try_lock()) return;
+bool WorkerMutex::lock_own(std::optional<Duration> timeout) {
+    if (mutex_.try_lock()) return true;
     waiters_.fetch_add(1, std::memory_order_relaxed);
     const bool holder_may_be_running = holders_core_.load(std::memory_order_relaxed) != sched_getcpu();
-    if (!holder_may_be_running || !spin_until([&] { return mutex_.try_lock(); })) mutex_.lock();
+    const bool locked = (holder_may_be_running && spin_until([&] { return mutex_.try_lock(); })) ||
+                        (timeout ? mutex_.try_lock_until(std::chrono::system_clock::now() + *timeout)
+                                 : (mutex_.lock(), true));
     waiters_.fetch_sub(1, std::memory_order_relaxed);
+    return locked;
 }
 
+WorkerMutex* WorkerMutex::lock_included(Duration timeout) {
+    const auto others = included();
+    const auto refused =
+        std::ranges::find_if_not(others, [&](auto* other) { return other->lock_own(timeout); });
+    if (refused == others.end()) return nullptr;
+    for (WorkerMutex* other : std::span{others.begin(), refused}) other->mutex_.unlock();
+    return *refused;
+}
+
+// A worker whose holder is stuck must not stop the others, so their locks are released while it is awaited.
 void WorkerMutex::lock() {
-    lock_own();
-    for (WorkerMutex* other : included()) other->lock_own();
+    lock_own({});
+    for (Duration timeout = tuning::lease; WorkerMutex* slow = lock_included(timeout); timeout *= 2) {
+        slow->lock_own({});
+        slow->mutex_.unlock();
+    }
     note_holder();
 }
 
 bool WorkerMutex::try_lock_for(Duration timeout) {
     if (is_held_by_this_thread() || (index_ == 0 && own_locks.held != 0)) return false;
-    const Instant end = Clock::now() + timeout;
-    const auto take = [&](WorkerMutex* one) {
-        ++one->waiters_;
-        bool locked = one->mutex_.try_lock();
-        for (; !locked && Clock::now() < end; locked = one->mutex_.try_lock()) sched_yield();
-        --one->waiters_;
-        return locked;
-    };
-    if (!take(this)) return false;
-    const auto others = included();
-    const auto refused = std::ranges::find_if_not(others, take);
-    if (refused == others.end()) {
-        note_holder();
-        return true;
-    }
-    for (WorkerMutex* other : std::span{others.begin(), refused}) other->mutex_.unlock();
-    mutex_.unlock();
-    return false;
+    if (!lock_own(timeout)) return false;
+    const bool locked = lock_included(timeout) == nullptr;
+    locked ? note_holder() : mutex_.unlock();
+    return locked;
 }
 
 void WorkerMutex::unlock() {

@@ -7,6 +7,7 @@
 #include <array>
 #include <atomic>
 #include <mutex>
+#include <optional>
 #include <span>
 
 #include "provider/engine/tuning.hpp"
@@ -38,11 +39,13 @@ private:
     [[nodiscard]] std::span<WorkerMutex* const> included() const {
         return {included_.data(), included_count_};
     }
-    void lock_own();
+    bool lock_own(std::optional<Duration> timeout);
+    // Locks all the included ones, or none. Returns the one that took too long.
+    WorkerMutex* lock_included(Duration timeout);
     void note_holder();
 
     const unsigned index_;
-    std::mutex mutex_;
+    std::timed_mutex mutex_;
     std::atomic<int> waiters_{0};
     std::atomic<int> holders_core_{-1};
     std::atomic<std::size_t> included_count_{0};
