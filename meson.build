@@ -22,6 +22,8 @@ endif
 # Most of a compiler's time goes into headers, so the C++ sources of a target are compiled a dozen at a time.
 # Names in their unnamed namespaces must therefore differ.
 joined = ['unity=on', 'unity_size=12']
+# Code that runs once for each command is not worth the time that optimising it takes.
+joined_for_quick_build = joined + ['optimization=g']
 # GCC warns of a type from an unnamed namespace in any file that is included.
 add_project_arguments(cxx.get_supported_arguments('-Wno-subobject-linkage'), language: 'cpp')
 

@@ -2,7 +2,7 @@ subdir('cli')
 
 # It is linked here, so that it is build/tools/weft.
 weft_command = executable('weft', subcommand_sources,
-  override_options: joined,
+  override_options: joined_for_quick_build,
   dependencies: [command, decode_command, probe, transport, dependency('CLI11')],
   install: true)
 

@@ -23,7 +23,7 @@ command_lib = static_library('command',
   'command/profile.cpp',
   'command/settings_file.cpp',
   'command/sysfs_tree.cpp',
-  override_options: joined,
+  override_options: joined_for_quick_build,
   dependencies: [core, toml, trace])
 command = declare_dependency(link_with: command_lib, dependencies: core)
 

@@ -20,7 +20,7 @@ probe_lib = static_library('probe',
   'runner.cpp',
   'session.cpp',
   'survey.cpp',
-  override_options: joined,
+  override_options: joined_for_quick_build,
   dependencies: [ddp_rdmap, trace])
 probe = declare_dependency(sources: files('probe_command.cpp'), link_with: probe_lib, dependencies: ddp_rdmap)
 
