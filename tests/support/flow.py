@@ -7,7 +7,10 @@ import socket
 import stat
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, Iterator, Mapping, Optional
 
+from harness.process import Process
+from support.host import Host
 from support.roce import counters
 
 RETRIES_EXCEEDED = "transport retry counter exceeded"
@@ -15,7 +18,7 @@ USUAL_RMEM_MAX = 212_992
 SO_RCVBUFFORCE = 33
 
 
-def set_receive_buffers(process, size, option=socket.SO_RCVBUF):
+def set_receive_buffers(process: Process, size: int, option: int = socket.SO_RCVBUF) -> None:
     """As another net.core.rmem_max would. That setting is not a namespace's own."""
     pidfd_getfd = 438
     handle = os.pidfd_open(process.pid)
@@ -32,8 +35,9 @@ def set_receive_buffers(process, size, option=socket.SO_RCVBUF):
 class Flow:
     """One process. A `timeout` of 12 lasts 34 ms, and each step doubles that."""
 
-    def __init__(self, host, service="rc", qps=1, timeout=18, retries=0, settings=None):
-        user = {"user": 0} if "af_packet" in host.settings.get("dpdk.device", "") else {}
+    def __init__(self, host: Host, service: str = "rc", qps: int = 1, timeout: int = 18, retries: int = 0,
+                 settings: Optional[Mapping[str, object]] = None) -> None:
+        user: dict[str, Any] = {"user": 0} if "af_packet" in str(host.settings.get("dpdk.device")) else {}
         self.address = host.address
         self.all = range(qps)
         self.process = host.start(
@@ -43,17 +47,17 @@ class Flow:
         *self.grant, numbers = self.answer().split(maxsplit=2)
         self.numbers = numbers.split()
 
-    def answer(self):
+    def answer(self) -> str:
         self.process.wait_until(lambda: self.process.stdout.count("\n") > self.orders, "answering")
         return self.process.stdout.splitlines()[self.orders]
 
-    def ask(self, order, *words, qps=None):
+    def ask(self, order: str, *words: object, qps: Optional[range] = None) -> str:
         qps = qps or self.all
         self.orders += 1
         self.process.send_line(" ".join(map(str, (order, qps.start, len(qps), *words))))
         return self.answer()
 
-    def connect(self, other, first=0):
+    def connect(self, other: "Flow", first: int = 0) -> tuple["Flow", "Flow"]:
         """Joins all of the other's QPs to as many of ours."""
         ours = range(first, first + len(other.all))
         self.ask("connect", other.address, *other.grant, *other.numbers, qps=ours)
@@ -61,23 +65,23 @@ class Flow:
         return self, other
 
     @contextmanager
-    def stopped(self):
+    def stopped(self) -> Iterator[None]:
         self.process.send_signal(signal.SIGSTOP)
         threads = list(Path(f"/proc/{self.process.pid}/task").glob("*/status"))
         self.process.wait_until(lambda: all("State:\tT" in each.read_text() for each in threads), "stopping")
         yield
         self.process.send_signal(signal.SIGCONT)
 
-    def counters(self):
+    def counters(self) -> dict[str, int]:
         """Ends the process."""
         return counters(self.process.wait().stderr)
 
 
-def pair(server_host, client_host, **how):
+def pair(server_host: Host, client_host: Host, **how: Any) -> tuple[Flow, Flow]:
     return Flow(server_host, **how).connect(Flow(client_host, **how))
 
 
-def check_last_ack(server_host, client_host, operation, how):
+def check_last_ack(server_host: Host, client_host: Host, operation: str, how: str) -> None:
     receiver, sender = pair(server_host, client_host)
     receiver.ask("receive", 1, 700)
     receiver.ask("leave", how)
@@ -86,7 +90,7 @@ def check_last_ack(server_host, client_host, operation, how):
     receiver.process.wait(status=None)
 
 
-def check_troubled_qps(server_host, client_host, trouble, size):
+def check_troubled_qps(server_host: Host, client_host: Host, trouble: str, size: int) -> None:
     """The sound QP must be done long before the first dead one gives up, after 17 s."""
     server, client = pair(server_host, client_host, qps=1500, retries=7)
     sound, troubled = range(1), range(1, 1500)
