@@ -131,7 +131,7 @@ static char* private_file(void) { return map_file(MAP_PRIVATE); }
 static char* attach(void* at, size_t size) {
     const int segment = shmget(IPC_PRIVATE, size, 0600);
     char* memory = shmat(segment, at, at != NULL ? SHM_REMAP : 0);
-    REQUIRE(shmctl(segment, IPC_RMID, NULL) == 0 && memory != (char*)-1);
+    REQUIRE(shmctl(segment, IPC_RMID, NULL) == 0 && memory != MAP_FAILED);
     return memory;
 }
 
@@ -285,8 +285,8 @@ static void lower_the_break(void) {
         char* memory = sbrk(span);
         struct ibv_mr* region = register_at(memory, span);
         REQUIRE(sbrk(0) == memory + span);
-        REQUIRE(by_step ? sbrk(-2 * page) != (void*)-1 : brk(memory + span - 2 * page) == 0);
-        REQUIRE(sbrk(2 * page) != (void*)-1 && peer_writes(region, 0) && !peer_writes(region, span - 8));
+        REQUIRE(by_step ? sbrk(-2 * page) != MAP_FAILED : brk(memory + span - 2 * page) == 0);
+        REQUIRE(sbrk(2 * page) != MAP_FAILED && peer_writes(region, 0) && !peer_writes(region, span - 8));
     }
 }
 
