@@ -54,10 +54,6 @@ bool Requester::has_output() const {
     return in_flight == 0 || in_flight + end_of_read_part(request, index) - index <= window();
 }
 
-bool Requester::has_one_packet_left() const {
-    return cursor_ + 1 == queue_.posted() && packets_of(queue_[cursor_]) == 1;
-}
-
 void Requester::fill(PacketBatch& batch, Instant now) {
     const Count sent_before = sent_;
     const Count first = next_;

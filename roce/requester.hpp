@@ -13,7 +13,6 @@ public:
     explicit Requester(Context& context);
 
     [[nodiscard]] bool has_output() const;
-    [[nodiscard]] bool has_one_packet_left() const;
     void fill(PacketBatch& batch, Instant now);
     void on_response(const Packet& packet, Instant now);
     void on_congestion() { window_.on_congestion(acknowledged_, sent_); }

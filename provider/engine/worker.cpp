@@ -194,7 +194,8 @@ void Worker::ask_for_help(bool wanted) {
 
 void Worker::on_other_activity() {
     rule_.on_other_activity();
-    if (std::exchange(last_user_, this_thread()) != last_user_) ask_for_help(false);
+    const pid_t thread = this_thread();
+    if (std::exchange(last_user_, thread) != thread) ask_for_help(false);
 }
 
 void Worker::on_arm() {
