@@ -6,6 +6,7 @@ verbs_test_sources = files(
   'limits_test.cpp',
   'memory_test.cpp',
   'queue_test.cpp',
+  'remap_test.cpp',
   'roce_test.cpp',
   'transfer_test.cpp')
 executable('verbs_test', verbs_test_sources,
