@@ -57,9 +57,16 @@ public:
         if (owner_ == Owner::background) hits_ = 0;
     }
 
-    // Large transfers make polls long and few. The background thread then finds one under way.
+    // A program that streams makes long and few calls, and the background thread finds one under way.
     void on_found_in_use() {
-        if (polls_ != 0) polls_ += tuning::polls_for_renewal;
+        if (polls_ == 0) return;
+        polls_ += tuning::polls_for_renewal;
+        is_polling_ = has_polled_since_work_ = true;
+    }
+
+    // Tells whether the last poll completed a set of those that renew a lease.
+    [[nodiscard]] bool may_renew() const {
+        return owner_ == Owner::poller && polls_ % tuning::polls_for_renewal == 0;
     }
 
     void on_lease_end() {

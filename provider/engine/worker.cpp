@@ -176,7 +176,7 @@ bool Worker::poll() {
     apply_rule();
     last_user_ = this_thread();
     ask_for_help(owner_ == Owner::poller);
-    if (owner_ == Owner::poller && ++leased_polls_ % tuning::polls_for_renewal == 0) renew_lease_early();
+    if (rule_.may_renew()) renew_lease_early();
     return found_work;
 }
 

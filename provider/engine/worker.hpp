@@ -129,7 +129,6 @@ private:
     ProgressRule rule_;
     transport::Owner owner_ = transport::Owner::background;  // As the transport was last told.
     pid_t last_user_ = 0;
-    unsigned leased_polls_ = 0;
     Timer lease_{*this, [this] { on_lease_end(); }};
     Timer hold_{*this, [this] { send_held_posts(); }};
     alignas(64) std::atomic<pid_t> helper_{0};  // Other workers' threads read this at every poll.

@@ -11,7 +11,6 @@ using roce::Counter;
 namespace cm = roce::cm;
 using namespace std::chrono_literals;
 
-constexpr int batches_per_flush = 2;  // After this many, it is time to receive again.
 // No event says that an interface's queue or a DPDK ring has room again.
 constexpr Duration shortest_link_wait = 100us;
 constexpr Duration longest_link_wait = 4ms;
@@ -94,8 +93,9 @@ void Stack::flush() {
     send_batch();
     send_acknowledgements();
     if (is_paused_) return;
-    const Instant now = awake_.empty() ? Instant{} : Clock::now();
-    for (int batches = 0; batches < batches_per_flush && !awake_.empty() && has_room(); ++batches) {
+    // One batch is a slice, after which it is time to receive again.
+    if (!awake_.empty() && has_room()) {
+        const Instant now = Clock::now();
         blocked_since_ = never;
         while (!awake_.empty() && batch_->has_room()) {
             RoceQp& qp = *awake_.pop();

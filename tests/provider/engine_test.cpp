@@ -72,6 +72,30 @@ TEST(Progress, LargeTransfersEarnTheLeaseSooner) {
     EXPECT_EQ(worker.wakeups, 8);
 }
 
+TEST(Progress, AProgramThatIsAlwaysInsideAPostEarnsTheLease) {
+    ModelWorker worker{.work_length = tuning::lease / 8};
+    for (int i = 0; i < 8; ++i) {
+        worker.poll();
+        worker.rule.on_other_activity();
+        worker.arrive();
+        worker.rule.on_found_in_use();
+        worker.pass(1us);
+    }
+    EXPECT_EQ(worker.rule.owner(), Owner::poller);
+}
+
+TEST(Progress, RenewingEarlyNeverCostsTheLease) {
+    ModelWorker worker;
+    worker.exchange(1000);
+    int renewals = 0;
+    for (int i = 0; i < 100; ++i) {
+        worker.poll();
+        if (worker.rule.may_renew()) worker.rule.on_lease_end(), ++renewals;
+    }
+    EXPECT_EQ(worker.rule.owner(), Owner::poller);
+    EXPECT_EQ(renewals, 100 / tuning::polls_for_renewal);
+}
+
 TEST(Progress, AProgramThatStopsPollingLosesTheLease) {
     ModelWorker worker;
     worker.exchange(1000);
