@@ -38,6 +38,7 @@ auto Receiver::blame(const Segment& segment, Fault fault, std::string_view detai
 
 Step<> Receiver::on_segment(ByteView ulpdu) {
     const auto header = Header::parse(ulpdu);
+    forbid_rereading();
     if (!header) {
         return failure(Ending{.terminate = {.fault = header.error()},
                               .detail = "the ULPDU is shorter than a DDP header"});
@@ -164,6 +165,12 @@ Step<> Receiver::assemble(const Segment& segment) {
         if (!header.last) return {};
         body = bytes.first(header.message_offset + body.size());
     }
+    // These few bytes are all that the parsers read, and a peer in shared memory cannot change the copy.
+    std::array<std::byte, 2 * AtomicRequest::size> copy{};
+    body = body.first(std::min(body.size(), copy.size()));
+    copy_bytes(copy, body);
+    forbid_rereading();
+    body = std::span{copy}.first(body.size());
     switch (header.queue) {
         case Queue::send: return on_immediate(segment, body);
         case Queue::request: return on_request(segment, body);

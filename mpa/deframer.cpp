@@ -5,8 +5,10 @@
 namespace weft::mpa {
 
 Result<std::optional<ByteView>, FramingError> Deframer::next(ByteView& input) {
-    const std::optional<ByteView> taken =
-        cutter_.next(input, [&](ByteView start) { return size_needed(start, framing_.markers, position_); });
+    // A peer in shared memory can change the input, so the length that cuts the FPDU is kept for its ULPDU.
+    std::size_t ulpdu_size = 0;
+    const std::optional<ByteView> taken = cutter_.next(
+        input, [&](ByteView start) { return size_needed(start, framing_.markers, position_, &ulpdu_size); });
     if (!taken) return std::nullopt;
     ByteView fpdu = *taken;
 
@@ -18,7 +20,7 @@ Result<std::optional<ByteView>, FramingError> Deframer::next(ByteView& input) {
         fpdu = *plain;
     }
     position_ += taken->size();
-    return fpdu.subspan(length_size, load_be<std::uint16_t>(fpdu, 0));
+    return fpdu.subspan(length_size, ulpdu_size);
 }
 
 void Deframer::borrow_storage(Spares& spares) {

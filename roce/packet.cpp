@@ -139,6 +139,7 @@ Result<Packet, Counter> Packet::parse(ByteView bytes) {
     const auto first = in.take<std::uint32_t>();
     const auto second = in.take<std::uint32_t>();
     const auto third = in.take<std::uint32_t>();
+    forbid_rereading();
     Packet packet{.service = static_cast<Service>(first >> 29),
                   .opcode = static_cast<Opcode>(first >> 24 & 31),
                   .solicited = (first & solicited_bit) != 0,
@@ -157,6 +158,7 @@ Result<Packet, Counter> Packet::parse(ByteView bytes) {
         return failure(Counter::bad_length);
     }
     parse_extensions(packet, in);
+    forbid_rereading();
     packet.payload = bytes.subspan(headers, bytes.size() - headers - padding);
     return packet;
 }

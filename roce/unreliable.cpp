@@ -8,9 +8,19 @@ bool UnreliableSender::has_output() const {
     return !context_.qp.sends().idle() && (context_.qp.state() != IBV_QPS_SQD || !drained());
 }
 
+const Destination* UnreliableSender::next_destination() const {
+    const SendQueue& queue = context_.qp.sends();
+    return queue.idle() ? nullptr : queue[queue.retired()].destination;
+}
+
 void UnreliableSender::fill(PacketBatch& batch) {
     QueuePair& qp = context_.qp;
-    while (batch.has_room() && has_output()) {
+    // One call serves one process, so that the caller can ask beforehand whether that has room.
+    const auto process_of = [](const Destination* to) {
+        return to != nullptr ? std::pair{to->path, to->qp_number >> 16} : std::pair<Path, std::uint32_t>{};
+    };
+    const auto process = process_of(next_destination());
+    while (batch.has_room() && has_output() && process_of(next_destination()) == process) {
         const auto last = advance(batch, qp.sends()[qp.sends().retired()]);
         if (last && !*last) continue;
         index_ = 0;

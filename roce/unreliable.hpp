@@ -12,6 +12,8 @@ public:
         : context_(context), psn_(to_psn(context.attributes.sq_psn)) {}
 
     [[nodiscard]] bool has_output() const;
+    // Returns where the next UD Send goes, or null.
+    [[nodiscard]] const Destination* next_destination() const;
     void fill(PacketBatch& batch);
 
     [[nodiscard]] bool drained() const { return index_ == 0; }

@@ -9,7 +9,7 @@ Result<Received, Counter> read_datagram(const Arrival& arrival, ByteView datagra
     if (datagram.size() < Packet::bth_size + icrc_size || datagram.size() > PacketBatch::max_packet_size) {
         return failure(Counter::bad_length);
     }
-    const auto ip_id = check_icrc(arrival, datagram);
+    const auto ip_id = arrival.lacks_icrc ? arrival.ip_id : check_icrc(arrival, datagram);
     const bool is_hidden = !arrival.ip_id_is_known && arrival.path.source.family == Address::Family::ipv4;
     const bool is_believed =
         !is_hidden || ids == nullptr || ids->admit(arrival.path.source, ip_id, datagram, now);
@@ -38,7 +38,7 @@ void write_datagram(PacketBatch& batch, const Path& path, const Packet& packet, 
         rest = rest.subspan(span.size());
     });
     std::ranges::fill(rest, std::byte{0});
-    write_icrc(slot.path, slot.ip_id, slot.bytes);
+    if (batch.needs_icrc()) write_icrc(slot.path, slot.ip_id, slot.bytes);
 }
 
 GlobalRouteHeader global_route_header(const Received& received) {

@@ -51,7 +51,7 @@ bool Recorder::start() {
         fmt::format("start version={} weft={} pid={} program={} protocol={}{} transport={} headers=made-up",
                     format_version, WEFT_VERSION, getpid(), program_name(), roce ? "roce" : "iwarp",
                     roce ? fmt::format(" udp_port={}", settings_.roce.udp_port) : "",
-                    settings_.transport == TransportKind::dpdk ? "dpdk" : "sockets");
+                    name_of(settings_.transport));
     EventBuffer buffer{};
     append(event_packet(buffer, 0, "{}", fmt::make_format_args(text)), unlimited);
     return !stopped_;

@@ -1,5 +1,12 @@
 transport_sources = files(
   'load_dpdk.cpp',
+  'memory/conditions.cpp',
+  'memory/memory_stream.cpp',
+  'memory/memory_transport.cpp',
+  'memory/packet_port.cpp',
+  'memory/pipe.cpp',
+  'memory/ring_memory.cpp',
+  'memory/stream_port.cpp',
   'open.cpp',
   'sockets/batch_reader.cpp',
   'sockets/packet_io.cpp',
@@ -12,6 +19,7 @@ transport_sources = files(
   'sockets/tcp_port.cpp',
   'sockets/tcp_stream.cpp',
   'sockets/udp_port.cpp',
+  'sockets/unix_calls.cpp',
   'wrapper.cpp')
 transport_lib = static_library('transport', transport_sources,
   override_options: joined,

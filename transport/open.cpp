@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 
 #include "transport/load_dpdk.hpp"
-#include "transport/sockets/socket_transport.hpp"
+#include "transport/memory/memory_transport.hpp"
 
 namespace weft::transport {
 namespace {
@@ -28,9 +28,12 @@ Traits traits_of(const Settings& settings) {
 }
 
 Result<std::unique_ptr<Transport>> open(const Settings& settings) {
-    switch (settings.transport) {
-        case TransportKind::sockets: return sockets::open(settings.poller);
-        case TransportKind::dpdk: break;
+    if (settings.transport != TransportKind::dpdk) {
+        std::unique_ptr<sockets::SocketTransport> transport =
+            settings.transport == TransportKind::sockets ? std::make_unique<sockets::SocketTransport>()
+                                                         : std::make_unique<memory::MemoryTransport>(settings);
+        WEFT_TRY(transport->open(settings.poller));
+        return transport;
     }
     auto opened = open_dpdk(settings, own_directory());
     if (opened) return std::move(*opened);

@@ -15,6 +15,10 @@ public:
     virtual void on_burst_end() = 0;
     // ICMP says that nobody listens where a packet or a probe went.
     virtual void on_port_closed(const Address& /*port*/) {}
+    // A process on this host has ended, and all that it sent has been delivered.
+    virtual void on_process_ended() {}
+    // A `Route` that lacked room may have some now.
+    virtual void on_room() {}
 };
 
 // Each process has a numbered slot. It gets the packets for QP numbers, and the connection manager's messages
@@ -25,6 +29,13 @@ public:
     enum class Name : std::uint32_t {};
     // What the port should be given next. It is `any` only while no packet waits for the link.
     enum class Room : std::uint8_t { none, acknowledgements, any };
+
+    // How packets reach one QP. Unlike the link, a ring that is full holds back only those that use it.
+    struct Route {
+        DataPath path = DataPath::wire;
+        Room room = Room::any;
+        bool needs_icrc = true;
+    };
 
     // How well a process keeps up with the packets that are sent to it.
     struct Intake {
@@ -42,6 +53,10 @@ public:
     [[nodiscard]] virtual bool supports_gso() const = 0;
     // The largest IP packet that reaches `remote` whole.
     virtual Result<std::uint32_t> mtu_to(const Address& remote) = 0;
+
+    // A route is good until the next call of `review_routes`, which each new connection makes.
+    virtual Route route_to(const Path& /*path*/, std::uint32_t /*peer_qp*/) { return {}; }
+    virtual void review_routes() {}
 
     // What the link has no room for is copied, and waits for `resume`. Both return how many GSO batches could
     // not be sent for another reason. Those are simply lost.

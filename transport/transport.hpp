@@ -35,7 +35,8 @@ using Handle = std::unique_ptr<T, Release>;
 class StreamEvents : public Interface {
 public:
     virtual void on_connected() = 0;
-    // The bytes are lent for the length of the call, and may be cut anywhere.
+    // The bytes are lent for the length of the call, and may be cut anywhere. A peer on this host can change
+    // them meanwhile, so each field must be read only once.
     virtual void on_received(ByteView bytes) = 0;
     // The stream was `busy()` and has caught up.
     virtual void on_drained() = 0;
@@ -47,10 +48,13 @@ public:
 // discarded, for as long as the peer's TCP answers.
 class Stream : public Resource {
 public:
+    // The stream has come to the instance that it stays in. See `Transport::adopt`.
+    virtual void settle() {}
     // Takes every frame, and releases the batch and all that it borrows before returning. What the network
     // has no room for is copied, and the stream is `busy()` until that has left. Not to be called while
     // busy. A failure is reported later, by `on_closed`, and the stream stays busy until then.
     virtual void send(const FrameBatch& frames) = 0;
+    // Streams that share a ring are also busy while others have filled it.
     [[nodiscard]] virtual bool busy() const = 0;
     // Closes our direction only, so input and `on_closed` still come. Not to be called while busy, and
     // nothing may be sent afterwards.
@@ -64,6 +68,9 @@ public:
     [[nodiscard]] virtual Address remote() const = 0;
     // Counts the segments that were sent again, which may take a system call.
     [[nodiscard]] virtual std::uint64_t retransmissions() const = 0;
+    [[nodiscard]] virtual DataPath path() const { return DataPath::wire; }
+    // It is false if nothing can see or damage the bytes. Once each end has heard the other, both agree.
+    [[nodiscard]] virtual bool needs_crc() const { return true; }
 };
 
 class ListenerEvents : public Interface {

@@ -12,6 +12,7 @@ public:
     // A listener is about to be given the stream.
     virtual void on_accepted() {}
 
+    void settle() override { inner_->settle(); }
     void send(const FrameBatch& frames) override { inner_->send(frames); }
     [[nodiscard]] bool busy() const override { return inner_->busy(); }
     void shutdown() override { inner_->shutdown(); }
@@ -20,6 +21,8 @@ public:
     [[nodiscard]] Address local() const override { return inner_->local(); }
     [[nodiscard]] Address remote() const override { return inner_->remote(); }
     [[nodiscard]] std::uint64_t retransmissions() const override { return inner_->retransmissions(); }
+    [[nodiscard]] DataPath path() const override { return inner_->path(); }
+    [[nodiscard]] bool needs_crc() const override { return inner_->needs_crc(); }
     void release() override { delete this; }
 
     void on_connected() override { events_->on_connected(); }
@@ -47,6 +50,8 @@ public:
     }
     [[nodiscard]] bool supports_gso() const override { return inner_->supports_gso(); }
     Result<std::uint32_t> mtu_to(const Address& remote) override { return inner_->mtu_to(remote); }
+    Route route_to(const Path& path, std::uint32_t peer_qp) override { return inner_->route_to(path, peer_qp); }
+    void review_routes() override { inner_->review_routes(); }
     std::size_t send(const PacketBatch& batch) override { return inner_->send(batch); }
     std::size_t resume() override { return inner_->resume(); }
     [[nodiscard]] Room room() const override { return inner_->room(); }
@@ -72,6 +77,8 @@ public:
     void on_packet(const Arrival& arrival, ByteView bytes) override { events_.on_packet(arrival, bytes); }
     void on_burst_end() override { events_.on_burst_end(); }
     void on_port_closed(const Address& port) override { events_.on_port_closed(port); }
+    void on_process_ended() override { events_.on_process_ended(); }
+    void on_room() override { events_.on_room(); }
 
 private:
     Handle<RocePort> inner_;

@@ -1,6 +1,7 @@
 // Views of raw bytes, and big-endian fields within them.
 #pragma once
 
+#include <atomic>
 #include <cassert>
 #include <concepts>
 #include <cstddef>
@@ -36,6 +37,18 @@ constexpr void store_be(MutableBytes bytes, std::size_t offset, T value) {
 inline void copy_bytes(MutableBytes to, ByteView from) {
     assert(from.size() <= to.size());
     if (!from.empty()) std::memcpy(to.data(), from.data(), from.size());
+}
+
+// Another process may change bytes in shared memory. After this, the compiler cannot load a field anew in
+// place of the value that was read, and is about to be checked.
+inline void forbid_rereading() { std::atomic_signal_fence(std::memory_order_seq_cst); }
+
+// An object that goes to another process must not take what lay on the stack with it.
+template <typename T>
+void clear_padding([[maybe_unused]] T& object) {
+#if __has_builtin(__builtin_clear_padding)
+    __builtin_clear_padding(&object);
+#endif
 }
 
 // Verbs and the kernel's ABI pass pointers as 64-bit numbers.

@@ -47,8 +47,8 @@ socklen_t Address::sockaddr_size() const {
 }
 
 bool Address::is_loopback() const {
-    const Address plain = unmapped();
-    if (plain.family == Family::ipv4) return plain.ip[0] == std::byte{127};
+    if (family == Family::ipv4) return ip[0] == std::byte{127};
+    if (const Address plain = unmapped(); plain.family == Family::ipv4) return plain.is_loopback();
     return load_be<std::uint64_t>(ip, 0) == 0 && load_be<std::uint64_t>(ip, 8) == 1;
 }
 

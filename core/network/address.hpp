@@ -43,7 +43,7 @@ struct Address {
         return family == Family::ipv4 ? ip[0] >> 4 == std::byte{0xe} : ip[0] == std::byte{0xff};
     }
     [[nodiscard]] bool same_host(const Address& other) const {
-        return family == other.family && ip == other.ip;
+        return family == other.family && std::memcmp(ip.data(), other.ip.data(), ip.size()) == 0;
     }
     [[nodiscard]] Address with_port(std::uint16_t other) const { return {family, ip, other, scope}; }
     // Turns ::ffff:a.b.c.d into a.b.c.d, and leaves any other address as it is.
@@ -55,7 +55,9 @@ struct Address {
     // Returns, for example, "192.0.2.1:7174" or "[2001:db8::1]:7174".
     [[nodiscard]] std::string to_string() const;
 
-    bool operator==(const Address&) const = default;
+    bool operator==(const Address& other) const {
+        return same_host(other) && port == other.port && scope == other.scope;
+    }
 };
 
 // An IPv4 address alone, as a number in host order.

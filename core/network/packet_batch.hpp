@@ -22,6 +22,7 @@ public:
         MutableBytes bytes;
         std::uint16_t packet_size = 0;
         std::uint16_t length = 0;
+        bool lacks_icrc = false;
 
         [[nodiscard]] ByteView packet(std::size_t index) const {
             const ByteView rest = bytes.subspan(index * packet_size);
@@ -39,6 +40,9 @@ public:
         : source_port_(source_port), destination_port_(destination_port) {}
 
     void allow_gso(bool allowed) { length_limit_ = allowed ? max_gso_batch_length : 1; }
+    // This holds for the packets that are added from now on. Only shared memory can do without.
+    void set_needs_icrc(bool needs) { needs_icrc_ = needs; }
+    [[nodiscard]] bool needs_icrc() const { return needs_icrc_; }
     // An urgent batch may overtake the packets that wait for room on the link. `clear` resets this.
     void set_urgent(bool urgent) { is_urgent_ = urgent; }
     [[nodiscard]] bool is_urgent() const { return is_urgent_; }
@@ -56,13 +60,16 @@ public:
         const MutableBytes bytes{storage_->data() + size_, size};
         size_ += size;
         if (count_ == 0 || !flow || flow != flow_ || !fits(gso_batches_[count_ - 1], path, size)) {
-            gso_batches_[count_++] = {path, bytes.first(0), static_cast<std::uint16_t>(size)};
+            gso_batches_[count_++] = {path, bytes.first(0), static_cast<std::uint16_t>(size), 0, !needs_icrc_};
         }
         flow_ = flow;
         GsoBatch& gso_batch = gso_batches_[count_ - 1];
         gso_batch.bytes = {gso_batch.bytes.data(), gso_batch.bytes.size() + size};
         return {bytes, gso_batch.path, gso_batch.length++};
     }
+
+    // Appends a GSO batch whose bytes stay in another batch.
+    void borrow(const GsoBatch& gso_batch) { gso_batches_.at(count_++) = gso_batch; }
 
     void clear() {
         size_ = count_ = 0;
@@ -77,13 +84,14 @@ private:
     [[nodiscard]] bool fits(const GsoBatch& gso_batch, const Path& path, std::size_t size) const {
         return gso_batch.length < length_limit_ && size <= gso_batch.packet_size &&
                gso_batch.bytes.size() == std::size_t{gso_batch.length} * gso_batch.packet_size &&
-               gso_batch.bytes.size() + size <= max_gso_batch_size && gso_batch.path == path;
+               gso_batch.bytes.size() + size <= max_gso_batch_size && gso_batch.lacks_icrc != needs_icrc_ && gso_batch.path == path;
     }
 
     std::uint16_t source_port_;
     std::uint16_t destination_port_;
     std::uint16_t length_limit_ = max_gso_batch_length;
     bool is_urgent_ = false;
+    bool needs_icrc_ = true;
     std::optional<std::uint32_t> flow_;
     std::unique_ptr<Storage> storage_ = std::make_unique_for_overwrite<Storage>();
     std::size_t size_ = 0;

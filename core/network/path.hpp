@@ -29,6 +29,7 @@ struct Arrival {
     // A kernel socket does not show the IPv4 identification field. It is then only a good guess.
     std::uint16_t ip_id = 0;
     bool ip_id_is_known = false;
+    bool lacks_icrc = false;  // The field is there, but a sender in shared memory has left it blank.
 };
 
 // Where a send request of a UD queue pair goes.

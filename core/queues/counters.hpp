@@ -15,6 +15,9 @@ inline constexpr auto traffic_names = std::to_array<std::string_view>(
     {"send", "write", "read", "atomic", "receive", "peer_write", "peer_read", "peer_atomic"});
 static_assert(traffic_names.size() == static_cast<std::size_t>(Traffic::peer_atomic) + 1);
 
+// What carries a QP's traffic. It is `none` until the QP has a peer.
+enum class DataPath : std::uint8_t { none, wire, memory };
+
 struct Tally {
     std::uint64_t messages = 0;
     std::uint64_t bytes = 0;

@@ -71,6 +71,7 @@ void add_json(JsonWriter& json, const QpRow& qp, const Rates& rates) {
     json.member("type", qp.type_name()).member("state", qp.state_name());
     if (const std::string peer = qp.peer_name(); !peer.empty()) json.member("peer", peer);
     if (qp.peer_qp != 0) json.member("peer_qp", qp.peer_qp);
+    if (!qp.path_name().empty()) json.member("path", qp.path_name());
     open_json(json, "send_queue", qp.send_queue).close();
     open_json(json, "receive_queue", qp.receive_queue).member("shared", qp.has_srq != 0).close();
     open_json(json, "send_cq", qp.send_cq).close();
@@ -96,6 +97,10 @@ std::string_view QpRow::type_name() const {
 
 std::string_view QpRow::state_name() const {
     return name_of(static_cast<ibv_qp_state>(std::min<std::uint32_t>(state, IBV_QPS_UNKNOWN)));
+}
+
+std::string_view QpRow::path_name() const {
+    return path == DataPath::memory ? "memory" : path == DataPath::wire ? "wire" : "";
 }
 
 std::string QpRow::peer_name() const {

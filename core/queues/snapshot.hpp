@@ -40,11 +40,13 @@ struct QpRow {
     Depth receive_queue;
     Depth send_cq;
     Depth receive_cq;
+    DataPath path{};
     QpCounters counters;
 
     [[nodiscard]] std::string_view type_name() const;
     [[nodiscard]] std::string_view state_name() const;
-    // Returns an empty string if the QP has no peer.
+    // These two return an empty string if the QP has no peer.
+    [[nodiscard]] std::string_view path_name() const;
     [[nodiscard]] std::string peer_name() const;
 };
 
@@ -70,9 +72,7 @@ struct Overview {
     [[nodiscard]] std::string_view protocol_name() const {
         return protocol == ProtocolKind::roce ? "roce" : "iwarp";
     }
-    [[nodiscard]] std::string_view transport_name() const {
-        return transport == TransportKind::dpdk ? "dpdk" : "sockets";
-    }
+    [[nodiscard]] std::string_view transport_name() const { return name_of(transport); }
 };
 
 struct Snapshot {
@@ -110,7 +110,7 @@ std::string to_json(const Snapshot& before, const Snapshot& now);
 // decides who may, and it goes when the process does. Both words are futexes.
 struct Mailbox {
     static constexpr const char* file_name = "weft-stat";
-    static constexpr std::uint32_t current_version = 1;
+    static constexpr std::uint32_t current_version = 2;
     static constexpr std::size_t snapshot_offset = 64;
 
     std::uint32_t version;

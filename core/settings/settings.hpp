@@ -14,7 +14,7 @@ namespace weft {
 inline constexpr std::uint64_t unlimited = std::numeric_limits<std::uint64_t>::max();
 
 enum class ProtocolKind : std::uint8_t { iwarp, roce };
-enum class TransportKind : std::uint8_t { sockets, dpdk };
+enum class TransportKind : std::uint8_t { sockets, dpdk, automatic };
 enum class Poller : std::uint8_t { automatic, io_uring, epoll };
 enum class MappingCheck : std::uint8_t { automatic, proc_maps };
 enum class QueueRounding : std::uint8_t { exact, power_of_two_minus_one };
@@ -22,6 +22,10 @@ enum class QueueRounding : std::uint8_t { exact, power_of_two_minus_one };
 enum class SrqResize : std::uint8_t { supported, eopnotsupp, einval };
 enum class Alignment : std::uint8_t { best_effort, strict };
 enum class PortMapperQuery : std::uint8_t { never, when_refused, first };
+
+constexpr const char* name_of(TransportKind kind) {
+    return kind == TransportKind::dpdk ? "dpdk" : kind == TransportKind::sockets ? "sockets" : "auto";
+}
 
 // The ready-to-receive messages of RFC 6581 §9.2. An empty set means no peer-to-peer mode.
 struct RtrSet {
@@ -119,7 +123,7 @@ struct Settings {
     std::string profile;  // Only messages use the profile's name.
     log::Level log = log::Level::warn;
     ProtocolKind protocol = ProtocolKind::iwarp;
-    TransportKind transport = TransportKind::sockets;
+    TransportKind transport = TransportKind::automatic;
     Poller poller = Poller::automatic;
     MappingCheck mapping_check = MappingCheck::automatic;
     bool guard_memory = false;

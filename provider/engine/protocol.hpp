@@ -50,6 +50,7 @@ public:
     virtual void describe(ibv_qp_attr& /*attributes*/) const {}
     // Returns the current or the last peer, if any. On RoCE, the address has no port.
     [[nodiscard]] virtual Address peer() const = 0;
+    [[nodiscard]] virtual DataPath path() const = 0;  // It too is the current or the last one.
     // Whether this is a forked child, and the QP's traffic has stayed with the parent.
     [[nodiscard]] virtual bool is_inherited() const = 0;
     // Brings up to date those of the QP's counters that are kept elsewhere.

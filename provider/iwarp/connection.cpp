@@ -13,7 +13,7 @@ constexpr std::chrono::seconds held_requests_warning_delay{2};
 
 }  // namespace
 
-Connection::Connection(Stack& stack, IwarpQp& qp, const mpa::Agreement& agreement,
+Connection::Connection(Stack& stack, IwarpQp& qp, const mpa::Agreement& agreement, DataPath path,
                        std::function<void()> on_ended)
     : stack_(stack),
       worker_(qp.worker()),
@@ -28,7 +28,7 @@ Connection::Connection(Stack& stack, IwarpQp& qp, const mpa::Agreement& agreemen
                  transmit();
              }),
       give_up_(worker_, [this] { give_up(); }) {
-    qp.attach(*this, agreement.depths);
+    qp.attach(*this, agreement.depths, path);
     endpoint_.emplace(qp.core(), agreement,
                       rdmap::Extensions{stack.settings.atomics, stack.settings.immediate_data});
     if (agreement.role == mpa::Role::initiator && agreement.rtr == mpa::Rtr::read) {
@@ -45,6 +45,7 @@ void Connection::start(ParkedLink& parked) {
     link_ = parked.take();
     link_->pass_to(*this);
     if (&worker_ != &stack_.worker) worker_.get().opened_transport()->adopt(link_->stream());
+    link_->stream().settle();
     worker_.get().on_other_activity();
     peer_ = link_->stream().remote();
     Observer::tell(

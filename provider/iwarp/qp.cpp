@@ -49,7 +49,8 @@ Result<IwarpQp*> IwarpQp::find_free(Stack& stack, std::uint32_t number) {
     return &qp;
 }
 
-void IwarpQp::attach(Connection& connection, mpa::ReadDepths depths) {
+void IwarpQp::attach(Connection& connection, mpa::ReadDepths depths, DataPath path) {
+    path_ = path;
     connection_ = &connection;
     attributes_.max_dest_rd_atomic = static_cast<std::uint8_t>(depths.ird);
     attributes_.max_rd_atomic = static_cast<std::uint8_t>(depths.ord);

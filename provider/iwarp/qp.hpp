@@ -19,7 +19,7 @@ public:
     [[nodiscard]] QueuePair& core() const { return qp_; }
     [[nodiscard]] Worker& worker() const { return worker_.get(); }
     // Brings the QP to RTS, as Linux's iWARP connection manager does.
-    void attach(Connection& connection, mpa::ReadDepths depths);
+    void attach(Connection& connection, mpa::ReadDepths depths, DataPath path);
     void detach();
     void resume();
     // A connection stays with the parent, so the child marks its QP as inherited.
@@ -28,6 +28,7 @@ public:
     Result<ibv_qp_state> check_modify(const ibv_qp_attr& attributes, int mask, ibv_qp_state next) override;
     void on_modified() override;
     [[nodiscard]] Address peer() const override;
+    [[nodiscard]] DataPath path() const override { return path_; }
     [[nodiscard]] bool is_inherited() const override { return is_inherited_; }
     void update_counters() override;
     void on_fatal(std::string_view reason) override;
@@ -41,6 +42,7 @@ private:
     ibv_qp_attr& attributes_;
     Connection* connection_ = nullptr;
     Address last_peer_;
+    DataPath path_ = DataPath::none;
     bool is_inherited_ = false;
 };
 

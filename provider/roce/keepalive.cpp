@@ -24,10 +24,14 @@ Keepalive::Keepalive(Stack& stack, roce::cm::Id exchange, std::uint32_t qp_numbe
       period_(std::min(Duration{stack.settings().roce.keepalive} / least_checks, longest_period)),
       timer_(stack.worker(), [this] { check_peer(); }),
       report_timer_(stack.worker(), [this] { check_report(); }) {
-    if (period_ != Duration{}) schedule_check();
+    if (period_ == Duration{}) return;
+    schedule_check();
+    const Path path = stack.manager().peer_of(exchange).path;
+    if (stack.port().can_see_peer(path)) stack.peer_ports().neighbours.insert(this);
 }
 
 Keepalive::~Keepalive() {
+    stack_.peer_ports().neighbours.erase(this);
     if (port_ != nullptr) stack_.peer_ports().remove(peer_, *this);
 }
 

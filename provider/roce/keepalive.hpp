@@ -17,6 +17,7 @@ public:
 
 private:
     void on_port_closed() override;
+    void on_process_ended() override { timer_.start_soon(); }
     void check_peer();
     void schedule_check();
     void probe_port(const roce::cm::Peer& peer);

@@ -15,8 +15,9 @@ class PeerPorts : NonMovable {
 public:
     class Watcher : public Interface {
     public:
-        // The handler must not add or remove a watcher.
+        // The handlers must not add or remove a watcher.
         virtual void on_port_closed() = 0;
+        virtual void on_process_ended() = 0;
     };
 
     // All connections with one process share its port.
@@ -48,6 +49,12 @@ public:
             if (port.is_misreported || !(is_well_known || number == closed.port)) continue;
             for (Watcher* watcher : port.watchers) watcher->on_port_closed();
         }
+    }
+
+    // These watchers hear of any process on this host that ends.
+    std::set<Watcher*> neighbours;
+    void on_process_ended() const {
+        for (Watcher* watcher : neighbours) watcher->on_process_ended();
     }
 
 private:

@@ -60,6 +60,10 @@ Result<ibv_qp_state> RoceQp::check_modify(const ibv_qp_attr& attributes, int mas
 
 void RoceQp::on_modified() {
     endpoint_.on_modified();
+    if (qp_.state() == IBV_QPS_RTR && !stack_.abandoned()) {
+        stack_.port().review_routes();
+        if (endpoint_.service() != Service::ud) path_ = route().path;
+    }
     publish_state();
     if (endpoint_.requester() == nullptr) {
         leave_window();
@@ -156,11 +160,16 @@ bool RoceQp::report_congestion(bool overflowed) {
     return true;
 }
 
-bool RoceQp::fill(PacketBatch& batch, Instant now) {
+transport::RocePort::Route RoceQp::route() const {
+    if (const Destination* next = endpoint_.next_destination()) return stack_.port().route_to(next->path, next->qp_number);
+    return stack_.port().route_to(endpoint_.path(), attributes_.dest_qp_num);
+}
+
+bool RoceQp::fill(PacketBatch& batch, Instant now, DataPath path) {
     const std::size_t size_before = batch.size();
     if (endpoint_.has_responses()) last_response_batch_ = stack_.batch_number();
     share_ && share_->is_crowded() ? fill_in_turn(batch, now) : endpoint_.fill(batch, now);
-    if (batch.size() != size_before) last_batch_ = stack_.batch_number();
+    if (batch.size() != size_before) last_batch_ = stack_.batch_number(), path_ = path;
     was_served_ = true;
     publish_state();
     if (const std::string_view reason = endpoint_.take_breakdown(); !reason.empty()) {

@@ -18,8 +18,10 @@ public:
     [[nodiscard]] std::uint32_t number() const { return qp_.number(); }
     [[nodiscard]] const roce::Endpoint& endpoint() const { return endpoint_; }
     void on_packet(const roce::Received& received, Instant now);
+    // Returns how the packets that `fill` would write next reach their QP.
+    [[nodiscard]] transport::RocePort::Route route() const;
     // Returns whether there is more to send.
-    bool fill(PacketBatch& batch, Instant now);
+    bool fill(PacketBatch& batch, Instant now, DataPath path);
     // Returns whether any acknowledgement did not fit the batch.
     bool fill_acknowledgements(PacketBatch& batch);
     void fill_responses(PacketBatch& batch) { endpoint_.fill_responses(batch); }
@@ -36,6 +38,7 @@ private:
     void on_modified() override;
     void describe(ibv_qp_attr& attributes) const override { endpoint_.describe(attributes); }
     [[nodiscard]] Address peer() const override { return endpoint_.peer(); }
+    [[nodiscard]] DataPath path() const override { return path_; }
     [[nodiscard]] bool is_inherited() const override { return stack_.abandoned(); }
     // A peer finds out when its retries run out.
     void on_fatal(std::string_view /*reason*/) override { publish_state(); }
@@ -62,6 +65,7 @@ private:
     bool is_receiving_ = false;   // This is the value last given to the stack.
     bool was_served_ = false;     // `fill` has run since the last `report_congestion`.
     bool has_reported_wait_ = false;
+    DataPath path_ = DataPath::none;
     // These number the last batches that held any of the QP's packets, and any of its responses.
     std::uint64_t last_batch_ = 0;
     std::uint64_t last_response_batch_ = 0;

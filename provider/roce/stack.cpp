@@ -40,7 +40,7 @@ Result<> Stack::open(std::uint64_t guid) {
 }
 
 void Stack::add(RoceQp& qp) {
-    for (Ring<RoceQp*>* ring : {&awake_, &acknowledging_}) {
+    for (Ring<RoceQp*>* ring : {&awake_, &parked_, &acknowledging_}) {
         if (ring->capacity() <= qps_.size()) ring->resize(2 * qps_.size() + 16);
     }
     qps_[qp.number()] = &qp;
@@ -48,7 +48,7 @@ void Stack::add(RoceQp& qp) {
 
 void Stack::remove(RoceQp& qp) {
     qps_.erase(qp.number());
-    for (Ring<RoceQp*>* ring : {&awake_, &acknowledging_})
+    for (Ring<RoceQp*>* ring : {&awake_, &parked_, &acknowledging_})
         ring->erase_if([&](const RoceQp* other) { return other == &qp; });
 }
 
@@ -95,24 +95,44 @@ void Stack::flush() {
     if (is_paused_) return;
     // One batch is a slice, after which it is time to receive again.
     if (!awake_.empty() && has_room()) {
-        const Instant now = Clock::now();
         blocked_since_ = never;
-        while (!awake_.empty() && batch_->has_room()) {
-            RoceQp& qp = *awake_.pop();
-            qp.is_awake = false;
-            if (qp.fill(*batch_, now)) wake(qp);
-        }
+        fill_batch();
         ++batch_number_;
         send_batch();
     }
     schedule_flush();
 }
 
+void Stack::fill_batch() {
+    const Instant now = Clock::now();
+    while (!awake_.empty() && batch_->has_room()) {
+        RoceQp& qp = *awake_.pop();
+        const auto route = qp.endpoint().has_output() ? qp.route() : transport::RocePort::Route{};
+        if (route.room != transport::RocePort::Room::any) {
+            parked_.push(&qp);
+            continue;
+        }
+        qp.is_awake = false;
+        batch_->set_needs_icrc(route.needs_icrc);
+        if (qp.fill(*batch_, now, route.path)) wake(qp);
+        batch_->set_needs_icrc(true);
+    }
+}
+
+void Stack::unpark() {
+    while (!parked_.empty()) awake_.push(parked_.pop());
+}
+
+void Stack::on_room() {
+    unpark();
+    flush();
+}
+
 void Stack::schedule_flush() {
     const bool is_blocked = !has_room();
     !is_blocked && !awake_.empty() ? flush_timer_.start_soon() : flush_timer_.stop();
     const bool has_more = is_blocked || !awake_.empty();
-    port_->set_answering(has_more);
+    port_->set_answering(has_more || !parked_.empty());
     const bool may_be_congested = has_more || unchecked_input_ >= input_per_congestion_check;
     if (may_be_congested && !distant_.empty() && !congestion_timer_.running())
         congestion_timer_.start_at(next_congestion_check_);
@@ -122,9 +142,11 @@ void Stack::schedule_flush() {
 void Stack::send_acknowledgements() {
     while (!acknowledging_.empty() && port_->room() != transport::RocePort::Room::none) {
         while (!acknowledging_.empty() && batch_->has_room()) {
-            if (!acknowledging_.front()->fill_acknowledgements(*batch_))
-                acknowledging_.pop()->is_acknowledging = false;
+            RoceQp& qp = *acknowledging_.front();
+            batch_->set_needs_icrc(qp.route().needs_icrc);
+            if (!qp.fill_acknowledgements(*batch_)) acknowledging_.pop()->is_acknowledging = false;
         }
+        batch_->set_needs_icrc(true);
         batch_->set_urgent(true);
         send_batch();
     }
@@ -184,6 +206,11 @@ void Stack::on_burst_end() {
     flush();
 }
 
+void Stack::on_process_ended() {
+    slots_ = {};
+    peer_ports_.on_process_ended();
+}
+
 void Stack::on_management(const roce::Received& received, const Arrival& arrival, ByteView bytes) {
     const roce::Packet& packet = received.packet;
     if (packet.service != roce::Service::ud) return counters_.count(Counter::bad_header);
@@ -236,6 +263,7 @@ void Stack::set_paused(bool paused) {
 void Stack::drain() {
     exit_deadline_ = Clock::now() + exit_drain_timeout;
     flush();
+    unpark();
     // A message that the program has seen is acknowledged only after the responses before it.
     for (std::size_t i = 0; i < awake_.size(); ++i) {
         do {

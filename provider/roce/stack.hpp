@@ -87,6 +87,8 @@ private:
     void on_port_closed(const Address& port) override {
         peer_ports_.on_closed(port, port.port == settings_.roce.udp_port);
     }
+    void on_process_ended() override;
+    void on_room() override;
     void on_management(const roce::Received& received, const Arrival& arrival, ByteView bytes);
     Admission on_request(roce::cm::Id id, const roce::cm::Message& message, const Path& path) override;
     void transmit(const Path& path, const roce::cm::Mad& mad) override;
@@ -94,6 +96,8 @@ private:
     void on_manager_timer();
     void settle_manager();
     [[nodiscard]] bool has_room() const { return port_->room() == transport::RocePort::Room::any; }
+    void fill_batch();
+    void unpark();
     void send_acknowledgements();
     void send_batch();
     void count_lost(std::size_t gso_batches);
@@ -122,6 +126,7 @@ private:
 
     std::unordered_map<std::uint32_t, RoceQp*> qps_;
     Ring<RoceQp*> awake_;  // These QPs may have output, and send in turn.
+    Ring<RoceQp*> parked_;  // These are awake too, but wait for room in a peer's ring.
     Ring<RoceQp*> acknowledging_;
     std::uint64_t batch_number_ = 2;  // A QP that has never sent names batch 0.
     Timer flush_timer_{worker_, [this] { flush(); }};

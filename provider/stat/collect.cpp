@@ -26,6 +26,7 @@ QpRow row_of(Qp& qp) {
             .receive_queue = {receives.size(), receives.depth()},
             .send_cq = {qp.send_cq->queue.size(), qp.send_cq->queue.depth()},
             .receive_cq = {qp.receive_cq->queue.size(), qp.receive_cq->queue.depth()},
+            .path = qp.driver->path(),
             .counters = qp.core.counters()};
 }
 
@@ -50,8 +51,15 @@ Snapshot collect() {
 
     NamedCounts counts;
     device.protocol().count(counts);
-    if (const transport::Transport* transport = device.worker().opened_transport()) transport->count(counts);
-    for (const NamedCount& count : counts) snapshot.counts.push_back({Name::of(count.name), count.value});
+    for (const auto& worker : device.workers().all()) {
+        if (const transport::Transport* transport = worker->opened_transport()) transport->count(counts);
+    }
+    // Each worker counts for itself, under the same names.
+    for (const NamedCount& count : counts) {
+        const auto first = static_cast<std::size_t>(std::ranges::find(counts, count.name, &NamedCount::name) - counts.begin());
+        if (first >= snapshot.counts.size()) snapshot.counts.push_back({Name::of(count.name)});
+        snapshot.counts[first].value += count.value;
+    }
     return snapshot;
 }
 

@@ -63,6 +63,12 @@ private:
                        : 0;
         }
         const bool has_icrc = bytes.size() >= roce::Packet::bth_size + roce::icrc_size;
+        // A sender in shared memory that is not traced itself leaves the ICRC out.
+        if (has_icrc && arrival.lacks_icrc) {
+            completed_.assign(bytes.begin(), bytes.end());
+            roce::write_icrc(arrival.path, arrival.ip_id, completed_);
+            bytes = completed_;
+        }
         const auto ip_id = has_icrc ? roce::check_icrc(arrival, bytes) : std::nullopt;
         const FrameNumber frame = recorder().add(
             trace::Packet::udp({Mark::Kind::received}, arrival.path, ip_id.value_or(arrival.ip_id), bytes));
@@ -79,6 +85,7 @@ private:
 
     Tracing& tracing_;
     std::set<Endpoint> own_addresses_;  // Each includes the source port, which is this process's alone.
+    std::vector<std::byte> completed_;
     std::vector<Sent> lately_sent_{std::size_t{1} << 16};
 };
 

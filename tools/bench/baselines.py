@@ -34,10 +34,12 @@ class Ucx:
     test: str
     size: int
     count: int
+    transports: str = "tcp"
 
     def run(self, bench: Bench) -> Figures:
         port = free_port()
-        server = ["env", "UCX_TLS=tcp", "UCX_NET_DEVICES=lo", "ucx_perftest", "-p", port]
+        server = ["env", f"UCX_TLS={self.transports}", "UCX_NET_DEVICES=lo",
+                  "ucx_perftest", "-p", port]
         count = bench.scaled(self.count)
         client = [*server, "127.0.0.1", "-f", "-t", self.test, "-s", self.size,
                   "-n", count, "-w", count // 10]

@@ -4,7 +4,7 @@ import shlex
 from dataclasses import dataclass
 
 from bench.jobs import Bench, Figures, Perftest
-from bench.rows import KIB, ROCE, Figure, Row
+from bench.rows import IN_MEMORY, KIB, ROCE, Figure, Row
 from harness import perftest
 from harness.kernel_peer import KernelPeer
 from harness.ports import free_port
@@ -41,11 +41,12 @@ def guest_rows(driver: str) -> list[Row]:
     work = [("64 B Send latency", "us", "median", Perftest("ib_send_lat", 64, 1000)),
             ("64 KiB Write bandwidth", "MiB/s", "MiB/s", Perftest("ib_write_bw", 64 * KIB, 2000))]
     rows = []
-    for protocol, settings in [("iWARP", ()), *([("RoCE", ROCE)] if driver == "rxe" else [])]:
+    protocol, wire = ("RoCE", ROCE) if driver == "rxe" else ("iWARP", ())
+    for path, settings in [("wire", wire), ("memory", (*wire, IN_MEMORY))]:
         for name, unit, figure, job in work:
             weft = PerftestInGuest(job.program, job.size, job.count, (), settings, driver, on_weft=True)
             kernel = PerftestInGuest(job.program, job.size, job.count, driver=driver)
             goal = {"at_most" if unit == "us" else "at_least": 1.0}
-            rows.append(Row(f"Guest with {driver}: {protocol} {name}", unit, Figure(weft, figure),
+            rows.append(Row(f"Guest with {driver}: {protocol}, {path}: {name}", unit, Figure(weft, figure),
                             Figure(kernel, figure, driver), **goal))
     return rows

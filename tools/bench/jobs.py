@@ -19,6 +19,7 @@ from harness.veth import veth_pair
 
 Figures = dict[str, float]
 PATIENT = "mpa.redial=1min"  # perftest's client races its server's second listen.
+WIRE = "transport=sockets"  # A row that wants another path says so.
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Bench:
     settings: tuple[str, ...] = ()  # KEY=VALUE, for every run under weft.
 
     def under_weft(self, *command: object, settings: Sequence[str] = ()) -> list[object]:
-        flags = [f"--set={setting}" for setting in (PATIENT, *self.settings, *settings)]
+        flags = [f"--set={setting}" for setting in (PATIENT, WIRE, *self.settings, *settings)]
         return [self.build / "tools/weft", "run", *flags, "--", *command]
 
     def start(self, *command: object, settings: Sequence[str] = ()) -> Process:
@@ -110,6 +111,27 @@ class PerftestOverMemif(Perftest):
                 client.wait()
             server.wait()
         return perftest.results(client.stdout)[0]
+
+
+@dataclass(frozen=True)
+class Rstream:
+    """rdma-core's ping-pong over rsockets, as an application that weft's authors did not write."""
+
+    size: int
+    count: int
+    settings: tuple[str, ...] = ()
+
+    def run(self, bench: Bench) -> Figures:
+        port = free_port()
+        settings = (f"roce.udp_port={free_port()}", "log=info", *self.settings)
+        command = ["rstream", "-p", port, "-S", self.size, "-C", 1, "-I", bench.scaled(self.count)]
+        with bench.start(*command, settings=settings) as server:
+            if "protocol=roce" in settings:
+                server.wait_for_output("listening")
+            with bench.start(*command, "-s", "127.0.0.1", settings=settings) as client:
+                client.wait()
+            server.wait()
+        return {"mean": float(client.stdout.split()[-1])}
 
 
 @dataclass(frozen=True)

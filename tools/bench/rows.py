@@ -3,11 +3,11 @@
 import os
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
-from typing import Optional
+from typing import Callable, Optional
 
 from bench.baselines import BareSockets, Libfabric, Ucx
 from bench.jobs import (IdleConnection, Instructions, Job, Perftest, PerftestOverMemif, PerftestOverVeth,
-                        Registration, Scenario, StartUp)
+                        Registration, Rstream, Scenario, StartUp)
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -35,6 +35,7 @@ ROUND_TRIPS = 10_000
 VERBS = ("write", "read", "send")
 SIZES = {"64 KiB": 64 * KIB, "1 MiB": MIB}
 ROCE = ("protocol=roce",)
+IN_MEMORY = "transport=auto"
 SPINNING = BareSockets("tcp", "ping-pong", 64, ROUND_TRIPS)
 SPINNING_TCP = Figure(SPINNING, "median", "spinning TCP")
 ROUND_TRIP = Figure(SPINNING, "round trip", "spinning TCP, round trip")
@@ -122,6 +123,41 @@ DPDK_ROWS = [
     Row("DPDK: 64 B Write rate", "M/s", over_memif(stream("write", 64), "M/s")),
 ]
 
+
+def memory_rows(protocol: str, wire: tuple[str, ...]) -> list[Row]:
+    memory = (*wire, IN_MEMORY)
+    trips = 10 * ROUND_TRIPS
+    tag_lat = Figure(Ucx("tag_lat", 64, trips, "sm,self"), "median", "UCX's tag_lat")
+
+    def tag_bw(size: int, figure: str) -> Figure:
+        return Figure(Ucx("tag_bw", size, 2 * messages(size), "sm,self"), figure, "UCX's tag_bw")
+
+    def flow(verb: str, size: int, figure: str) -> Figure:
+        return Figure(replace(stream(verb, size, *memory), count=2 * messages(size)), figure)
+
+    def against_wire(name: str, unit: str, job: Callable[[tuple[str, ...]], Job], figure: str) -> Row:
+        goal = {"at_most" if unit == "us" else "at_least": 1.0}
+        return Row(name, unit, Figure(job(memory), figure), Figure(job(wire), figure, "the wire"), **goal)
+
+    rows = [
+        Row("64 B Send latency", "us", Figure(Perftest("ib_send_lat", 64, trips, (), memory), "median"),
+            tag_lat, at_most=1.25),
+        Row("64 B Write rate", "M/s", flow("write", 64, "M/s"), tag_bw(64, "M/s"), at_least=1),
+        *(Row(f"{name} {verb.title()} bandwidth", "MiB/s", flow(verb, size, "MiB/s"), tag_bw(size, "MiB/s"),
+              at_least=0.8)
+          for name, size in SIZES.items() for verb in VERBS),
+        Row("64 B Read latency, polling peer", "us", Figure(Scenario("read", (trips,), memory), "median"),
+            tag_lat, at_most=2.5),
+        against_wire("64 B Send latency, with events", "us",
+                     lambda path: latency("send", "-e", settings=path), "median"),
+        against_wire("64 B Write latency", "us", lambda path: latency("write", settings=path), "median"),
+        against_wire("connections set up and closed", "1/s", lambda path: Scenario("connect", (1000,), path),
+                     "per second"),
+        against_wire("rstream's 64 KiB transfer", "us", lambda path: Rstream(64 * KIB, 2000, path), "mean"),
+    ]
+    return [replace(row, name=f"Memory, {protocol}: {row.name}") for row in rows]
+
+
 CROWDS = {idle: Scenario("crowd", (ROUND_TRIPS, idle)) for idle in (1000, 10_000)}
 THREADS = Scenario("threads", (ROUND_TRIPS,))
 
@@ -188,5 +224,6 @@ REGISTRATION_ROWS = [
 def rows_for(build: Path, is_root: bool = os.geteuid() == 0) -> list[Row]:
     has_dpdk = (build / "transport/dpdk/libweft-dpdk.so").exists()
     return [*LATENCY_ROWS, *BANDWIDTH_ROWS, *(VETH_ROWS if is_root else []), *ROCE_ROWS,
-            *(DPDK_ROWS if has_dpdk else []), *cliff_rows("iWARP", (), is_root),
+            *(DPDK_ROWS if has_dpdk else []), *memory_rows("iWARP", ()), *memory_rows("RoCE", ROCE),
+            *cliff_rows("iWARP", (), is_root),
             *cliff_rows("RoCE", ROCE, is_root), *SCALE_ROWS, *REGISTRATION_ROWS]

@@ -3,13 +3,13 @@
 #include <linux/filter.h>
 #include <poll.h>
 #include <sys/mman.h>
-#include <sys/un.h>
 
 #include "core/base/random.hpp"
 #include "core/base/time.hpp"
 #include "core/settings/refusal.hpp"
 #include "transport/sockets/packet_io.hpp"
 #include "transport/sockets/socket_calls.hpp"
+#include "transport/sockets/unix_calls.hpp"
 
 namespace weft::transport::sockets {
 namespace {
@@ -47,31 +47,8 @@ constexpr auto steering = std::to_array<sock_filter>({
 });
 
 // Slot 0 belongs to no process. Whoever binds its rendezvous name may found the group.
-struct RendezvousName {
-    sockaddr_un address{.sun_family = AF_UNIX};
-    socklen_t size = 0;
-
-    RendezvousName(std::uint16_t port, unsigned slot) {
-        const auto written = fmt::format_to_n(&address.sun_path[1], sizeof address.sun_path - 1,
-                                              "weft-roce-{}-{}-{}", geteuid(), port, slot);
-        size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + written.size);
-    }
-};
-
-// `call` is SYS_bind or SYS_connect.
-Result<sys::Descriptor> open_rendezvous(long call, std::uint16_t port, unsigned slot) {
-    auto socket = sys::open_with(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (!socket) return socket;
-    const RendezvousName name{port, slot};
-    WEFT_TRY(sys::call(call, socket->get(), &name.address, name.size));
-    return socket;
-}
-
-// Anyone can bind an abstract name, or connect to one.
-bool is_our_user(int fd) {
-    ucred peer{};
-    socklen_t size = sizeof peer;
-    return sys::call(SYS_getsockopt, fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) && peer.uid == geteuid();
+std::string rendezvous_name(std::uint16_t port, unsigned slot) {
+    return fmt::format("weft-roce-{}-{}-{}", geteuid(), port, slot);
 }
 
 // The message that gives a new process the secret, with the lock file and the sockets attached.
@@ -104,10 +81,11 @@ Result<PortGroup> ask_slots(std::uint16_t port, Instant deadline) {
     std::vector<sys::Descriptor> asked;
     for (unsigned slot = 1; slot <= most_slots || !asked.empty();) {
         if (slot <= most_slots) {
-            auto rendezvous = open_rendezvous(SYS_connect, port, slot++);
+            const std::string name = rendezvous_name(port, slot++);
+            auto rendezvous = open_unix_socket();
             if (!rendezvous && rendezvous.error() == std::errc::too_many_files_open)
                 return failure(rendezvous.error());
-            if (!rendezvous || !is_our_user(rendezvous->get())) continue;
+            if (!rendezvous || !connect_to_our_user(rendezvous->get(), name)) continue;
             asked.push_back(std::move(*rendezvous));
         } else if (Clock::now() > deadline) {
             return failure(std::errc::timed_out);
@@ -152,10 +130,9 @@ Result<PortGroup> found_group(const RoceSettings& settings) {
 
 Result<PortGroup> take_number(PortGroup group, std::uint16_t port) {
     for (unsigned slot = 1; slot < group.sockets.size(); ++slot) {
-        auto rendezvous = open_rendezvous(SYS_bind, port, slot);
+        auto rendezvous = listen_at(rendezvous_name(port, slot));
         if (!rendezvous && rendezvous.error() == std::errc::address_in_use) continue;
         if (!rendezvous) return failure(rendezvous.error());
-        WEFT_TRY(sys::call(SYS_listen, rendezvous->get(), SOMAXCONN));
         group.slot = static_cast<std::uint8_t>(slot);
         group.rendezvous = std::move(*rendezvous);
         return group;
@@ -173,7 +150,7 @@ Result<PortGroup> try_to_enter(const RoceSettings& settings, Instant deadline) {
     auto group = ask_slots(port, deadline);
     Result<sys::Descriptor> right_to_found;
     if (!group && group.error() == std::errc::no_such_file_or_directory) {
-        right_to_found = open_rendezvous(SYS_bind, port, 0);
+        right_to_found = listen_at(rendezvous_name(port, 0));
         if (!right_to_found) return failure(std::errc::resource_unavailable_try_again);
         group = found_group(settings);
     }
@@ -220,10 +197,9 @@ Result<PortGroup> PortGroup::enter(const RoceSettings& settings) {
 }
 
 Result<> PortGroup::admit(int rendezvous_fd) const {
-    const auto newcomer =
-        sys::open_with(SYS_accept4, rendezvous_fd, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    const auto newcomer = accept_our_user(rendezvous_fd);
+    if (!newcomer && newcomer.error() == std::errc::permission_denied) return {};
     if (!newcomer) return failure(newcomer.error());
-    if (!is_our_user(newcomer->get())) return {};
 
     std::vector<int> numbers{lock_file.get()};
     for (const sys::Descriptor& socket : sockets) numbers.push_back(socket.get());

@@ -9,9 +9,10 @@
 namespace weft::transport::sockets {
 namespace {
 
-// docs/architecture.md gives the measurement behind these two.
+// docs/architecture.md gives the measurement behind these.
 constexpr unsigned inputs_to_be_busy = 8;
 constexpr unsigned direct_polls = 16;
+constexpr unsigned quiet_polls_per_skip = 16;
 
 constexpr std::size_t max_spare_backlogs = 16;
 constexpr std::chrono::milliseconds pause_length{100};
@@ -40,6 +41,7 @@ Result<> Reactor::open(std::unique_ptr<BatchReader> reader) {
 }
 
 void Reactor::insert(Socket& socket, std::list<std::unique_ptr<Socket>>& from) {
+    if (socket.kind_ == Socket::Kind::ring && socket.descriptor_) rings_.push_back(&socket);
     sockets_.splice(sockets_.end(), from, socket.entry_);
     socket.reactor_ = this;
     socket.serial_ = ++last_serial_;
@@ -48,6 +50,7 @@ void Reactor::insert(Socket& socket, std::list<std::unique_ptr<Socket>>& from) {
 
 void Reactor::remove(Socket& socket) {
     if (busy_ == &socket) busy_ = nullptr;
+    if (socket.kind_ == Socket::Kind::ring) std::erase(rings_, &socket);
     watch(socket, 0);
     if (socket.deadline_) deadlines_.erase(*std::exchange(socket.deadline_, std::nullopt));
     for (epoll_event& event : ready_) {
@@ -67,10 +70,14 @@ void Reactor::absorb(Reactor& other) {
     while (!other.sockets_.empty()) adopt(*other.sockets_.front());
 }
 
-void Reactor::retire(Socket& socket) {
-    if (std::exchange(socket.serial_, 0) == 0) return;
+void Reactor::close(Socket& socket) {
     remove(socket);
     socket.descriptor_.close();
+}
+
+void Reactor::retire(Socket& socket) {
+    if (std::exchange(socket.serial_, 0) == 0) return;
+    close(socket);
     retired_.splice(retired_.end(), sockets_, socket.entry_);
 }
 
@@ -87,6 +94,7 @@ void Reactor::watch(Socket& socket, Events events) {
 
 // A sender pays for each set that watches its peer's socket, so the socket that pollers read is in none.
 void Reactor::update(Socket& socket) {
+    socket.prepare_to_wait(owner_);
     const bool is_read_directly = &socket == busy_ && owner_ == Owner::poller;
     watch(socket, socket.is_paused_ || is_read_directly ? 0 : socket.interest());
 }
@@ -98,6 +106,7 @@ void Reactor::set_busy(Socket* socket) {
 
 void Reactor::note_input(Socket& socket, std::size_t bytes) {
     moved_ += bytes;
+    quiet_polls_ = 0;
     inputs_in_a_row_ = std::exchange(last_input_, &socket) == &socket ? inputs_in_a_row_ + 1 : 1;
     if (busy_ == &socket) return;
     if (inputs_in_a_row_ >= inputs_to_be_busy || busy_ != nullptr)
@@ -109,6 +118,7 @@ void Reactor::set_owner(Owner owner) {
         (void)control(background_, EPOLL_CTL_MOD, readiness_.get(),
                       owner == Owner::background ? readable : 0);
     if (busy_ != nullptr) update(*busy_);
+    for (Socket* ring : rings_) update(*ring);
 }
 
 void Reactor::set_deadline(Socket& socket, Duration delay) {
@@ -170,6 +180,7 @@ bool Reactor::serve_ready_sockets() {
         // An error or a hang-up is found by trying either direction.
         const Events ready = (event.events & (EPOLLERR | EPOLLHUP)) != 0 ? readable | writable : event.events;
         progressed |= serve(*socket, [&] { return socket->service(ready & socket->interest()); });
+        if (socket->kind_ == Socket::Kind::plain) quiet_polls_ = 0;
     }
     return progressed;
 }
@@ -195,9 +206,33 @@ bool Reactor::read_together() {
     return !sizes.empty();
 }
 
+// The rings take turns at going first.
+bool Reactor::serve_rings() {
+    bool progressed = false;
+    for (std::size_t left = rings_.size(); left != 0 && !rings_.empty() && moved_ < slice_size; --left) {
+        if (++next_ring_ >= rings_.size()) next_ring_ = 0;
+        Socket& ring = *rings_[next_ring_];
+        if (ring.has_ring_work()) progressed |= serve(ring, [&] { return ring.service(0); });
+    }
+    return progressed;
+}
+
+// A system call takes as long as a message through a ring. So while there are rings, a poller asks the
+// sockets less often the longer they have been quiet, and at least once in each lease.
 bool Reactor::poll() {
-    retired_.clear();
+    if (!retired_.empty()) retired_.clear();
     moved_ = 0;
+    if (rings_.empty()) return serve_sockets();
+    const bool progressed = serve_rings();
+    ++quiet_polls_;
+    if (owner_ == Owner::poller && std::min(polls_to_skip_, quiet_polls_ / quiet_polls_per_skip) != 0)
+        return --polls_to_skip_, progressed;
+    polls_to_skip_ = quiet_polls_ / quiet_polls_per_skip;
+    if (polls_to_skip_ != 0) direct_polls_left_ = 0;
+    return serve_sockets() || progressed;
+}
+
+bool Reactor::serve_sockets() {
     const bool progressed = serve_busy_socket();
     // After a large read the set is asked at once, so that a busy connection delays the others by one slice.
     if (busy_ == nullptr || direct_polls_left_ == 0 || moved_ > slice_size / direct_polls) {
@@ -209,7 +244,7 @@ bool Reactor::poll() {
 }
 
 bool Reactor::dispatch() {
-    direct_polls_left_ = 0;
+    polls_to_skip_ = direct_polls_left_ = 0;
     const bool progressed = poll();
     const Instant now = Clock::now();
     if (alarm_at_ <= now) alarm_at_ = never;
@@ -233,6 +268,7 @@ void Reactor::wake_at(Instant deadline) {
 }
 
 void Reactor::postpone_wake(Instant deadline) {
+    polls_to_skip_ = 0;
     set_alarm(deadlines_.empty() ? deadline : std::min(deadline, deadlines_.begin()->first));
 }
 
@@ -240,6 +276,10 @@ void Reactor::set_alarm(Instant deadline) {
     alarm_at_ = deadline;
     const itimerspec when{.it_value = sys::to_timespec(std::max(deadline.time_since_epoch(), Duration{1}))};
     (void)sys::call(SYS_timerfd_settime, alarm_.get(), TFD_TIMER_ABSTIME, &when, nullptr);
+}
+
+void Reactor::count(NamedCounts& counts) const {
+    counts.insert(counts.end(), {{"wire_bytes_sent", wire_bytes_}, {"memory_bytes_sent", memory_bytes_}});
 }
 
 std::uint64_t Reactor::undelivered() const {

@@ -24,8 +24,11 @@ class Reactor;
 
 class Socket : public Interface {
 public:
-    Socket(Reactor& reactor, sys::Descriptor descriptor)
-        : reactor_(&reactor), descriptor_(std::move(descriptor)) {}
+    // A `ring` socket stands for a ring in shared memory, which is polled with no system call.
+    enum class Kind : std::uint8_t { plain, ring };
+
+    Socket(Reactor& reactor, sys::Descriptor descriptor, Kind kind = Kind::plain)
+        : reactor_(&reactor), descriptor_(std::move(descriptor)), kind_(kind) {}
 
 protected:
     [[nodiscard]] Reactor& reactor() const { return *reactor_; }
@@ -33,6 +36,7 @@ protected:
     [[nodiscard]] int fd() const { return descriptor_.get(); }
     // The socket must never have been interested in anything.
     sys::Descriptor take_descriptor() { return std::move(descriptor_); }
+    [[nodiscard]] virtual bool has_ring_work() { return false; }
 
 private:
     friend class Reactor;
@@ -44,6 +48,8 @@ private:
     // A socket whose input is plain bytes lets the reactor read them, together with other sockets' input.
     [[nodiscard]] virtual bool is_byte_stream() const { return false; }
     virtual bool on_read(const Result<ByteView>& /*bytes*/) { return false; }
+    // Unless the owner polls, a ring must see to it that its work makes the socket ready.
+    virtual void prepare_to_wait(Owner /*owner*/) {}
     [[nodiscard]] virtual std::uint64_t undelivered() const { return 0; }
     virtual void on_deadline() {}
     // A forked child closes any further descriptors here.
@@ -51,6 +57,7 @@ private:
 
     Reactor* reactor_;
     sys::Descriptor descriptor_;
+    Kind kind_;
     std::list<std::unique_ptr<Socket>>::iterator entry_;
     std::optional<Deadlines::iterator> deadline_;
     std::uint64_t serial_ = 0;
@@ -78,13 +85,16 @@ public:
     // Takes a socket over from another reactor, or all of its sockets.
     void adopt(Socket& socket);
     void absorb(Reactor& other);
-    // Closes the socket now, and frees it once no call can be inside it.
+    // Both close the socket now. The second frees it too, once no call can be inside it.
+    void close(Socket& socket);
     void retire(Socket& socket);
     // A socket calls this after its interest has changed outside `service`.
     void update(Socket& socket);
     // A socket reports what it has moved, which counts against the slice. Input may make it the busy one.
     void note_input(Socket& socket, std::size_t bytes);
-    void note_output(std::size_t bytes) { moved_ += bytes; }
+    void note_output(std::size_t bytes) { moved_ += bytes, wire_bytes_ += bytes, quiet_polls_ = 0; }
+    void note_memory_input(std::size_t bytes) { moved_ += bytes; }
+    void note_memory_output(std::size_t bytes) { moved_ += bytes, memory_bytes_ += bytes; }
     void set_deadline(Socket& socket, Duration delay);
     // A listener that has no descriptor for a connection stays ready, so trying again at once would spin.
     void pause(Socket& socket);
@@ -104,6 +114,7 @@ public:
     void postpone_wake(Instant deadline);
     void set_owner(Owner owner);
     [[nodiscard]] int descriptor() const { return readiness_.get(); }
+    void count(NamedCounts& counts) const;
     [[nodiscard]] std::uint64_t undelivered() const;
     void abandon();
     [[nodiscard]] bool abandoned() const { return !readiness_; }
@@ -119,6 +130,8 @@ private:
     void set_busy(Socket* socket);
     template <typename Service>
     bool serve(Socket& socket, Service service);
+    bool serve_rings();
+    bool serve_sockets();
     bool serve_busy_socket();
     bool serve_ready_sockets();
     bool read_together();
@@ -145,6 +158,13 @@ private:
     const Socket* last_input_ = nullptr;
     unsigned inputs_in_a_row_ = 0;
     unsigned direct_polls_left_ = 0;
+
+    std::vector<Socket*> rings_;
+    std::size_t next_ring_ = 0;
+    std::uint64_t quiet_polls_ = 0;  // The polls since a socket last had traffic.
+    std::uint64_t polls_to_skip_ = 0;
+    std::uint64_t wire_bytes_ = 0;
+    std::uint64_t memory_bytes_ = 0;
 
     std::unique_ptr<ReceiveBuffer> receive_buffer_ = std::make_unique_for_overwrite<ReceiveBuffer>();
     std::array<iovec, FrameBatch::max_pieces> gather_list_;

@@ -31,12 +31,6 @@ struct Envelope {
     Arrival arrival;
 };
 
-void clear_padding([[maybe_unused]] Envelope& envelope) {
-#if __has_builtin(__builtin_clear_padding)
-    __builtin_clear_padding(&envelope);
-#endif
-}
-
 // The `Socket` base is this process's own socket: it sends everything, and receives what is passed on.
 class SharedPort final : public RocePort, public Socket {
 public:
@@ -230,6 +224,7 @@ private:
         while (!gso_batches.empty() && fd() >= 0) {
             const auto sent = writer_.write(fd(), gso_batches);
             if (!sent && would_block(sent.error())) return gso_batches;
+            for (const auto& left : gso_batches.first(sent.value_or(0))) reactor().note_output(left.bytes.size());
             if (!sent) {
                 ++lost;
                 on_send_error(sent.error(), gso_batches.front());

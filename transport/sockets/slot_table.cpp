@@ -1,11 +1,13 @@
 #include "transport/sockets/slot_table.hpp"
 
 #include <linux/sock_diag.h>
+#include <poll.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include <atomic>
+
+#include "transport/sockets/unix_calls.hpp"
 
 namespace weft::transport::sockets {
 
@@ -34,19 +36,12 @@ SocketState state_of(const sys::Descriptor& socket) {
     return {!has_input, values[SK_MEMINFO_DROPS]};
 }
 
-// Growing a file beyond `ulimit -f` would end the process with SIGXFSZ.
-bool grow(int file, std::size_t size) {
-    rlimit limit{};
-    return sys::call(SYS_prlimit64, 0, RLIMIT_FSIZE, nullptr, &limit) && limit.rlim_cur >= size &&
-           sys::call(SYS_ftruncate, file, size);
-}
-
 }  // namespace
 
 SlotTable::SlotTable(const PortGroup& group) : group_(group), samples_(group.sockets.size()) {
     const int file = group.lock_file.get();
     const std::size_t size = samples_.size() * sizeof(Row);
-    if (sys::call(SYS_lseek, file, 0, SEEK_END) != static_cast<long>(size) && !grow(file, size)) return;
+    if (sys::call(SYS_lseek, file, 0, SEEK_END) != static_cast<long>(size) && !grow_file(file, size)) return;
     const auto address = sys::call(SYS_mmap, nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (!address) return;
     rows_ = {std::bit_cast<Row*>(*address), samples_.size()};

@@ -13,6 +13,7 @@
 #include "provider/abi/release.hpp"
 #include "tools/cli/command/launch.hpp"
 #include "tools/cli/command/loopback_check.hpp"
+#include "transport/memory/conditions.hpp"
 #include "transport/sockets/batch_reader.hpp"
 
 namespace weft::command {
@@ -21,7 +22,7 @@ namespace {
 constexpr unsigned child_time_limit_seconds = 30;
 
 // After a failure, later checks would only fail in its wake.
-enum class CheckStatus : std::uint8_t { ok, failed };
+enum class CheckStatus : std::uint8_t { ok, failed, note };
 
 struct Finding {
     CheckStatus status;
@@ -57,6 +58,18 @@ Finding check_io_uring(const Configuration& configuration) {
         "io_uring needs Linux 5.18, the sysctl kernel.io_uring_disabled at 0, and a seccomp profile that "
         "allows it.";
     return {CheckStatus::failed, cause, needs + " Or set poller to auto."};
+}
+
+Finding check_memory(const Configuration& configuration) {
+    if (configuration.settings.transport == TransportKind::sockets)
+        return {CheckStatus::ok, "not used, since transport is sockets"};
+    if (const auto checked = transport::memory::check_kernel(); !checked)
+        return {CheckStatus::note, "connections on this host take the wire, which is slower", checked.error()};
+    if (transport::memory::loopback_is_captured()) {
+        return {CheckStatus::note, "new connections take the wire while a capture is open on loopback",
+                "`ss --packet --processes` shows who captures."};
+    }
+    return {CheckStatus::ok, "connections to weft on this host take shared memory"};
 }
 
 std::string read_to_end(const sys::Descriptor& pipe) {
@@ -126,16 +139,17 @@ Finding check_transfer(const Configuration& configuration) {
 struct Check {
     std::string_view name;
     Finding (*run)(const Configuration&);
-    std::optional<TransportKind> only_for;
+    std::optional<bool> on_dpdk;  // Without a value, the check is for every transport.
 };
 
 constexpr auto checks = std::to_array<Check>({
     {"rdma-core", check_rdma_core},
-    {"io_uring", check_io_uring, TransportKind::sockets},
+    {"io_uring", check_io_uring, false},
+    {"memory", check_memory, false},
     {"loading", check_loading},
-    {"transfer", check_transfer, TransportKind::sockets},
-    {"DPDK port", check_dpdk_port, TransportKind::dpdk},
-    {"transfer", check_dpdk_transfer, TransportKind::dpdk},
+    {"transfer", check_transfer, false},
+    {"DPDK port", check_dpdk_port, true},
+    {"transfer", check_dpdk_transfer, true},
 });
 
 Result<void, std::string> run_child_step(std::string_view step) {
@@ -151,7 +165,7 @@ Result<void, std::string> run_child_step(std::string_view step) {
 }
 
 void print(std::string_view name, const Finding& finding) {
-    constexpr std::array labels{"ok", "FAILED"};
+    constexpr std::array labels{"ok", "FAILED", "note"};
     std::string heading = fmt::format("{:<8}{}", labels.at(static_cast<std::size_t>(finding.status)), name);
     const std::string lines = finding.text + "\n" + finding.remedy;
     for (const std::string_view line : split(lines, "\n")) {
@@ -176,7 +190,7 @@ public:
         const auto configuration = settings_.resolve(current_environment());
         if (!configuration) return stop(exit_bad_usage, configuration.error());
         for (const Check& check : checks) {
-            if (check.only_for && check.only_for != configuration->settings.transport) continue;
+            if (check.on_dpdk && check.on_dpdk != (configuration->settings.transport == TransportKind::dpdk)) continue;
             const Finding finding = check.run(*configuration);
             print(check.name, finding);
             if (finding.status == CheckStatus::failed) return exit_failed;
