@@ -55,7 +55,8 @@ constexpr std::size_t length_offset(bool markers, std::uint64_t position) {
 }
 
 // Returns the size of the FPDU that begins with `start`, or while that cannot be told, enough to tell it.
-inline std::size_t size_needed(ByteView start, bool markers, std::uint64_t position, std::size_t* length_field = nullptr) {
+inline std::size_t size_needed(ByteView start, bool markers, std::uint64_t position,
+                               std::size_t* length_field = nullptr) {
     const std::size_t length_at = length_offset(markers, position);
     if (start.size() < length_at + length_size) return length_at + length_size;
     const std::size_t ulpdu_size = load_be<std::uint16_t>(start, length_at);

@@ -26,7 +26,9 @@ public:
 
     void on_packet(const Received& received, Instant now);
     [[nodiscard]] bool has_output() const;
-    [[nodiscard]] const Destination* next_destination() const { return sender_ ? sender_->next_destination() : nullptr; }
+    [[nodiscard]] const Destination* next_destination() const {
+        return sender_ ? sender_->next_destination() : nullptr;
+    }
     void fill(PacketBatch& batch, Instant now);
     // These handle an ACK or a CNP, which may leave before all else. `fill` writes them too.
     [[nodiscard]] bool has_acknowledgements() const;

@@ -38,7 +38,8 @@ void write_datagram(PacketBatch& batch, const Path& path, const Packet& packet, 
         rest = rest.subspan(span.size());
     });
     std::ranges::fill(rest, std::byte{0});
-    if (batch.needs_icrc()) write_icrc(slot.path, slot.ip_id, slot.bytes);
+    if (PacketSink* sink = batch.sink()) return sink->end_packet();
+    write_icrc(*slot.path, slot.ip_id, slot.bytes);
 }
 
 GlobalRouteHeader global_route_header(const Received& received) {

@@ -27,7 +27,8 @@ Packet event_packet(EventBuffer& buffer, FrameNumber cause, fmt::string_view for
 // Returns the name as one word of printable ASCII.
 std::string program_name() {
     std::string name{std::string_view{program_invocation_short_name}.substr(0, longest_program_name)};
-    std::ranges::replace_if(name, [](char letter) { return letter <= ' ' || letter > '~'; }, '_');
+    std::ranges::replace_if(
+        name, [](char letter) { return letter <= ' ' || letter > '~'; }, '_');
     return name;
 }
 
@@ -47,11 +48,10 @@ bool Recorder::start() {
     append_preamble(waiting_);
 
     const bool roce = settings_.protocol == ProtocolKind::roce;
-    const std::string text =
-        fmt::format("start version={} weft={} pid={} program={} protocol={}{} transport={} headers=made-up",
-                    format_version, WEFT_VERSION, getpid(), program_name(), roce ? "roce" : "iwarp",
-                    roce ? fmt::format(" udp_port={}", settings_.roce.udp_port) : "",
-                    name_of(settings_.transport));
+    const std::string text = fmt::format(
+        "start version={} weft={} pid={} program={} protocol={}{} transport={} headers=made-up",
+        format_version, WEFT_VERSION, getpid(), program_name(), roce ? "roce" : "iwarp",
+        roce ? fmt::format(" udp_port={}", settings_.roce.udp_port) : "", name_of(settings_.transport));
     EventBuffer buffer{};
     append(event_packet(buffer, 0, "{}", fmt::make_format_args(text)), unlimited);
     return !stopped_;

@@ -30,8 +30,9 @@ Traits traits_of(const Settings& settings) {
 Result<std::unique_ptr<Transport>> open(const Settings& settings) {
     if (settings.transport != TransportKind::dpdk) {
         std::unique_ptr<sockets::SocketTransport> transport =
-            settings.transport == TransportKind::sockets ? std::make_unique<sockets::SocketTransport>()
-                                                         : std::make_unique<memory::MemoryTransport>(settings);
+            settings.transport == TransportKind::sockets
+                ? std::make_unique<sockets::SocketTransport>()
+                : std::make_unique<memory::MemoryTransport>(settings);
         WEFT_TRY(transport->open(settings.poller));
         return transport;
     }

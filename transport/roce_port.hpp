@@ -34,7 +34,7 @@ public:
     struct Route {
         DataPath path = DataPath::wire;
         Room room = Room::any;
-        bool needs_icrc = true;
+        PacketSink* sink = nullptr;  // If there is one, it takes a batch, or with less room its ACKs.
     };
 
     // How well a process keeps up with the packets that are sent to it.

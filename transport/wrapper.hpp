@@ -50,7 +50,9 @@ public:
     }
     [[nodiscard]] bool supports_gso() const override { return inner_->supports_gso(); }
     Result<std::uint32_t> mtu_to(const Address& remote) override { return inner_->mtu_to(remote); }
-    Route route_to(const Path& path, std::uint32_t peer_qp) override { return inner_->route_to(path, peer_qp); }
+    Route route_to(const Path& path, std::uint32_t peer_qp) override {
+        return inner_->route_to(path, peer_qp);
+    }
     void review_routes() override { inner_->review_routes(); }
     std::size_t send(const PacketBatch& batch) override { return inner_->send(batch); }
     std::size_t resume() override { return inner_->resume(); }

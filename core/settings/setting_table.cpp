@@ -52,9 +52,9 @@ std::string_view findings_accepted() {
 }
 
 // ROW(member, kind, help). The member's path is the key.
-#define ROW(member, ...)                                             \
-    make_row(                                                        \
-        #member, +[](Settings& all) -> auto& { return all.member; }, \
+#define ROW(member, ...)                                              \
+    make_row(                                                         \
+        #member, +[](Settings & all) -> auto& { return all.member; }, \
         +[](const Settings& all) -> auto& { return all.member; }, __VA_ARGS__)
 
 // After a change here, `weft settings --markdown` prints the new table for docs/settings.md.
@@ -70,8 +70,12 @@ std::vector<Setting> device_rows() {
             "How much weft writes to standard error."),
         ROW(protocol, Choice{{"iwarp", ProtocolKind::iwarp}, {"roce", ProtocolKind::roce}},
             "The protocol on the wire."),
-        ROW(transport, Choice{{"auto", TransportKind::automatic}, {"sockets", TransportKind::sockets}, {"dpdk", TransportKind::dpdk}},
-            "What carries the protocol. auto takes shared memory to weft on this host, and otherwise sockets."),
+        ROW(transport,
+            Choice{{"auto", TransportKind::automatic},
+                   {"sockets", TransportKind::sockets},
+                   {"dpdk", TransportKind::dpdk}},
+            "What carries the protocol. auto takes shared memory to weft on this host, and otherwise "
+            "sockets."),
         ROW(poller,
             Choice{{"auto", Poller::automatic}, {"io_uring", Poller::io_uring}, {"epoll", Poller::epoll}},
             "How ready sockets are read. io_uring reads many with one system call; auto is epoll."),

@@ -58,8 +58,7 @@ void WorkerMutex::note_holder() {
     holders_core_.store(sched_getcpu(), std::memory_order_relaxed);
 }
 
-bool WorkerMutex::lock_own(std::optional<Duration> timeout) {
-    if (mutex_.try_lock()) return true;
+bool WorkerMutex::wait_for_own(std::optional<Duration> timeout) {
     waiters_.fetch_add(1, std::memory_order_relaxed);
     const bool holder_may_be_running = holders_core_.load(std::memory_order_relaxed) != sched_getcpu();
     const bool locked = (holder_may_be_running && spin_until([&] { return mutex_.try_lock(); })) ||
@@ -81,7 +80,9 @@ WorkerMutex* WorkerMutex::lock_included(Duration timeout) {
 // A worker whose holder is stuck must not stop the others, so their locks are released while it is awaited.
 void WorkerMutex::lock() {
     lock_own({});
-    for (Duration timeout = tuning::lease; WorkerMutex* slow = lock_included(timeout); timeout *= 2) {
+    for (Duration timeout = tuning::lease; included_count_ != 0; timeout *= 2) {
+        WorkerMutex* slow = lock_included(timeout);
+        if (slow == nullptr) break;
         slow->lock_own({});
         slow->mutex_.unlock();
     }

@@ -39,7 +39,8 @@ private:
     [[nodiscard]] std::span<WorkerMutex* const> included() const {
         return {included_.data(), included_count_};
     }
-    bool lock_own(std::optional<Duration> timeout);
+    bool lock_own(std::optional<Duration> timeout) { return mutex_.try_lock() || wait_for_own(timeout); }
+    bool wait_for_own(std::optional<Duration> timeout);
     // Locks all the included ones, or none. Returns the one that took too long.
     WorkerMutex* lock_included(Duration timeout);
     void note_holder();

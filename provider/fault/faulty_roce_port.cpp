@@ -111,7 +111,7 @@ private:
         const PacketBatch::Room slot =
             batch_->add(path, to == roce::cm_qp_number ? std::nullopt : std::optional{to}, bytes.size());
         copy_bytes(slot.bytes, bytes);
-        roce::write_icrc(slot.path, slot.ip_id, slot.bytes);
+        roce::write_icrc(*slot.path, slot.ip_id, slot.bytes);
         slot.bytes[flip.offset] ^= flip.mask;
     }
 

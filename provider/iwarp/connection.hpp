@@ -12,7 +12,8 @@ class Connection final : public transport::StreamEvents {
 public:
     // `on_ended` is called once, after the QP has been flushed and, in an orderly close, after the peer's
     // FIN. It must not destroy the connection.
-    Connection(Stack& stack, IwarpQp& qp, const mpa::Agreement& agreement, DataPath path, std::function<void()> on_ended);
+    Connection(Stack& stack, IwarpQp& qp, const mpa::Agreement& agreement, DataPath path,
+               std::function<void()> on_ended);
     ~Connection() override;
 
     void start(ParkedLink& parked);

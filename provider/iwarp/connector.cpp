@@ -124,8 +124,9 @@ void IwarpConnector::on_mpa_reply(Result<MpaInitiator::Replied> result) {
 void IwarpConnector::start(IwarpQp& qp, CmEvent event_at_end, int status) {
     const transport::Stream& stream = parked_->link().stream();
     if (!stream.needs_crc()) agreement_.inbound.crc = agreement_.outbound.crc = false;
-    connection_ = std::make_unique<Connection>(
-        stack_, qp, agreement_, stream.path(), [this, event_at_end, status] { events().report(event_at_end, status); });
+    connection_ =
+        std::make_unique<Connection>(stack_, qp, agreement_, stream.path(),
+                                     [this, event_at_end, status] { events().report(event_at_end, status); });
     const auto parked = std::move(parked_);
     connection_->start(*parked);
 }

@@ -161,7 +161,8 @@ bool RoceQp::report_congestion(bool overflowed) {
 }
 
 transport::RocePort::Route RoceQp::route() const {
-    if (const Destination* next = endpoint_.next_destination()) return stack_.port().route_to(next->path, next->qp_number);
+    if (const Destination* next = endpoint_.next_destination())
+        return stack_.port().route_to(next->path, next->qp_number);
     return stack_.port().route_to(endpoint_.path(), attributes_.dest_qp_num);
 }
 

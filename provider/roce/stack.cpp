@@ -22,6 +22,15 @@ constexpr std::size_t overhead_per_packet = 512;
 constexpr Duration congestion_check_interval = 4ms;
 constexpr Duration pause_per_notification = 25us;  // This bounds the time spent on CNPs.
 
+class Diversion : NonMovable {
+public:
+    Diversion(PacketBatch& batch, PacketSink* sink) : batch_(batch) { batch_.divert_to(sink); }
+    ~Diversion() { batch_.divert_to(nullptr); }
+
+private:
+    PacketBatch& batch_;
+};
+
 }  // namespace
 
 Result<> Stack::open(std::uint64_t guid) {
@@ -104,7 +113,7 @@ void Stack::flush() {
 }
 
 void Stack::fill_batch() {
-    const Instant now = Clock::now();
+    const Instant now = burst_start_ != never ? burst_start_ : Clock::now();
     while (!awake_.empty() && batch_->has_room()) {
         RoceQp& qp = *awake_.pop();
         const auto route = qp.endpoint().has_output() ? qp.route() : transport::RocePort::Route{};
@@ -113,9 +122,8 @@ void Stack::fill_batch() {
             continue;
         }
         qp.is_awake = false;
-        batch_->set_needs_icrc(route.needs_icrc);
+        const Diversion diversion{*batch_, route.sink};
         if (qp.fill(*batch_, now, route.path)) wake(qp);
-        batch_->set_needs_icrc(true);
     }
 }
 
@@ -143,10 +151,9 @@ void Stack::send_acknowledgements() {
     while (!acknowledging_.empty() && port_->room() != transport::RocePort::Room::none) {
         while (!acknowledging_.empty() && batch_->has_room()) {
             RoceQp& qp = *acknowledging_.front();
-            batch_->set_needs_icrc(qp.route().needs_icrc);
+            const Diversion diversion{*batch_, qp.route().sink};
             if (!qp.fill_acknowledgements(*batch_)) acknowledging_.pop()->is_acknowledging = false;
         }
-        batch_->set_needs_icrc(true);
         batch_->set_urgent(true);
         send_batch();
     }
@@ -202,8 +209,8 @@ void Stack::on_packet(const Arrival& arrival, ByteView bytes) {
 }
 
 void Stack::on_burst_end() {
-    burst_start_ = never;
     flush();
+    burst_start_ = never;
 }
 
 void Stack::on_process_ended() {

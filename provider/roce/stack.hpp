@@ -125,7 +125,7 @@ private:
     Timer manager_timer_{worker_, [this] { on_manager_timer(); }};
 
     std::unordered_map<std::uint32_t, RoceQp*> qps_;
-    Ring<RoceQp*> awake_;  // These QPs may have output, and send in turn.
+    Ring<RoceQp*> awake_;   // These QPs may have output, and send in turn.
     Ring<RoceQp*> parked_;  // These are awake too, but wait for room in a peer's ring.
     Ring<RoceQp*> acknowledging_;
     std::uint64_t batch_number_ = 2;  // A QP that has never sent names batch 0.

@@ -56,7 +56,8 @@ Snapshot collect() {
     }
     // Each worker counts for itself, under the same names.
     for (const NamedCount& count : counts) {
-        const auto first = static_cast<std::size_t>(std::ranges::find(counts, count.name, &NamedCount::name) - counts.begin());
+        const auto first = static_cast<std::size_t>(std::ranges::find(counts, count.name, &NamedCount::name) -
+                                                    counts.begin());
         if (first >= snapshot.counts.size()) snapshot.counts.push_back({Name::of(count.name)});
         snapshot.counts[first].value += count.value;
     }

@@ -23,8 +23,9 @@ Result<void, std::string> check_kernel() {
                                        : "the sandbox must allow memfd_create and shared mappings"));
     }
     if (const auto socket = sockets::listen_at(fmt::format("weft-check-{:016x}", sys::random())); !socket) {
-        return failure(fmt::format("cannot listen on a Unix socket: {}; the sandbox must allow abstract names",
-                                   log::describe(socket.error())));
+        return failure(
+            fmt::format("cannot listen on a Unix socket: {}; the sandbox must allow abstract names",
+                        log::describe(socket.error())));
     }
     return {};
 }
@@ -41,8 +42,8 @@ bool lists_loopback_capture(std::string_view table) {
 }
 
 bool loopback_is_captured() {
-    const auto opened =
-        sys::call_up_to_hard_limit(SYS_openat, AT_FDCWD, "/proc/thread-self/net/packet", O_RDONLY | O_CLOEXEC);
+    const auto opened = sys::call_up_to_hard_limit(SYS_openat, AT_FDCWD, "/proc/thread-self/net/packet",
+                                                   O_RDONLY | O_CLOEXEC);
     if (!opened) return false;
     const sys::Descriptor file{static_cast<int>(*opened)};
     std::string table;

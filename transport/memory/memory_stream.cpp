@@ -64,7 +64,8 @@ void MemoryStream::settle() {
 
 Result<> MemoryStream::send_message(Message kind, ByteView body) const {
     std::array header{static_cast<std::uint8_t>(kind), static_cast<std::uint8_t>(hub_->is_observed)};
-    std::array pieces{iovec{header.data(), header.size()}, iovec{const_cast<std::byte*>(body.data()), body.size()}};
+    std::array pieces{iovec{header.data(), header.size()},
+                      iovec{const_cast<std::byte*>(body.data()), body.size()}};
     const msghdr message{.msg_iov = pieces.data(), .msg_iovlen = pieces.size()};
     return sys::call(SYS_sendmsg, fd(), &message, MSG_DONTWAIT | MSG_NOSIGNAL).map([](long) {});
 }
@@ -101,7 +102,10 @@ std::size_t MemoryStream::write_frames(const FrameBatch& frames) {
     std::size_t written = 0;
     for (const std::size_t end : frames.frame_ends()) {
         if (end - written < stream_piece_size && end != frames.size()) continue;
-        if (!outlet_->write(peer_->key, end - written, gather)) break;
+        const auto record = outlet_->reserve(peer_->key, end - written);
+        if (!record) break;
+        gather(*record);
+        outlet_->commit();
         written = end;
         outlet_->wake_reader();
     }
@@ -128,8 +132,7 @@ void MemoryStream::flush_backlog() {
         const ByteView piece = rest.first(std::min(rest.size(), stream_piece_size));
         if (writes_pipe_) {
             cannot_send_ = !outlet_->is_open();
-            if (!outlet_->write(peer_->key, piece.size(), [&](MutableBytes to) { copy_bytes(to, piece); }))
-                return outlet_->await_room(turn_);
+            if (!outlet_->write(peer_->key, piece)) return outlet_->await_room(turn_);
             outlet_->wake_reader();
         } else if (const auto sent = send_message(Message::data, piece); sent) {
             reactor().note_memory_output(piece.size());
@@ -171,7 +174,8 @@ bool MemoryStream::service(Events ready) {
 // Returns whether there was a message.
 bool MemoryStream::read_socket(bool may_end) {
     const MutableBytes buffer = reactor().receive_buffer();
-    const auto size = sys::call(SYS_recvfrom, fd(), buffer.data(), buffer.size(), MSG_DONTWAIT, nullptr, nullptr);
+    const auto size =
+        sys::call(SYS_recvfrom, fd(), buffer.data(), buffer.size(), MSG_DONTWAIT, nullptr, nullptr);
     // This error says only that the peer left something unread. What it sent is still to come.
     if (!size) return size.error() == std::errc::connection_reset;
     if (static_cast<std::size_t>(*size) < message_header_size) {
@@ -183,7 +187,8 @@ bool MemoryStream::read_socket(bool may_end) {
     switch (static_cast<Message>(buffer[0])) {
         case Message::data: deliver(body); break;
         case Message::inbox:
-            if (!outlet_ && body.size() == sizeof(Mailbox)) std::memcpy(&peer_.emplace(), body.data(), body.size());
+            if (!outlet_ && body.size() == sizeof(Mailbox))
+                std::memcpy(&peer_.emplace(), body.data(), body.size());
             break;
         default:
             cannot_send_ = true;

@@ -18,7 +18,7 @@ struct StreamHub {
     bool is_observed;  // A trace or a fault looks at this process's bytes.
     std::uint64_t inbox_number = 0;
     Handle<Inbox> inbox;
-    std::unordered_map<std::uint64_t, MemoryStream*> streams;            // These have given out their keys.
+    std::unordered_map<std::uint64_t, MemoryStream*> streams;          // These have given out their keys.
     std::unordered_map<std::uint64_t, std::weak_ptr<Outlet>> outlets;  // The key is the number of an inbox.
 };
 

@@ -12,16 +12,12 @@ namespace weft::transport::memory {
 namespace {
 
 constexpr std::size_t least_packet_ring_size = std::size_t{256} * 1024;
-constexpr std::size_t packet_record_size = std::size_t{33} * 1024;
 constexpr std::size_t room_for_acknowledgements = std::size_t{16} * 1024;
 
-// A record holds packets of one size, of which the last may be shorter. If that size is 0, it holds the
-// `Path` of the packets that follow.
-struct PacketTag {
-    std::uint16_t packet_size;
-    std::uint16_t first_ip_id;
-    std::uint32_t lacks_icrc;
-};
+// A record holds one packet, or the `Path` of those that follow. A packet with an ICRC has its IPv4 ID as its
+// tag.
+constexpr std::uint64_t packet_without_icrc = 1 << 16;
+constexpr std::uint64_t new_path = 2 << 16;
 
 std::string packet_inbox_name(std::uint16_t source_port) {
     return fmt::format("weft-packets-{}-{}", geteuid(), source_port);
@@ -31,21 +27,17 @@ class PacketRecipient final : public Recipient {
 public:
     PacketRecipient(RoceEvents& events, bool is_observed) : events_(events), is_observed_(is_observed) {}
 
-    void on_record(std::uint64_t word, ByteView bytes) override {
-        const auto tag = std::bit_cast<PacketTag>(word);
-        if (tag.packet_size == 0) return take_path(bytes);
-        if (arrival_.path.source.family == Address::Family::none || tag.packet_size > copy_.size()) return;
-        arrival_.lacks_icrc = tag.lacks_icrc != 0;
-        for (arrival_.ip_id = tag.first_ip_id; !bytes.empty(); ++arrival_.ip_id) {
-            ByteView packet = bytes.first(std::min<std::size_t>(bytes.size(), tag.packet_size));
-            bytes = bytes.subspan(packet.size());
-            // An ICRC or an observer must see the very bytes that the protocol acts on.
-            if (is_observed_ || !arrival_.lacks_icrc) {
-                copy_bytes(copy_, packet);
-                packet = std::span{copy_}.first(packet.size());
-            }
-            events_.on_packet(arrival_, packet);
+    void on_record(std::uint64_t tag, ByteView bytes) override {
+        if (tag == new_path) return take_path(bytes);
+        if (arrival_.path.source.family == Address::Family::none || bytes.size() > copy_.size()) return;
+        arrival_.lacks_icrc = tag == packet_without_icrc;
+        arrival_.ip_id = static_cast<std::uint16_t>(tag);
+        // An ICRC or an observer must see the very bytes that the protocol acts on.
+        if (is_observed_ || !arrival_.lacks_icrc) {
+            copy_bytes(copy_, bytes);
+            bytes = std::span{copy_}.first(bytes.size());
         }
+        events_.on_packet(arrival_, bytes);
     }
 
     void on_burst_end() override { events_.on_burst_end(); }
@@ -65,6 +57,43 @@ private:
     bool is_observed_;
     Arrival arrival_{.ip_id_is_known = true};
     std::array<std::byte, PacketBatch::max_packet_size> copy_;
+};
+
+// What this process knows of another, or of itself.
+struct Peer final : PacketSink {
+    // The caller has seen that there is room.
+    MutableBytes begin_packet(const Path& next, std::size_t size) override {
+        announce(next);
+        return outlet->reserve(packet_without_icrc, size).value();
+    }
+    void end_packet() override { outlet->commit(); }
+    void end_burst() override { outlet->wake_reader(); }
+
+    void announce(const Path& next) {
+        if (next == path) return;
+        path = next;
+        clear_padding(path);
+        outlet->write(new_path, std::as_bytes(std::span{&path, 1}));
+    }
+
+    bool write(const PacketBatch::GsoBatch& gso_batch) {
+        constexpr std::size_t overhead_per_record = 80;
+        if (!outlet->has_room(gso_batch.bytes.size() + (gso_batch.length + 2) * overhead_per_record +
+                              gso_batch.packet_size))
+            return false;
+        announce(gso_batch.path);
+        for (std::uint16_t i = 0; i < gso_batch.length; ++i) outlet->write(i, gso_batch.packet(i));
+        outlet->wake_reader();
+        return true;
+    }
+
+    std::uint64_t review = 0;
+    bool is_in_memory = false;
+    bool has_used_wire = false;
+    std::shared_ptr<Outlet> outlet;
+    Path path;  // The pipe's reader was last told this one.
+    Outlet::Waiter turn;
+    Instant read_up_to = Instant::min();
 };
 
 class PacketPort final : public RocePortWrapper {
@@ -96,27 +125,21 @@ public:
         const Room room = outlet.admits(peer->turn)                    ? Room::any
                           : outlet.has_room(room_for_acknowledgements) ? Room::acknowledgements
                                                                        : Room::none;
-        return {DataPath::memory, room, is_observed_ || room == Room::none};
+        return {DataPath::memory, room, is_observed_ || room == Room::none ? nullptr : peer};
     }
 
     std::size_t send(const PacketBatch& batch) override {
-        std::size_t lost = 0;
         wire_batch_.clear();
         wire_batch_.set_urgent(batch.is_urgent());
-        for (PacketBatch::GsoBatch gso_batch : batch.gso_batches()) {
+        for (const PacketBatch::GsoBatch& gso_batch : batch.gso_batches()) {
             const std::uint8_t slot = sockets::slot_for(gso_batch.packet(0));
             Peer* peer = peer_in_memory(gso_batch.path, slot);
-            const std::size_t size = gso_batch.bytes.size();
-            if (peer != nullptr && write(*peer, gso_batch)) continue;
             // Only what ignores `route_to` finds a ring full, such as the connection manager.
-            if (gso_batch.lacks_icrc || gso_batch.bytes.size() != size) {
-                ++lost;
-                continue;
-            }
+            if (peer != nullptr && peer->write(gso_batch)) continue;
             peers_[slot].has_used_wire |= can_see_peer(gso_batch.path);
             wire_batch_.borrow(gso_batch);
         }
-        return lost + (wire_batch_.empty() ? 0 : RocePortWrapper::send(wire_batch_));
+        return wire_batch_.empty() ? 0 : RocePortWrapper::send(wire_batch_);
     }
 
     Intake own_intake() override {
@@ -137,16 +160,6 @@ public:
     }
 
 private:
-    struct Peer {
-        std::uint64_t review = 0;
-        bool is_in_memory = false;
-        bool has_used_wire = false;
-        std::shared_ptr<Outlet> outlet;
-        Path path;  // The pipe's reader was last told this one.
-        Outlet::Waiter turn;
-        Instant read_up_to = Instant::min();
-    };
-
     Peer* peer_in_memory(const Path& path, std::uint8_t slot) {
         if (slot == 0 || !can_see_peer(path)) return nullptr;
         Peer& peer = peers_[slot];
@@ -160,8 +173,9 @@ private:
         if (peer.outlet && peer.outlet->has_lost_reader()) peer.outlet.reset();
         if (reactor_.abandoned() || loopback_is_captured()) return;
         // The pipe must not overtake packets that wait in the peer's socket.
-        if (const Instant now = Clock::now(); !was_in_memory && peer.has_used_wire &&
-                                              RocePortWrapper::intake_of(std::uint32_t{slot} << 16).read_up_to < now)
+        if (const Instant now = Clock::now();
+            !was_in_memory && peer.has_used_wire &&
+            RocePortWrapper::intake_of(std::uint32_t{slot} << 16).read_up_to < now)
             return;
         if (const std::uint16_t port = peer.outlet ? 0 : source_port_of(slot).value_or(0); port != 0) {
             peer.outlet = Outlet::open(reactor_, packet_inbox_name(port), least_packet_ring_size);
@@ -169,31 +183,6 @@ private:
         }
         peer.is_in_memory = peer.outlet != nullptr;
         peer.has_used_wire &= !peer.is_in_memory;
-    }
-
-    // Takes the packets that fit off `gso_batch`, and returns whether that was all.
-    static bool write(Peer& peer, PacketBatch::GsoBatch& gso_batch) {
-        const auto put = [&](PacketTag tag, ByteView bytes) {
-            return peer.outlet->write(std::bit_cast<std::uint64_t>(tag), bytes.size(),
-                                      [&](MutableBytes record) { copy_bytes(record, bytes); });
-        };
-        if (gso_batch.path != peer.path) {
-            Path path = gso_batch.path;
-            clear_padding(path);
-            if (!put({}, std::as_bytes(std::span{&path, 1}))) return false;
-            peer.path = path;
-        }
-        MutableBytes& rest = gso_batch.bytes;
-        for (PacketTag tag{gso_batch.packet_size, 0, gso_batch.lacks_icrc ? 1U : 0U}; !rest.empty();) {
-            const std::size_t packets = rest.size() <= packet_record_size ? gso_batch.length
-                                                                          : packet_record_size / tag.packet_size;
-            const std::size_t size = std::min(rest.size(), packets * tag.packet_size);
-            if (!put(tag, rest.first(size))) return false;
-            peer.outlet->wake_reader();
-            rest = rest.subspan(size);
-            tag.first_ip_id += packets;
-        }
-        return true;
     }
 
     // A packet on the wire must not overtake what its sender had put in a pipe.

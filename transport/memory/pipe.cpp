@@ -68,7 +68,8 @@ std::shared_ptr<Outlet> Outlet::open(Reactor& reactor, std::string_view inbox, s
 Outlet::Outlet(Reactor& reactor, sys::Descriptor socket, RingMemory memory)
     : PipeEnd(reactor, std::move(socket)), ring_(memory.bytes()) {
     const std::size_t half = memory.bytes().size() / 2;
-    room_for_batch_ = memory.bytes().size() > least_room_for_batch ? std::max(half, least_room_for_batch) : half;
+    room_for_batch_ =
+        memory.bytes().size() > least_room_for_batch ? std::max(half, least_room_for_batch) : half;
     memory_ = std::move(memory);
     ++open_outlets;
 }

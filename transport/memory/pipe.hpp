@@ -63,12 +63,19 @@ public:
     void await_room(Waiter& waiter);
     void forget(Waiter& waiter);
 
-    // See `RingWriter`. The last of a run of writes is followed by `wake_reader`.
-    template <typename Fill>
-    bool write(std::uint64_t tag, std::size_t size, Fill fill) {
-        if (!ring_ || !ring_->write(tag, size, fill)) return false;
-        reactor().note_memory_output(size);
-        return true;
+    // See `RingWriter`. The last of a run of records is followed by `wake_reader`.
+    std::optional<MutableBytes> reserve(std::uint64_t tag, std::size_t size) {
+        const auto room = ring_ ? ring_->reserve(tag, size) : std::nullopt;
+        if (room) reactor().note_memory_output(size);
+        return room;
+    }
+    void commit() {
+        if (ring_) ring_->commit();
+    }
+    bool write(std::uint64_t tag, ByteView bytes) {
+        const auto room = reserve(tag, bytes.size());
+        if (room) copy_bytes(*room, bytes), commit();
+        return room.has_value();
     }
     void wake_reader();
     // The waiters are not told.

@@ -74,17 +74,19 @@ public:
     }
     bool is_empty() { return has_room(capacity() - line_size); }
 
-    // Appends a record of `size` bytes, which `fill` writes, if there is room.
-    template <typename Fill>
-    bool write(std::uint64_t tag, std::size_t size, Fill fill) {
+    // Returns where the bytes of a new record go, if there is room. The reader sees it after `commit`.
+    std::optional<MutableBytes> reserve(std::uint64_t tag, std::size_t size) {
         const std::size_t to_end = capacity() - offset_;
         const std::size_t skipped = footprint(size) > to_end ? to_end : 0;
-        if (!has_room(skipped + footprint(size))) return false;
+        if (!has_room(skipped + footprint(size))) return std::nullopt;
         if (skipped != 0) publish(skip_to_start, skipped);
-        fill(bytes_here(size));
-        word_at(offset_ + sizeof tag).store(tag, std::memory_order_relaxed);
-        publish(size + 1, footprint(size));
-        return true;
+        tag_ = tag;
+        reserved_ = size;
+        return bytes_here(size);
+    }
+    void commit() {
+        word_at(offset_ + sizeof tag_).store(tag_, std::memory_order_relaxed);
+        publish(reserved_ + 1, footprint(reserved_));
     }
 
 private:
@@ -95,6 +97,8 @@ private:
     }
 
     std::uint64_t consumed_ = 0;
+    std::uint64_t tag_ = 0;
+    std::size_t reserved_ = 0;
 };
 
 class RingReader : public RecordRing {

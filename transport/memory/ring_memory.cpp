@@ -22,8 +22,8 @@ Result<sys::Descriptor> RingMemory::make_file(std::size_t size) {
 Result<RingMemory> RingMemory::map(const sys::Descriptor& file) {
     const auto seals = sys::call(SYS_fcntl, file.get(), F_GET_SEALS);
     WEFT_TRY(seals);
-    struct stat status{};
-    struct statfs system{};
+    struct stat status {};
+    struct statfs system {};
     WEFT_TRY(sys::call(SYS_fstat, file.get(), &status));
     WEFT_TRY(sys::call(SYS_fstatfs, file.get(), &system));
     const auto size = static_cast<std::size_t>(status.st_size);
@@ -31,7 +31,8 @@ Result<RingMemory> RingMemory::map(const sys::Descriptor& file) {
         size < smallest || size > largest) {
         return failure(std::errc::invalid_argument);
     }
-    return sys::call(SYS_mmap, nullptr, size, long{PROT_READ | PROT_WRITE}, long{MAP_SHARED}, long{file.get()}, 0L)
+    return sys::call(SYS_mmap, nullptr, size, long{PROT_READ | PROT_WRITE}, long{MAP_SHARED},
+                     long{file.get()}, 0L)
         .map([&](long address) {
             RingMemory memory;
             memory.bytes_ = {std::bit_cast<std::byte*>(address), size};

@@ -24,7 +24,8 @@ struct CallerName {
         return std::string{prefix}.append(reinterpret_cast<const char*>(this), sizeof *this);
     }
     static std::optional<CallerName> parse(std::string_view name) {
-        if (!name.starts_with(prefix) || name.size() != prefix.size() + sizeof(CallerName)) return std::nullopt;
+        if (!name.starts_with(prefix) || name.size() != prefix.size() + sizeof(CallerName))
+            return std::nullopt;
         CallerName parsed{};
         std::memcpy(&parsed, &name[prefix.size()], sizeof parsed);
         return parsed;
@@ -62,8 +63,9 @@ private:
         has_warned_ = false;
         const auto caller = CallerName::parse(name);
         if (!socket || !caller) return true;
-        auto& stream = reactor().add<MemoryStream>(std::move(*socket), hub_, Address::from_sockaddr(caller->to),
-                                                   Address::from_sockaddr(caller->from), nullptr);
+        auto& stream =
+            reactor().add<MemoryStream>(std::move(*socket), hub_, Address::from_sockaddr(caller->to),
+                                        Address::from_sockaddr(caller->from), nullptr);
         if (StreamEvents* events = events_.on_accepted(Handle<Stream>{&stream})) stream.set_events(*events);
         return true;
     }
@@ -109,11 +111,13 @@ private:
         const bool is_here = own.family == remote.family && (remote.is_loopback() || remote.same_host(own));
         if (!is_here || loopback_is_captured()) return nullptr;
         auto socket = sockets::open_unix_socket();
-        if (!socket || !sockets::bind_name(socket->get(), CallerName{own.to_sockaddr(), remote.to_sockaddr()}.emit()))
+        if (!socket ||
+            !sockets::bind_name(socket->get(), CallerName{own.to_sockaddr(), remote.to_sockaddr()}.emit()))
             return nullptr;
         for (const Address& listener : {remote, Address{.family = remote.family, .port = remote.port}}) {
             if (sockets::connect_to_our_user(socket->get(), listener_name(listener)))
-                return Handle<Stream>{&reactor_.add<MemoryStream>(std::move(*socket), hub_, own, remote, &events)};
+                return Handle<Stream>{
+                    &reactor_.add<MemoryStream>(std::move(*socket), hub_, own, remote, &events)};
         }
         return nullptr;
     }

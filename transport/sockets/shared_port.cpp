@@ -224,7 +224,8 @@ private:
         while (!gso_batches.empty() && fd() >= 0) {
             const auto sent = writer_.write(fd(), gso_batches);
             if (!sent && would_block(sent.error())) return gso_batches;
-            for (const auto& left : gso_batches.first(sent.value_or(0))) reactor().note_output(left.bytes.size());
+            for (const auto& left : gso_batches.first(sent.value_or(0)))
+                reactor().note_output(left.bytes.size());
             if (!sent) {
                 ++lost;
                 on_send_error(sent.error(), gso_batches.front());

@@ -30,8 +30,10 @@ struct DescriptorMessage {
     iovec body{&byte, 1};
     alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(int))> control{};
     // With this length the kernel installs one descriptor at most, however many were sent.
-    msghdr message{
-        .msg_iov = &body, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = CMSG_LEN(sizeof(int))};
+    msghdr message{.msg_iov = &body,
+                   .msg_iovlen = 1,
+                   .msg_control = control.data(),
+                   .msg_controllen = CMSG_LEN(sizeof(int))};
 };
 
 }  // namespace

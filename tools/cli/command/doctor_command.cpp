@@ -64,7 +64,8 @@ Finding check_memory(const Configuration& configuration) {
     if (configuration.settings.transport == TransportKind::sockets)
         return {CheckStatus::ok, "not used, since transport is sockets"};
     if (const auto checked = transport::memory::check_kernel(); !checked)
-        return {CheckStatus::note, "connections on this host take the wire, which is slower", checked.error()};
+        return {CheckStatus::note, "connections on this host take the wire, which is slower",
+                checked.error()};
     if (transport::memory::loopback_is_captured()) {
         return {CheckStatus::note, "new connections take the wire while a capture is open on loopback",
                 "`ss --packet --processes` shows who captures."};
@@ -190,7 +191,8 @@ public:
         const auto configuration = settings_.resolve(current_environment());
         if (!configuration) return stop(exit_bad_usage, configuration.error());
         for (const Check& check : checks) {
-            if (check.on_dpdk && check.on_dpdk != (configuration->settings.transport == TransportKind::dpdk)) continue;
+            if (check.on_dpdk && check.on_dpdk != (configuration->settings.transport == TransportKind::dpdk))
+                continue;
             const Finding finding = check.run(*configuration);
             print(check.name, finding);
             if (finding.status == CheckStatus::failed) return exit_failed;

@@ -30,16 +30,16 @@ TableRow with_counters(TableRow row, const QpCounters& counters, const Rates& ra
 
 std::string qp_table(const Snapshot& before, const Snapshot& now) {
     const double seconds = seconds_between(before, now);
-    std::vector<TableRow> rows{{"QP", "TYPE", "STATE", "PEER", "PATH", "SQ", "RQ", "SCQ", "RCQ", "OUT", "IN", "OUT/s",
-                                "IN/s", "MSG/s", "RETRANS", "ERRORS"}};
+    std::vector<TableRow> rows{{"QP", "TYPE", "STATE", "PEER", "PATH", "SQ", "RQ", "SCQ", "RCQ", "OUT", "IN",
+                                "OUT/s", "IN/s", "MSG/s", "RETRANS", "ERRORS"}};
     for (const QpRow& qp : now.qps) {
         std::string peer = qp.peer_name();
         if (qp.peer_qp != 0) peer += fmt::format("#{}", qp.peer_qp);
         rows.push_back(with_counters(
             {std::to_string(qp.number), std::string{qp.type_name()}, std::string{qp.state_name()},
-             peer.empty() ? "-" : peer, qp.path_name().empty() ? "-" : std::string{qp.path_name()}, text_of(qp.send_queue),
-             (qp.has_srq != 0 ? "srq:" : "") + text_of(qp.receive_queue), text_of(qp.send_cq),
-             text_of(qp.receive_cq)},
+             peer.empty() ? "-" : peer, qp.path_name().empty() ? "-" : std::string{qp.path_name()},
+             text_of(qp.send_queue), (qp.has_srq != 0 ? "srq:" : "") + text_of(qp.receive_queue),
+             text_of(qp.send_cq), text_of(qp.receive_cq)},
             qp.counters, Rates::between(before.counters_of(qp.identity), qp.counters, seconds)));
     }
     rows.push_back(with_counters({"total", "", "", "", "", "", "", "", ""}, now.process.totals,
