@@ -8,6 +8,7 @@ import pytest
 from harness.ports import free_port
 from support.host import Host
 from support.network import veth_network
+from support.paths import TRANSPORTS, assert_took, reports_in
 from support.stage import BUILD, IS_ROOT, copy_for_everyone, make_user_directory
 
 MOST_PROCESSES_SHOWN = 8
@@ -44,6 +45,14 @@ def host(build, scratch):
     yield Host(build, scratch, processes)
     for process in processes:
         process.kill()
+
+
+@pytest.fixture(params=TRANSPORTS)
+def path(request, host):
+    """Runs a test once in shared memory and once on the wire, and has the counters confirm it."""
+    host.settings |= {"transport": TRANSPORTS[request.param], "stat.file": host.scratch / "paths.json"}
+    yield request.param
+    assert_took(request.param, reports_in(host.scratch / "paths.json"))
 
 
 @pytest.fixture

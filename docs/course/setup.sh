@@ -19,6 +19,8 @@ start_weft_course() {
     export PATH=$build/tools:$PATH
     # The compiler and the linker find weftdv, the library for fast registration, through these.
     export CPATH=$source/provider/include LIBRARY_PATH=$build/provider LD_RUN_PATH=$build/provider
+    # The lessons are about the wire, which two ends on one host would otherwise leave for shared memory.
+    export WEFT_TRANSPORT=sockets
     # FPDUs as on Ethernet, not as on loopback. And no ready-to-receive message, which lesson 2 explains.
     export WEFT_MPA_MAX_FPDU=1460 WEFT_MPA_RTR=none
 }

@@ -1,10 +1,10 @@
 """Two hosts that run an application on weft, and what weft counted in each process."""
 
-import json
 from dataclasses import dataclass, replace
 
 from support.host import Host
 from support.network import Network
+from support.paths import reports_in
 
 BOTH = ["iwarp", "roce"]
 
@@ -15,8 +15,9 @@ class Cluster:
     b: Host
 
     @classmethod
-    def on(cls, network: Network, protocol: str) -> "Cluster":
-        settings = {"protocol": protocol, "stat.file": network.a.scratch / "counters.json"}
+    def on(cls, network: Network, protocol: str, transport: str = "sockets") -> "Cluster":
+        settings = {"protocol": protocol, "transport": transport,
+                    "stat.file": network.a.scratch / "counters.json"}
         return cls(replace(network.a, settings=settings), replace(network.b, settings=settings))
 
     def run_pair(self, server, client, port, **how):
@@ -32,9 +33,7 @@ class Cluster:
 
     def counted(self, kind, unit="bytes"):
         """One figure for each process that has opened the device and exited, the least first."""
-        path = self.a.settings["stat.file"]
-        whole_lines = path.read_text().split("\n")[:-1] if path.exists() else []
-        return sorted(json.loads(line)["totals"][kind][unit] for line in whole_lines)
+        return sorted(report["totals"][kind][unit] for report in reports_in(self.a.settings["stat.file"]))
 
     def assert_each(self, processes, kind, at_least, unit="bytes"):
         figures = self.counted(kind, unit)

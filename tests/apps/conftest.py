@@ -3,12 +3,22 @@
 import pytest
 
 from apps.cluster import BOTH, Cluster
+from support.network import Network
+from support.paths import TRANSPORTS, assert_took, reports_in
+
+
+@pytest.fixture(params=TRANSPORTS)
+def on_path(network, request):
+    """Makes a cluster of two hosts, or of one whose processes share memory."""
+    hosts = network if request.param == "wire" else Network(network.a, network.a)
+    yield lambda protocol: Cluster.on(hosts, protocol, TRANSPORTS[request.param])
+    assert_took(request.param, reports_in(network.a.scratch / "counters.json"))
 
 
 @pytest.fixture(params=BOTH)
-def cluster(network, request):
+def cluster(on_path, request):
     """On each protocol in turn."""
-    return Cluster.on(network, request.param)
+    return on_path(request.param)
 
 
 @pytest.fixture
@@ -17,5 +27,5 @@ def iwarp(network):
 
 
 @pytest.fixture
-def roce(network):
-    return Cluster.on(network, "roce")
+def roce(on_path):
+    return on_path("roce")

@@ -2,8 +2,6 @@
 
 import pytest
 
-from apps.cluster import Cluster
-
 RANKS = 4
 MPI_VALUES = sum(16**n for n in range(5))
 # Debian's configuration turns ofi and ucx off, and Open MPI takes UCX by itself only on Mellanox cards.
@@ -14,8 +12,8 @@ MPI_OPTIONS = {
 
 
 @pytest.mark.parametrize("protocol", MPI_OPTIONS, ids=["ofi", "ucx"])
-def test_open_mpi(network, scratch, protocol):
-    cluster = Cluster.on(network, protocol)
+def test_open_mpi(on_path, scratch, protocol):
+    cluster = on_path(protocol)
     mpirun = ["mpirun.openmpi", "-n", RANKS, "--oversubscribe", "--mca", "btl", "self"]
     output = cluster.a.run(*mpirun, *MPI_OPTIONS[protocol].split(), cluster.program("mpi_collectives"),
                            env={"TMPDIR": str(scratch)}).stdout

@@ -6,6 +6,7 @@ fuzz_sources = files(
   'targets/fpdu_stream.cpp',
   'targets/mpa_setup.cpp',
   'targets/port_mapper.cpp',
+  'targets/record_ring.cpp',
   'targets/roce.cpp',
   'targets/roce_cm.cpp',
   'targets/verbs.cpp')

@@ -1,4 +1,6 @@
 // MPA: framing, markers, the set-up frames and what they settle.
+#include <thread>
+
 #include "mpa/crc32c.hpp"
 #include "mpa/negotiation.hpp"
 #include "mpa/port_mapper.hpp"
@@ -269,6 +271,19 @@ TEST(PortMapper, WhateverParsesSurvivesARoundTrip) {
         ++parsed;
     }
     EXPECT_GT(parsed, 20);
+}
+
+TEST(Deframer, ALengthThatChangesMeanwhileNeverLeadsBeyondTheInput) {
+    Bytes fpdu(mpa::unmarked_size(10));
+    store_be<std::uint16_t>(fpdu, 0, 10);
+    const std::jthread peer{[&](const std::stop_token& stop) {
+        while (!stop.stop_requested()) std::atomic_ref{fpdu[0]} = fpdu[0] ^ std::byte{0x7f};
+    }};
+    for (int i = 0; i < 100'000; ++i) {
+        ByteView input = fpdu;
+        const auto ulpdu = mpa::Deframer{{.crc = false}}.next(input).value();
+        ASSERT_EQ(ulpdu.value_or(ByteView{fpdu}.first(10)).size(), 10);
+    }
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -27,9 +28,9 @@ def is_expected(verdict, detail, group):
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_rdma_core_suite(network, protocol):
+def test_rdma_core_suite(host, path, network, protocol):
     exceptions = exceptions_for(protocol)
-    host = network.a  # The rdma_cm tests have a fixed port.
+    host = replace(network.a, settings=host.settings)  # The rdma_cm tests have a fixed port.
     runner = copy_for_everyone(HERE / "suite_runner.py", host.scratch / "suite_runner.py")
     output = host.run("/usr/bin/python3", runner, settings={"protocol": protocol}, timeout=280).stdout
     results = re.findall(r"^(\w+) (\S+) ?(.*)", output, re.MULTILINE)

@@ -9,7 +9,7 @@ GROUP = "239.77.0.1"
 
 
 @pytest.mark.parametrize("kind", ["rc", "uc", "ud", "srq"])
-def test_pingpong(roce, port, kind):
+def test_pingpong(path, roce, port, kind):
     size = 1000 if kind == "ud" else 5000
     gid = gid_index(roce, roce.address)
     server = [f"ibv_{kind}_pingpong", "-p", port, "-g", gid, "-s", size, "-n", 200, "-c", "-e"]
@@ -18,27 +18,27 @@ def test_pingpong(roce, port, kind):
 
 
 @pytest.mark.parametrize("options", [["-m", 256], ["-m", 4096, "-N"]])
-def test_pingpong_by_polling_at_other_mtus(roce, port, options):
+def test_pingpong_by_polling_at_other_mtus(path, roce, port, options):
     gid = gid_index(roce, roce.address)
     server = ["ibv_rc_pingpong", "-p", port, "-g", gid, "-s", 70_001, "-n", 20, *options]
     assert "20 iters in" in roce.run_pair(server, [*server, roce.address], port)[1].stdout
 
 
 @pytest.mark.parametrize("options", [[], ["-q", "-S", 60_000]])
-def test_rping(roce, port, options):
+def test_rping(path, roce, port, options):
     rping = ["rping", "-a", roce.address, "-p", port, "-C", 20, "-V", *options]
     _, client = roce.run_pair([*rping, "-s"], [*rping, "-c", "-v"], port)
     assert "rdma-ping-19" in client.stdout
 
 
 @pytest.mark.parametrize("options", [["-c", 50], ["-c", 2, "-m"]])
-def test_ucmatose(roce, port, options):
+def test_ucmatose(path, roce, port, options):
     server = ["ucmatose", "-p", port, *options]
     for side in roce.run_pair(server, [*server, "-s", roce.address], port):
         assert "data transfers complete" in side.stdout and "return status 0" in side.stdout
 
 
-def test_udaddy(roce):
+def test_udaddy(path, roce):
     server = ["udaddy", "-c", 4]
     for side in roce.run_pair(server, [*server, "-s", roce.address], UDADDY_PORT):
         assert "data transfers complete" in side.stdout and "return status 0" in side.stdout
@@ -65,7 +65,7 @@ def test_mckey_between_hosts_on_ipv6(roce_network):
 @pytest.mark.parametrize("by_cm", [True, False], ids=["rdma_cm", "by-hand"])
 @pytest.mark.parametrize(
     "program", ["ib_send_bw", "ib_write_bw", "ib_read_bw", "ib_atomic_bw", "ib_write_lat"])
-def test_perftest(roce, port, program, by_cm):
+def test_perftest(path, roce, port, program, by_cm):
     how = ["-R"] if by_cm else ["-x", gid_index(roce, roce.address)]
     server = [program, "-F", "-p", port, "-n", 50 if program.endswith("lat") else 500, *how]
     _, client = roce.run_pair(server, [*server, roce.address], port)
@@ -73,7 +73,7 @@ def test_perftest(roce, port, program, by_cm):
 
 
 @pytest.mark.parametrize("service", ["UC", "UD"])
-def test_perftest_on_the_unreliable_services(roce, port, service):
+def test_perftest_on_the_unreliable_services(path, roce, port, service):
     gid = gid_index(roce, roce.address)
     server = ["ib_send_lat", "-F", "-e", "-p", port, "-n", 50, "-c", service, "-x", gid]
     assert perftest.results(roce.run_pair(server, [*server, roce.address], port)[1].stdout)

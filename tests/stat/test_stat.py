@@ -54,7 +54,7 @@ def test_it_matches_known_counts(either):
     report = stat(either, program)
     assert (report["pid"], report["program"]) == (program.pid, "known_counts")
     assert report["protocol"] == either.settings.get("protocol", "iwarp")
-    assert report["transport"] == "sockets"
+    assert report["transport"] == "auto"
     # One PD is librdmacm's.
     assert report["objects"] == {"qp": 2, "cq": 2, "mr": 2, "pd": 2, "mw": 0, "srq": 0, "ah": 0}
     assert report["registered_bytes"] == 2 * 128 * 1024

@@ -39,12 +39,12 @@ def sizes_passed(host, port, program, options, prefix=(), iterations=FEWEST_ITER
     ("ib_write_bw", "-b -q 4", "epoll"),
     ("ib_read_bw", "-e -b -q 4", "io_uring"),
 ])
-def test_all_sizes(host, port, program, options, poller):
+def test_all_sizes(host, path, port, program, options, poller):
     host.settings["poller"] = poller
     assert sizes_passed(host, port, program, f"-a {options}") == ALL_SIZES
 
 
-def test_all_sizes_of_send_with_events(host):
+def test_all_sizes_of_send_with_events(host, path):
     """On iWARP, ib_send_bw waits for credits that come as Writes, which raise no event, so with -e it can
     sleep for ever. It needs none if its receive queue is deeper than its count, which it allows only for an
     odd count and without -a."""
@@ -53,17 +53,17 @@ def test_all_sizes_of_send_with_events(host):
 
 
 @pytest.mark.parametrize("verb", ["send", "read"])
-def test_events_with_more_completions_than_one_poll_takes(host, port, verb):
+def test_events_with_more_completions_than_one_poll_takes(host, path, port, verb):
     assert sizes_passed(host, port, f"ib_{verb}_bw", "-s 64 -e -Q 1", iterations=501) == [64]
 
 
 @pytest.mark.parametrize("option", ["-b", "-q 4"])
 @pytest.mark.parametrize("verb", VERBS)
-def test_each_option_with_full_queues(host, port, verb, option):
+def test_each_option_with_full_queues(host, path, port, verb, option):
     assert sizes_passed(host, port, f"ib_{verb}_bw", f"-s 65536 {option}", iterations=1000) == [65536]
 
 
 @pytest.mark.parametrize("program", [f"ib_{verb}_{measure}" for verb in VERBS for measure in ("lat", "bw")])
-def test_both_ends_on_one_core(host, port, program):
+def test_both_ends_on_one_core(host, path, port, program):
     one_core = ["taskset", "-c", min(os.sched_getaffinity(0))]
     assert sizes_passed(host, port, program, "-s 65536", one_core, iterations=20) == [65536]

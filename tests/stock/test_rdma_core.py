@@ -45,7 +45,7 @@ def test_ibv_devices_and_ibv_devinfo_agree(host):
     ("::1", []),
     ("::1", ["-q"]),
 ], ids=["ipv4", "own-qp", "largest", "ipv6", "ipv6-own-qp"])
-def test_rping(host, port, poller, address, options):
+def test_rping(host, path, port, poller, address, options):
     ends = [rping(role, port, "-v", "-C", 20, *options, address=address) for role in ("-s", "-c")]
     for end in host.run_pair(*ends, port, settings={"poller": poller}):
         assert pings_in(end) == list(range(20))
@@ -53,7 +53,7 @@ def test_rping(host, port, poller, address, options):
 
 
 @both_pollers
-def test_persistent_rping_serves_one_client_after_another(host, port, poller):
+def test_persistent_rping_serves_one_client_after_another(host, path, port, poller):
     host.settings["poller"] = poller
     server = host.start(*rping("-s", port, "-P")).wait_for_listener(port)
     for _ in range(5):
@@ -72,14 +72,14 @@ def test_rping_between_two_hosts(network, port, wildcard, family):
 @both_pollers
 @pytest.mark.parametrize("options", [[], ["-m"], ["-c", 8, "-C", 20, "-S", 10_000]],
                          ids=["plain", "migrating", "many"])
-def test_ucmatose(host, port, poller, options):
+def test_ucmatose(host, path, port, poller, options):
     ends = [["ucmatose", "-p", port, *options, role, "127.0.0.1"] for role in ("-b", "-s")]
     for end in host.run_pair(*ends, port, settings={"poller": poller}):
         assert "data transfers complete" in end.stdout and "return status 0" in end.stdout
 
 
 @both_pollers
-def test_rdma_server_and_client(host, port, poller):
+def test_rdma_server_and_client(host, path, port, poller):
     ends = [[program, "-s", "127.0.0.1", "-p", port] for program in ("rdma_server", "rdma_client")]
     for end in host.run_pair(*ends, port, settings={"poller": poller}):
         assert end.stdout.endswith(": end 0\n")
@@ -101,7 +101,7 @@ def test_a_client_built_with_address_sanitizer_needs_no_setting(host, port):
 
 
 @both_pollers
-def test_an_idle_connection_costs_under_one_percent_of_a_core(host, port, poller):
+def test_an_idle_connection_costs_under_one_percent_of_a_core(host, path, port, poller):
     host.settings["poller"] = poller
     assert idle_share_of_a_core(host.start, port, seconds=1) < 0.01
 
@@ -159,7 +159,7 @@ def test_a_server_outlives_a_client_that_does_not_speak_mpa(host, port):
     assert len(weft_lines(server.wait())) == 1
 
 
-def test_a_killed_peer_disconnects(host, port):
+def test_a_killed_peer_disconnects(host, path, port):
     server = host.start("stdbuf", "-oL", *rping("-s", port, "-v")).wait_for_listener(port)
     client = host.start(*rping("-c", port, "-C", 1_000_000))
     server.wait_for_output("rdma-ping-10:")

@@ -131,7 +131,7 @@ def check_traces_of_rping(server: Host, client: Host, port: int, killed: bool) -
     for name in ("server.pcapng", "client.pcapng"):
         path = server.scratch / name
         start = records(path, mend=killed)[0].fields
-        assert start["transport"] == server.settings.get("transport", "sockets")
+        assert start["transport"] == server.settings.get("transport", "auto")
         messages = messages_by_tshark(path)
         assert messages_by_decode(server, path) == messages
         counts = Counter(op for _, _, op in messages)

@@ -1,4 +1,5 @@
-transport_test = executable('transport_test', 'transport_test.cpp', dependencies: [transport, mpa, gtest])
+transport_test = executable('transport_test', 'memory_test.cpp', 'transport_test.cpp',
+  override_options: joined, dependencies: [transport, mpa, gtest])
 test('transport', transport_test, protocol: 'gtest', suite: 'unit')
 
 if sodium.found()

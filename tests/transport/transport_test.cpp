@@ -1,6 +1,7 @@
 // The suite that every transport passes. It connects to itself, so it needs one address and no peer.
 //
-// By default it runs on sockets, with each poller. The WEFT_* variables can name another transport.
+// By default it runs on sockets with each poller, and in shared memory. The WEFT_* variables can name another
+// transport.
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -61,16 +62,21 @@ bool same(const Bytes& a, const Bytes& b) {
     return a.size() == b.size() && std::memcmp(a.data(), b.data(), a.size()) == 0;
 }
 
-class Transports : public testing::TestWithParam<Poller>, public ListenerEvents, public DatagramEvents {
+enum class Way : std::uint8_t { io_uring, epoll, memory };
+
+class Transports : public testing::TestWithParam<Way>, public ListenerEvents, public DatagramEvents {
 protected:
     void SetUp() override {
         static Settings settings = settings_from_environment().value();
         // A transport is never destroyed, and DPDK can be opened only once.
-        static auto& opened = *new std::map<Poller, Transport*>;
-        settings.poller = settings.transport == TransportKind::sockets ? GetParam() : Poller::automatic;
-        if (!opened.contains(settings.poller)) opened[settings.poller] = open(settings).value().release();
-        network = opened[settings.poller];
-        const bool is_dpdk = settings.transport != TransportKind::sockets;
+        static auto& opened = *new std::map<Way, Transport*>;
+        const bool is_dpdk = settings.transport == TransportKind::dpdk;
+        way = is_dpdk ? Way::epoll : GetParam();
+        if (!is_dpdk)
+            settings.transport = way == Way::memory ? TransportKind::automatic : TransportKind::sockets;
+        settings.poller = way == Way::io_uring ? Poller::io_uring : Poller::epoll;
+        if (!opened.contains(way)) opened[way] = open(settings).value().release();
+        network = opened[way];
         const std::string address =
             is_dpdk ? settings.dpdk.address.substr(0, settings.dpdk.address.find('/')) : "127.0.0.1";
         here = Address::parse(address).value_or(Address{});
@@ -95,6 +101,19 @@ protected:
         caller = network->bind(here, options).value();
         client.stream = caller->connect(listener->local(), options, client).value();
         ASSERT_TRUE(run_until([&] { return client.connected && server.stream; }));
+        EXPECT_EQ(client.stream->path(), way == Way::memory ? DataPath::memory : DataPath::wire);
+        if (way == Way::memory) enter_pipes();
+    }
+
+    // A stream names its inbox, then opens a pipe, and then sends through it.
+    void enter_pipes() {
+        for (End* end : {&client, &server}) end->stream->settle();
+        for (int round = 0; round < 4; ++round) {
+            for (End* end : {&client, &server}) end->send(1, 1);
+            ASSERT_TRUE(
+                run_until([&] { return server.received == client.sent && client.received == server.sent; }));
+        }
+        for (End* end : {&client, &server}) end->sent = end->received = {};
     }
 
     StreamEvents* on_accepted(Handle<Stream> stream) override {
@@ -107,6 +126,7 @@ protected:
         datagrams.emplace_back(from, to_bytes(bytes));
     }
 
+    Way way{};
     Transport* network = nullptr;
     Address here;
     Handle<Port> listener;
@@ -297,8 +317,11 @@ TEST_P(Transports, NothingSeemsToLeaveAForkedChildAndItsParentGoesOn) {
     EXPECT_TRUE(run_until([&] { return server.received == client.sent; }));
 }
 
-INSTANTIATE_TEST_SUITE_P(, Transports, testing::Values(Poller::io_uring, Poller::epoll),
-                         [](const auto& each) { return each.param == Poller::epoll ? "epoll" : "io_uring"; });
+std::string name_of_way(const testing::TestParamInfo<Way>& each) {
+    return std::array{"io_uring", "epoll", "memory"}.at(each.index);
+}
+
+INSTANTIATE_TEST_SUITE_P(, Transports, testing::Values(Way::io_uring, Way::epoll, Way::memory), name_of_way);
 
 }  // namespace
 }  // namespace weft::test

@@ -1,9 +1,8 @@
 """Runs the scenarios of this folder's C files, and the soak's node."""
 
-import json
-
 import pytest
 
+from support.node import Node
 from support.roce import on_roce
 
 
@@ -28,23 +27,6 @@ def scenario(start_scenario):
         assert "done" in process.stdout.splitlines()
         return process
     return run
-
-
-class Node:
-    """tools/soak/node.c lists the orders."""
-
-    def __init__(self, process):
-        self.process = process
-
-    def ask(self, order):
-        lines = self.process.stdout.count("\n")
-        self.process.send_line(order)
-        self.process.wait_until(lambda: self.process.stdout.count("\n") > lines, f"answering '{order}'")
-        return json.loads(self.process.stdout.splitlines()[-1])
-
-    def await_report(self, condition, what):
-        self.process.wait_until(lambda: condition(self.ask("report")), what)
-        return self.ask("report")
 
 
 @pytest.fixture

@@ -56,7 +56,7 @@ def run_suites(host, suites, sanitized=False, env=None, **how):
 @pytest.mark.parametrize(
     "protocol, suite",
     [(name, suite) for name in PROTOCOLS for suite in SUITES if ONLY_ON.get(suite, name) == name])
-def test_suite(host, protocol, suite, sanitized):
+def test_suite(host, path, protocol, suite, sanitized):
     run_suites(on_roce(host) if protocol == "roce" else host, [suite], sanitized,
                settings=SETTINGS.get(suite))
 
@@ -67,7 +67,7 @@ def test_multicast(network, sanitized):
 
 
 def test_roce_on_epoll(host):
-    run_suites(on_roce(host, poller="io_uring"), ["Transfer", "Connecting", "Fork"])
+    run_suites(on_roce(host, poller="io_uring", transport="sockets"), ["Transfer", "Connecting", "Fork"])
 
 
 @both_builds
@@ -76,7 +76,7 @@ def test_roce_on_epoll(host):
     ("poller", "io_uring", ["Transfer", "Connecting", "Breaking", "Fork"]),
 ], ids=["proc_maps", "epoll"])
 def test_fallback(host, setting, value, suites, sanitized):
-    run_suites(host, suites, sanitized, settings={setting: value})
+    run_suites(host, suites, sanitized, settings={"transport": "sockets", setting: value})
 
 
 def as_number(value):

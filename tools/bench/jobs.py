@@ -123,15 +123,11 @@ class Rstream:
 
     def run(self, bench: Bench) -> Figures:
         port = free_port()
-        settings = (f"roce.udp_port={free_port()}", "log=info", *self.settings)
+        settings = (f"roce.udp_port={free_port()}", *self.settings)
         command = ["rstream", "-p", port, "-S", self.size, "-C", 1, "-I", bench.scaled(self.count)]
-        with bench.start(*command, settings=settings) as server:
-            if "protocol=roce" in settings:
-                server.wait_for_output("listening")
-            with bench.start(*command, "-s", "127.0.0.1", settings=settings) as client:
-                client.wait()
-            server.wait()
-        return {"mean": float(client.stdout.split()[-1])}
+        server, client = (bench.under_weft(*command, *peer, settings=settings)
+                          for peer in ([], ["-s", "127.0.0.1"]))
+        return {"mean": float(client_output(server, client, port).split()[-1])}
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,7 @@ TARGETS = [
     Target("mpa_setup", ("mpa/setup_frame.cpp", "mpa/negotiation.cpp")),
     Target("port_mapper", ("mpa/port_mapper.cpp",)),
     Target("fpdu_stream", ("mpa/*framer.cpp", "ddp_rdmap/*.cpp")),
+    Target("record_ring", ("transport/memory/record_ring.hpp",)),
     Target("tcpip", ("transport/tcpip/*.cpp",)),
     Target("roce", ("roce/[!ac]*.cpp",)),
     Target("roce_cm", ("roce/cm_*.cpp",)),

@@ -1,4 +1,4 @@
-"""`tools/dev demo`: stock RDMA programs talk to each other over weft, on loopback."""
+"""`tools/dev demo`: stock RDMA programs talk to each other over weft, on both paths of one host."""
 
 import sys
 from pathlib import Path
@@ -22,9 +22,10 @@ def show_pair(weft: Path, server: Sequence[object], client: Sequence[object], po
     return output
 
 
-def show_perftest(weft: Path, program: str, *options: object) -> dict[str, float]:
+def show_perftest(weft: Path, flags: Sequence[str], program: str, *options: object) -> dict[str, float]:
     port = free_port()
-    return perftest.results(show_pair(weft, *perftest.commands(program, options, port), port))[0]
+    server, client = ([*flags, *command] for command in perftest.commands(program, options, port))
+    return perftest.results(show_pair(weft, server, client, port))[0]
 
 
 def main(weft: Path) -> None:
@@ -34,10 +35,11 @@ def main(weft: Path) -> None:
     common = ["-a", "127.0.0.1", "-p", port, "-C", 3, "-V"]
     print(show_pair(weft, ["rping", "-s", *common], ["rping", "-c", "-v", *common], port))
 
-    latency = show_perftest(weft, "ib_send_lat", "-s", 64, "-n", 2000)
-    print(f"64 B Send latency: {latency['median']:.1f} us\n")
-    bandwidth = show_perftest(weft, "ib_write_bw", "-s", 65536, "-n", 10000, "-N")
-    print(f"64 KiB Write bandwidth: {bandwidth['MiB/s']:.0f} MiB/s\n")
+    for path, flags in ("in shared memory", []), ("on the wire", ["--transport", "sockets"]):
+        latency = show_perftest(weft, flags, "ib_send_lat", "-s", 64, "-n", 2000)
+        print(f"64 B Send latency: {latency['median']:.1f} us {path}\n")
+        bandwidth = show_perftest(weft, flags, "ib_write_bw", "-s", 65536, "-n", 10000, "-N")
+        print(f"64 KiB Write bandwidth: {bandwidth['MiB/s']:.0f} MiB/s {path}\n")
     print(f"To run a program of your own: {weft} run PROGRAM")
 
 

@@ -52,7 +52,9 @@ def start_pair(place: Place, size: int) -> tuple[Node, Node, list[Report]]:
     demand(opened["established"] == 1, "the first connection failed")
     accepted = server.ask("report")
     for report in opened, accepted:
-        report["descriptors"] -= place.name == "iwarp"
+        report["descriptors"] -= place.name in ("iwarp", "memory-iwarp")
+        report["descriptors"] += 2 * (place.path == "memory")  # The pipes stay, and may have yet to open.
+    demand(client.paths() == {place.path}, f"the connection did not take the {place.path}")
     client.tell("disconnect")
     idle_client = at_rest(client, opened)
     return server, client, [at_rest(server, accepted), idle_client]
@@ -68,7 +70,7 @@ def cycles(place: Place, options: Options) -> str:
         samples.append([at_rest(node, report) for node, report in zip((server, client), idle)])
     seconds = time.monotonic() - began
 
-    each, most = REMEMBERED[place.name]
+    each, most = REMEMBERED[place.name.removeprefix("memory-")]
     growth = []
     for first, last in zip(samples[0], samples[-1]):
         demand(last["broken"] == 0 and last["rounds"] == total // 10 * 10, f"cycles were lost: {last}")

@@ -8,7 +8,7 @@ from typing import Mapping
 from harness.ports import free_port
 from harness.process import TIME_LIMIT, Process
 
-NAMES = ["iwarp", "roce", "dpdk-iwarp", "dpdk-roce"]
+NAMES = ["iwarp", "roce", "memory-iwarp", "memory-roce", "dpdk-iwarp", "dpdk-roce"]
 ADD_LINK = """
     ip link add soak0 type veth peer soak1
     for end in soak0 soak1; do ip link set $end up; done
@@ -36,11 +36,16 @@ class Place:
         return self.name.startswith("dpdk")
 
     @property
+    def path(self) -> str:
+        return "memory" if self.name.startswith("memory") else "wire"
+
+    @property
     def address(self) -> str:
         return "192.0.2.1" if self.is_dpdk else "127.0.0.1"
 
     def start(self, is_server: bool, *command: object, settings: Mapping[str, object] = {}) -> Process:
         chosen = {"protocol": "roce", "roce.udp_port": self.udp_port} if self.is_roce else {}
+        chosen["transport"] = "auto" if self.path == "memory" else "sockets"
         if self.is_dpdk:
             end = 0 if is_server else 1
             chosen |= {"transport": "dpdk", "dpdk.address": f"192.0.2.{end + 1}/24",
@@ -57,7 +62,13 @@ class Node:
     def __init__(self, place: Place, is_server: bool, size: int, settings: Mapping[str, object] = {}) -> None:
         program = place.build / "tools/soak/soak_node"
         self.process = place.start(is_server, program, place.address, place.port, size, settings=settings)
+        self._weft = place.build / "tools/weft"
         self._orders = 0
+
+    def paths(self) -> set[str]:
+        """What `weft stat` says that its QPs take."""
+        report = json.loads(Process([self._weft, "stat", "--json", self.process.pid]).wait().stdout)
+        return {qp["path"] for qp in report["qps"]}
 
     def tell(self, *order: object) -> None:
         self._orders += 1

@@ -84,18 +84,30 @@ public:
     void release() override { delete this; }
 
     Result<> listen(int backlog, const StreamOptions& options, ListenerEvents& events) override {
-        WEFT_TRY(wire_->listen(backlog, options, events));
+        // The names come first, so that whoever finds the TCP port open finds them too.
         const Address own = local().unmapped();
         add_name(own, events);
         if (own.family == Address::Family::ipv6 && own.is_wildcard() && !options.ipv6_only)
             add_name({.family = Address::Family::ipv4, .port = own.port}, events);
-        return {};
+        const auto listening = wire_->listen(backlog, options, events);
+        if (!listening) listeners_.clear();
+        return listening;
     }
 
     Result<Handle<Stream>> connect(const Address& remote, const StreamOptions& options,
                                    StreamEvents& events) override {
-        if (Handle<Stream> stream = connect_in_memory(remote.unmapped(), events)) return stream;
-        return wire_->connect(remote, options, events);
+        const Address peer = remote.unmapped();
+        Address own = local().unmapped();
+        if (own.is_wildcard()) own = network_.source_for(peer).value_or(Address{}).with_port(own.port);
+        const bool is_here = own.family == peer.family && (peer.is_loopback() || peer.same_host(own));
+        if (!is_here || reactor_.abandoned() || loopback_is_captured())
+            return wire_->connect(remote, options, events);
+
+        if (Handle<Stream> stream = connect_in_memory(own, peer, events)) return stream;
+        auto on_wire = wire_->connect(remote, options, events);
+        // The listener may have come between the two tries, as it does when a client races its server.
+        if (Handle<Stream> stream = connect_in_memory(own, peer, events)) return stream;
+        return on_wire;
     }
 
 private:
@@ -104,12 +116,7 @@ private:
             listeners_.emplace_back(&reactor_.add<MemoryListener>(std::move(*socket), hub_, events));
     }
 
-    Handle<Stream> connect_in_memory(const Address& remote, StreamEvents& events) {
-        if (reactor_.abandoned()) return nullptr;
-        Address own = local().unmapped();
-        if (own.is_wildcard()) own = network_.source_for(remote).value_or(Address{}).with_port(own.port);
-        const bool is_here = own.family == remote.family && (remote.is_loopback() || remote.same_host(own));
-        if (!is_here || loopback_is_captured()) return nullptr;
+    Handle<Stream> connect_in_memory(const Address& own, const Address& remote, StreamEvents& events) {
         auto socket = sockets::open_unix_socket();
         if (!socket ||
             !sockets::bind_name(socket->get(), CallerName{own.to_sockaddr(), remote.to_sockaddr()}.emit()))

@@ -1,0 +1,22 @@
+"""The two paths between processes of one host, and the counters' proof of which one a test took."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+TRANSPORTS = {"memory": "auto", "wire": "sockets"}
+
+
+def reports_in(file: Path) -> list[dict[str, Any]]:
+    """What each process that has exited wrote to `stat.file`."""
+    return [json.loads(line) for line in file.read_text().split("\n")[:-1]] if file.exists() else []
+
+
+def assert_took(path: str, reports: list[dict[str, Any]]) -> None:
+    """RoCE's connection requests and multicast always take the wire, so it is the payload that is compared."""
+    for report in reports:
+        sent, device = report["totals"]["out"]["bytes"], report["device"]
+        if path == "wire":
+            assert device.get("memory_bytes_sent", 0) == 0, report
+        elif sent:
+            assert device["memory_bytes_sent"] > device["wire_bytes_sent"] or device["memory_bytes_sent"] > sent, report
