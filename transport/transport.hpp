@@ -56,6 +56,8 @@ public:
     virtual void send(const FrameBatch& frames) = 0;
     // Streams that share a ring are also busy while others have filled it.
     [[nodiscard]] virtual bool busy() const = 0;
+    // This is false once all that the stream was given has left, even if it is busy.
+    [[nodiscard]] virtual bool holds_unsent() const { return busy(); }
     // Closes our direction only, so input and `on_closed` still come. Not to be called while busy, and
     // nothing may be sent afterwards.
     virtual void shutdown() = 0;

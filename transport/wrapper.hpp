@@ -15,6 +15,7 @@ public:
     void settle() override { inner_->settle(); }
     void send(const FrameBatch& frames) override { inner_->send(frames); }
     [[nodiscard]] bool busy() const override { return inner_->busy(); }
+    [[nodiscard]] bool holds_unsent() const override { return inner_->holds_unsent(); }
     void shutdown() override { inner_->shutdown(); }
     void abort() override { inner_->abort(); }
     [[nodiscard]] std::size_t mss() const override { return inner_->mss(); }

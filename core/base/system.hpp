@@ -74,9 +74,9 @@ private:
 
 // A card needs no descriptor for a connection, so weft's may use the hard limit. The soft one is raised only
 // for the moment of the call, and the program and its children keep the limit that they chose.
-template <typename... Args>
-Result<long> call_up_to_hard_limit(long number, Args... args) {
-    const Result<long> result = call(number, args...);
+template <typename Attempt>
+Result<long> up_to_hard_limit(Attempt attempt) {
+    const Result<long> result = attempt();
     // F_DUPFD gives EINVAL for a lowest number beyond the limit.
     if (result ||
         (result.error() != std::errc::too_many_files_open && result.error() != std::errc::invalid_argument))
@@ -85,12 +85,17 @@ Result<long> call_up_to_hard_limit(long number, Args... args) {
     if (getrlimit(RLIMIT_NOFILE, &chosen) != 0 || chosen.rlim_cur == chosen.rlim_max) return result;
     const rlimit raised{chosen.rlim_max, chosen.rlim_max};
     if (prlimit(0, RLIMIT_NOFILE, &raised, &chosen) != 0) return result;
-    const Result<long> second = call(number, args...);
+    const Result<long> second = attempt();
     // A limit that another thread has set meanwhile stands.
     rlimit found = raised;
     prlimit(0, RLIMIT_NOFILE, &chosen, &found);
     if (found.rlim_cur != raised.rlim_cur) setrlimit(RLIMIT_NOFILE, &found);
     return second;
+}
+
+template <typename... Args>
+Result<long> call_up_to_hard_limit(long number, Args... args) {
+    return up_to_hard_limit([&] { return call(number, args...); });
 }
 
 // Takes a new descriptor, and gives it a high number if one is free.

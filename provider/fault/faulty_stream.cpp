@@ -27,6 +27,9 @@ public:
         if (!delay_.running()) pass_on();
     }
 
+    [[nodiscard]] bool holds_unsent() const override {
+        return cut_ ? cut_->busy : delay_.running() || StreamWrapper::holds_unsent();
+    }
     [[nodiscard]] bool busy() const override {
         return cut_ ? cut_->busy : delay_.running() || StreamWrapper::busy();
     }

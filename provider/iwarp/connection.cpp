@@ -114,7 +114,7 @@ void Connection::transmit() {
         batch.clear();
         endpoint_->fill(batch, max_fpdu());
         if (!batch.empty()) stream.send(batch);
-        if (!stream.busy()) endpoint_->on_sent();
+        if (!stream.holds_unsent()) endpoint_->on_sent();
     }
     if (endpoint_->ending()) return terminate();
     if (is_closing_ && !stream.busy() && endpoint_->has_closed()) send_fin();

@@ -70,6 +70,7 @@ void RoceQp::on_modified() {
     } else if (!share_) {
         share_.emplace(stack_.shared_windows(), endpoint_.peer(), attributes_.dest_qp_num, *this);
     }
+    if (is_awake) stack_.unpark();  // It may have left the peer that it waited for.
     on_posted();
 }
 
@@ -158,6 +159,11 @@ bool RoceQp::report_congestion(bool overflowed) {
     endpoint_.notify_of_congestion();
     stack_.acknowledge_first(*this);
     return true;
+}
+
+bool RoceQp::may_send() {
+    const roce::Requester* requester = endpoint_.requester();
+    return endpoint_.has_output() || (requester != nullptr && requester->awaits_allowance());
 }
 
 transport::RocePort::Route RoceQp::route() const {

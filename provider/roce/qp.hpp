@@ -18,6 +18,7 @@ public:
     [[nodiscard]] std::uint32_t number() const { return qp_.number(); }
     [[nodiscard]] const roce::Endpoint& endpoint() const { return endpoint_; }
     void on_packet(const roce::Received& received, Instant now);
+    [[nodiscard]] bool may_send();
     // Returns how the packets that `fill` would write next reach their QP.
     [[nodiscard]] transport::RocePort::Route route() const;
     // Returns whether there is more to send.

@@ -115,8 +115,9 @@ void Stack::flush() {
 void Stack::fill_batch() {
     const Instant now = burst_start_ != never ? burst_start_ : Clock::now();
     while (!awake_.empty() && batch_->has_room()) {
-        RoceQp& qp = *awake_.pop();
-        const auto route = qp.endpoint().has_output() ? qp.route() : transport::RocePort::Route{};
+        RoceQp& qp = *awake_.front();
+        const auto route = qp.may_send() ? qp.route() : transport::RocePort::Route{};
+        awake_.pop();
         if (route.room != transport::RocePort::Room::any) {
             parked_.push(&qp);
             continue;
@@ -140,7 +141,7 @@ void Stack::schedule_flush() {
     const bool is_blocked = !has_room();
     !is_blocked && !awake_.empty() ? flush_timer_.start_soon() : flush_timer_.stop();
     const bool has_more = is_blocked || !awake_.empty();
-    port_->set_answering(has_more || !parked_.empty());
+    port_->set_answering(has_more);
     const bool may_be_congested = has_more || unchecked_input_ >= input_per_congestion_check;
     if (may_be_congested && !distant_.empty() && !congestion_timer_.running())
         congestion_timer_.start_at(next_congestion_check_);

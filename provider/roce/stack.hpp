@@ -56,6 +56,8 @@ public:
     }
     // The QP's ACK or congestion notification leaves at the start of the next `flush`.
     void acknowledge_first(RoceQp& qp);
+    // Lets the QPs that wait for room in a peer's ring ask again at the next `flush`.
+    void unpark();
     void flush();
     // The number of the batch that QPs are filling, and whether packets of one still wait for the link.
     [[nodiscard]] std::uint64_t batch_number() const { return batch_number_; }
@@ -97,7 +99,6 @@ private:
     void settle_manager();
     [[nodiscard]] bool has_room() const { return port_->room() == transport::RocePort::Room::any; }
     void fill_batch();
-    void unpark();
     void send_acknowledgements();
     void send_batch();
     void count_lost(std::size_t gso_batches);

@@ -4,6 +4,7 @@ import json
 import os
 import random
 import re
+import resource
 import signal
 from contextlib import suppress
 from pathlib import Path
@@ -102,6 +103,17 @@ def test_where_no_ring_can_be_made_the_wire_serves_and_the_doctor_says_why(place
     assert "raise `ulimit -f`" in place.spawn(*small_files, place.weft, "doctor").wait().stdout
 
 
+def test_a_process_with_no_low_descriptor_left_still_maps_rings(place, port):
+    server, client = start_node(place, port), start_node(place, port)
+    server.ask("listen")
+    client.ask("open 1")
+    resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (1, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+    late = start_node(place, port)
+    late.ask("open 1")
+    assert late.ask("move 20")["rounds"] == 20
+    assert len(rings(late.process)) == 2 and paths(place, late) == ["memory"]
+
+
 def test_no_system_call_is_made_for_a_message_while_both_ends_poll(place, port):
     counts = place.scratch / "calls"
     sockets = "sendto,sendmsg,sendmmsg,recvfrom,recvmsg,recvmmsg"
@@ -141,6 +153,7 @@ def test_connections_add_no_rings(place, port):
     server, client = start_node(place, port), start_node(place, port)
     connect(server, client, 1000)
     assert set(paths(place, client)) == {"memory"}
+    assert stat(place, client)["device"]["wire_bytes_sent"] <= 1000 * 300  # RoCE's connection requests.
     assert 0 < resident_in_rings(client.process) <= MIB + MIB // 8
 
 

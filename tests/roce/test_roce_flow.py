@@ -24,7 +24,7 @@ def slow_down(host, limit):
 
 @pytest.mark.parametrize("how", ["_exit", "exec", "kill"])
 @pytest.mark.parametrize("operation", ["send", "write"])
-def test_a_receiver_that_leaves_at_once_has_acknowledged(roce, operation, how):
+def test_a_receiver_that_leaves_at_once_has_acknowledged(path, roce, operation, how):
     check_last_ack(roce, roce, operation, how)
 
 

@@ -86,10 +86,11 @@ def test_the_text_shows_every_process_of_the_user(host):
     first, second = start(host), start(host)
     text = host.command("stat", "--interval=1ms").stdout
     for program in first, second:
-        assert f"known_counts (pid {program.pid}): iwarp on sockets" in text
+        assert f"known_counts (pid {program.pid}): iwarp on auto" in text
     text = host.command("stat", "--interval=1ms", first.pid).stdout
     assert "2 qp, 2 mr, 2 cq, 2 pd; 256.0KiB registered" in text
-    assert re.search(r"(?m)^3 +RC +RTS +127.0.0.1:\d+ +0/16 +3/16 +4/64 +4/64 +17.6KiB +205.6KiB +0B ", text)
+    assert re.search(r"(?m)^3 +RC +RTS +127.0.0.1:\d+ +memory +0/16 +3/16 +4/64 +4/64 "
+                     r"+17.6KiB +205.6KiB +0B ", text)
     assert re.search(r"(?m)^peer_write +3 +210000$", text)
 
 
@@ -125,7 +126,7 @@ file = os.memfd_create("weft-stat", os.MFD_ALLOW_SEALING)
 os.ftruncate(file, 2**32)
 fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
 words = memoryview(mmap.mmap(file, 16)).cast("I")
-words[0], words[2], words[3] = 1, 1, 2**32 - 1  # The version, the first answer and its size.
+words[0], words[2], words[3] = 2, 1, 2**32 - 1  # The version, the first answer and its size.
 print("ready", flush=True)
 sys.stdin.read()
 """

@@ -39,12 +39,20 @@ def sizes_passed(host, port, program, options, prefix=(), iterations=FEWEST_ITER
     ("ib_write_bw", "-b -q 4", "epoll"),
     ("ib_read_bw", "-e -b -q 4", "io_uring"),
 ])
-def test_all_sizes(host, path, port, program, options, poller):
-    host.settings["poller"] = poller
+def test_all_sizes(host, port, program, options, poller):
+    host.settings |= {"poller": poller, "transport": "sockets"}
     assert sizes_passed(host, port, program, f"-a {options}") == ALL_SIZES
 
 
-def test_all_sizes_of_send_with_events(host, path):
+@pytest.mark.parametrize("path", ["memory"], indirect=True)
+@pytest.mark.parametrize("program, options", [
+    ("ib_send_lat", "-e"), ("ib_write_lat", ""), ("ib_read_lat", ""),
+    ("ib_send_bw", "-b -q 4"), ("ib_write_bw", ""), ("ib_read_bw", "-e")])
+def test_all_sizes_in_memory(host, path, port, program, options):
+    assert sizes_passed(host, port, program, f"-a {options}") == ALL_SIZES
+
+
+def test_all_sizes_of_send_with_events(host):
     """On iWARP, ib_send_bw waits for credits that come as Writes, which raise no event, so with -e it can
     sleep for ever. It needs none if its receive queue is deeper than its count, which it allows only for an
     odd count and without -a."""

@@ -255,7 +255,7 @@ def test_a_copy_works_from_any_path(host):
 
 def test_doctor_passes_with_no_other_program(host):
     report = host.spawn("env", "PATH=/nowhere", host.weft, "doctor", "--set", "poller=epoll").wait().stdout
-    assert re.findall(r"(?m)^ok +(\S+)", report) == ["rdma-core", "io_uring", "loading", "transfer"]
+    assert re.findall(r"(?m)^ok +(\S+)", report) == ["rdma-core", "io_uring", "loading", "transfer", "memory"]
 
 
 def test_doctor_passes_under_a_parent_that_ignores_its_children(host):

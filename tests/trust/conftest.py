@@ -6,10 +6,18 @@ from support.node import Node
 from support.roce import on_roce
 
 
-@pytest.fixture(params=["iwarp", "roce"])
+@pytest.fixture
+def host(host):
+    host.settings["transport"] = "sockets"
+    return host
+
+
+@pytest.fixture(params=["iwarp", "roce", "iwarp-memory", "roce-memory"])
 def either(request, host):
-    """Loopback, once for each protocol."""
-    return on_roce(host) if request.param == "roce" else host
+    """This host, once for each protocol on each path."""
+    if request.param.endswith("memory"):
+        host.settings["transport"] = "auto"
+    return on_roce(host) if request.param.startswith("roce") else host
 
 
 @pytest.fixture

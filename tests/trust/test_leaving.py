@@ -20,6 +20,14 @@ def test_a_process_that_leaves_waits_for_its_stopped_peer(host, port, way):
     assert "lost" not in transfer.sender.wait().stderr
 
 
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_in_shared_memory_what_completed_arrives_with_no_wait(host, port, is_killed):
+    host.settings["transport"] = "auto"
+    transfer = Transfer(host, host, port, "destroy" if is_killed else "_exit").stop_receiver().send()
+    transfer.sender.kill() if is_killed else transfer.sender.wait()
+    transfer.expect_all_to_arrive()
+
+
 @pytest.mark.parametrize("way", ["exit", "_exit", "execvp"])
 @pytest.mark.parametrize("protocol", ["iwarp", "roce"])
 def test_what_completed_crosses_a_slow_link(network, port, protocol, way):

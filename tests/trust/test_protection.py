@@ -1,6 +1,7 @@
 """What RFC 5042 asks for, beyond the checks of keys and ranges in tests/core and tests/verbs."""
 
 import stat
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -39,7 +40,10 @@ def test_files_are_private_and_a_killed_process_leaves_none(either, node, scratc
     assert client.ask("open 1")["established"] == 1
 
     for side in (server, client):
-        opened = [str(link.readlink()) for link in Path(f"/proc/{side.process.pid}/fd").iterdir()]
+        opened = []
+        for link in Path(f"/proc/{side.process.pid}/fd").iterdir():
+            with suppress(FileNotFoundError):  # A ring's file is closed once it has been handed over.
+                opened.append(str(link.readlink()))
         maps = Path(f"/proc/{side.process.pid}/maps").read_text().splitlines()
         mapped = [line.split(maxsplit=5)[-1] for line in maps if "rw-s" in line]
         named = [name for name in opened + mapped if name.startswith("/") and "(deleted)" not in name]

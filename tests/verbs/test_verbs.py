@@ -52,10 +52,11 @@ def run_suites(host, suites, sanitized=False, env=None, **how):
     assert f"[  PASSED  ] {count} test" in output
 
 
-@both_builds
-@pytest.mark.parametrize(
-    "protocol, suite",
-    [(name, suite) for name in PROTOCOLS for suite in SUITES if ONLY_ON.get(suite, name) == name])
+@pytest.mark.parametrize("protocol, suite, sanitized", [
+    pytest.param(name, suite, sanitized, id=f"{name}-{suite}-{'asan' if sanitized else 'plain'}",
+                 marks=[pytest.mark.long] if sanitized and (name, suite) == ("roce", "HugeMessage") else [])
+    for name in PROTOCOLS for suite in SUITES if ONLY_ON.get(suite, name) == name
+    for sanitized in (False, True)])
 def test_suite(host, path, protocol, suite, sanitized):
     run_suites(on_roce(host) if protocol == "roce" else host, [suite], sanitized,
                settings=SETTINGS.get(suite))

@@ -79,12 +79,16 @@ void MemoryStream::try_pipe() {
         if (shared.expired()) shared = Outlet::open(reactor(), stream_inbox_name(peer_->inbox_number), 0);
         if (!(outlet_ = shared.lock())) return peer_.reset();
     }
-    writes_pipe_ = outlet_->is_mapped_by_reader();
+    writes_pipe_ = outlet_->was_mapped_by_reader();
 }
 
 bool MemoryStream::busy() const {
-    return !backlog_.empty() || cannot_send_ || fd() < 0 || (writes_pipe_ && !outlet_->admits(turn_));
+    if (writes_pipe_ && !outlet_->is_open()) hang_up();
+    return holds_unsent() || (writes_pipe_ && !outlet_->admits(turn_));
 }
+
+// Both ends still read what has come, and then find the stream's end.
+void MemoryStream::hang_up() const { (void)sys::call(SYS_shutdown, fd(), SHUT_RDWR); }
 
 // A record holds whole frames, so that the reader need not piece any together. Returns the bytes written.
 std::size_t MemoryStream::write_frames(const FrameBatch& frames) {
@@ -123,7 +127,7 @@ void MemoryStream::send(const FrameBatch& frames) try {
     reactor().update(*this);
 } catch (const std::bad_alloc&) {
     cannot_send_ = true;
-    (void)sys::call(SYS_shutdown, fd(), SHUT_RDWR);  // The next read then ends the stream.
+    hang_up();
 }
 
 void MemoryStream::flush_backlog() {
@@ -138,6 +142,7 @@ void MemoryStream::flush_backlog() {
             reactor().note_memory_output(piece.size());
         } else {
             cannot_send_ = !sockets::would_block(sent.error());
+            if (cannot_send_) hang_up();
             return;
         }
         backlog_sent_ += piece.size();
@@ -234,7 +239,7 @@ void MemoryStream::shutdown() { (void)sys::call(SYS_shutdown, fd(), SHUT_WR); }
 
 void MemoryStream::abort() {
     (void)send_message(Message::reset, {});
-    (void)sys::call(SYS_shutdown, fd(), SHUT_RDWR);
+    hang_up();
     events_ = nullptr;
     cannot_send_ = peer_closed_ = true;
     reactor().update(*this);
@@ -253,7 +258,7 @@ void MemoryStream::close() {
     writes_pipe_ = false;
     outlet_.reset();
     // Unlike close, this takes effect even while a forked child holds the socket.
-    (void)sys::call(SYS_shutdown, fd(), SHUT_RDWR);
+    hang_up();
     reactor().retire(*this);
 }
 

@@ -34,6 +34,7 @@ public:
     void settle() override;
     void send(const FrameBatch& frames) override;
     [[nodiscard]] bool busy() const override;
+    [[nodiscard]] bool holds_unsent() const override { return !backlog_.empty() || cannot_send_ || fd() < 0; }
     void shutdown() override;
     void abort() override;
     [[nodiscard]] std::size_t mss() const override;
@@ -60,6 +61,7 @@ private:
     std::size_t write_frames(const FrameBatch& frames);
     void flush_backlog();
     void on_room();
+    void hang_up() const;
     void end();
     void close();
 

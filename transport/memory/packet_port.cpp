@@ -163,7 +163,12 @@ private:
     Peer* peer_in_memory(const Path& path, std::uint8_t slot) {
         if (slot == 0 || !can_see_peer(path)) return nullptr;
         Peer& peer = peers_[slot];
-        if (peer.review != review_ || (peer.is_in_memory && !peer.outlet->is_open())) choose_path(peer, slot);
+        if (peer.is_in_memory && !peer.outlet->is_open()) {
+            // The slot may have a new process. But one that could not map a ring is not given another.
+            peer.is_in_memory = false;
+            if (peer.outlet->was_mapped_by_reader()) peer.review = 0;
+        }
+        if (peer.review != review_) choose_path(peer, slot);
         return peer.is_in_memory ? &peer : nullptr;
     }
 

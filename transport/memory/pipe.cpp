@@ -13,6 +13,7 @@ namespace {
 using sockets::readable;
 
 constexpr std::size_t most_inlets = 4096;
+constexpr std::chrono::seconds longest_wait_for_ring{10};
 constexpr std::size_t ring_slice_size = std::size_t{128} * 1024;
 constexpr std::size_t least_room_for_batch = std::size_t{176} * 1024;
 
@@ -48,10 +49,14 @@ void PipeEnd::wake(std::atomic<std::uint32_t>& peers_flag) const {
         (void)sys::call(SYS_sendto, fd(), "", 1, MSG_DONTWAIT | MSG_NOSIGNAL, nullptr, 0);
 }
 
+// Wake-ups must not pile up, or their sender's socket would stop being writable.
 bool PipeEnd::take_wakeups() const {
     std::byte ignored{};
-    const auto size = sys::call(SYS_recvfrom, fd(), &ignored, 1, MSG_DONTWAIT, nullptr, nullptr);
-    return size ? *size != 0 : sockets::would_block(size.error());
+    iovec body{&ignored, 1};
+    std::array<mmsghdr, 8> messages{};
+    for (mmsghdr& message : messages) message.msg_hdr = {.msg_iov = &body, .msg_iovlen = 1};
+    const auto count = sys::call(SYS_recvmmsg, fd(), messages.data(), messages.size(), MSG_DONTWAIT, nullptr);
+    return count ? messages.at(*count - 1).msg_len != 0 : sockets::would_block(count.error());
 }
 
 std::shared_ptr<Outlet> Outlet::open(Reactor& reactor, std::string_view inbox, std::size_t least_size) {
@@ -74,7 +79,9 @@ Outlet::Outlet(Reactor& reactor, sys::Descriptor socket, RingMemory memory)
     ++open_outlets;
 }
 
-bool Outlet::is_mapped_by_reader() const { return ring_ && ring_->control().is_mapped_by_reader != 0; }
+bool Outlet::was_mapped_by_reader() const {
+    return ring_ ? ring_->control().is_mapped_by_reader != 0 : was_mapped_;
+}
 
 bool Outlet::has_lost_reader() const {
     pollfd watched{.fd = fd()};
@@ -83,7 +90,7 @@ bool Outlet::has_lost_reader() const {
 }
 
 bool Outlet::admits(Waiter& waiter) {
-    if ((waiters_.empty() || served_ == &waiter) && has_room_for_batch()) return true;
+    if ((waiters_.empty() || (served_ == &waiter && !waiter.is_waiting)) && has_room_for_batch()) return true;
     await_room(waiter);
     return false;
 }
@@ -131,6 +138,7 @@ bool Outlet::service(Events ready) {
 
 void Outlet::unmap() {
     if (ring_) --open_outlets;
+    was_mapped_ = was_mapped_by_reader();
     ring_.reset();
     memory_ = {};
 }
@@ -153,12 +161,16 @@ public:
     bool deliver(std::size_t limit) {
         if (!has_ring_work()) return false;
         const std::uint64_t start = ring_->position();
-        while (fd() >= 0 && ring_->position() - start < limit) {
-            const auto record = ring_->read();
-            if (!record) break;
-            recipient_->on_record(record->tag, record->bytes);
+        try {
+            while (fd() >= 0 && ring_->position() - start < limit) {
+                const auto record = ring_->read();
+                if (!record) break;
+                recipient_->on_record(record->tag, record->bytes);
+            }
+            recipient_->on_burst_end();
+        } catch (const std::bad_alloc&) {
+            // One packet is lost, and the writer must still get its room.
         }
-        recipient_->on_burst_end();
         reactor().note_memory_input(ring_->position() - start);
         ring_->release();
         wake(ring_->control().writer_sleeps);
@@ -197,6 +209,11 @@ private:
         return true;
     }
 
+    void on_deadline() override {
+        if (!ring_) service(readable);
+        if (!ring_) close();
+    }
+
     void on_abandoned() override {
         ring_.reset();
         memory_ = {};
@@ -220,6 +237,7 @@ bool Inbox::service(Events /*ready*/) {
     if (!socket || inlets_.size() == most_inlets) return false;
     inlets_.reserve(inlets_.size() + 1);
     inlets_.push_back(&reactor().add<Inlet>(std::move(*socket), *this));
+    reactor().set_deadline(*inlets_.back(), longest_wait_for_ring);
     return true;
 }
 

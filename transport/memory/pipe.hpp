@@ -51,10 +51,9 @@ public:
     Outlet(Reactor& reactor, sys::Descriptor socket, RingMemory memory);
 
     [[nodiscard]] bool is_open() const { return ring_.has_value(); }
-    [[nodiscard]] bool is_mapped_by_reader() const;
+    [[nodiscard]] bool was_mapped_by_reader() const;
     // This asks the kernel, and so knows before `is_open` does.
     [[nodiscard]] bool has_lost_reader() const;
-    [[nodiscard]] std::size_t capacity() const { return ring_ ? ring_->capacity() : 0; }
     bool has_room(std::size_t size) { return ring_ && ring_->has_room(size); }
     bool is_empty() { return !ring_ || ring_->is_empty(); }
 
@@ -91,6 +90,7 @@ private:
     void unmap();
 
     std::optional<RingWriter> ring_;
+    bool was_mapped_ = false;
     std::size_t room_for_batch_;
     std::deque<Waiter*> waiters_;
     const Waiter* served_ = nullptr;

@@ -76,15 +76,22 @@ Result<> send_descriptor(int fd, int descriptor) {
     return sys::call(SYS_sendmsg, fd, &sent.message, MSG_NOSIGNAL).map([](long) {});
 }
 
+// The message is only peeked at, because the kernel drops a descriptor for which it finds no number.
 Result<sys::Descriptor> receive_descriptor(int fd) {
-    DescriptorMessage received;
-    WEFT_TRY(sys::call(SYS_recvmsg, fd, &received.message, MSG_CMSG_CLOEXEC));
-    const cmsghdr* header = CMSG_FIRSTHDR(&received.message);
-    if (header == nullptr || header->cmsg_type != SCM_RIGHTS || header->cmsg_len != CMSG_LEN(sizeof(int)))
-        return failure(std::errc::protocol_error);
-    int number = 0;
-    std::memcpy(&number, CMSG_DATA(header), sizeof number);
-    return sys::Descriptor{number};
+    const auto peek = [&]() -> Result<long> {
+        DescriptorMessage received;
+        WEFT_TRY(sys::call(SYS_recvmsg, fd, &received.message, MSG_PEEK | MSG_CMSG_CLOEXEC));
+        const cmsghdr* header = CMSG_FIRSTHDR(&received.message);
+        if (header == nullptr || header->cmsg_type != SCM_RIGHTS || header->cmsg_len != CMSG_LEN(sizeof(int)))
+            return failure(std::errc::too_many_files_open);
+        int number = 0;
+        std::memcpy(&number, CMSG_DATA(header), sizeof number);
+        return number;
+    };
+    return sys::up_to_hard_limit(peek).map([&](long number) {
+        (void)sys::call(SYS_recvfrom, fd, nullptr, 0, 0, nullptr, nullptr);
+        return sys::Descriptor{static_cast<int>(number)};
+    });
 }
 
 Result<> grow_file(int file, std::size_t size) {

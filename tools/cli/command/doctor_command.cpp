@@ -60,19 +60,6 @@ Finding check_io_uring(const Configuration& configuration) {
     return {CheckStatus::failed, cause, needs + " Or set poller to auto."};
 }
 
-Finding check_memory(const Configuration& configuration) {
-    if (configuration.settings.transport == TransportKind::sockets)
-        return {CheckStatus::ok, "not used, since transport is sockets"};
-    if (const auto checked = transport::memory::check_kernel(); !checked)
-        return {CheckStatus::note, "connections on this host take the wire, which is slower",
-                checked.error()};
-    if (transport::memory::loopback_is_captured()) {
-        return {CheckStatus::note, "new connections take the wire while a capture is open on loopback",
-                "`ss --packet --processes` shows who captures."};
-    }
-    return {CheckStatus::ok, "connections to weft on this host take shared memory"};
-}
-
 std::string read_to_end(const sys::Descriptor& pipe) {
     std::string text;
     std::array<char, 4096> chunk{};
@@ -131,10 +118,27 @@ Finding check_dpdk_transfer(const Configuration& configuration) {
 }
 
 Finding check_transfer(const Configuration& configuration) {
-    const auto moved = run_in_child("transfer", configuration);
+    Configuration on_wire = configuration;
+    on_wire.variables["WEFT_TRANSPORT"] = "sockets";
+    const auto moved = run_in_child("transfer", on_wire);
     if (moved) return {CheckStatus::ok, "a Write, a Read and a Send arrived intact over 127.0.0.1"};
     return {CheckStatus::failed, moved.error(),
             "Loopback must be up (`ip link set lo up`) and not filtered. `--set log=debug` shows more."};
+}
+
+Finding check_memory(const Configuration& configuration) {
+    if (configuration.settings.transport == TransportKind::sockets)
+        return {CheckStatus::ok, "not used, since transport is sockets"};
+    if (const auto checked = transport::memory::check_kernel(); !checked)
+        return {CheckStatus::note, "connections on this host take the wire, which is slower",
+                checked.error()};
+    if (transport::memory::loopback_is_captured()) {
+        return {CheckStatus::note, "new connections take the wire while a capture is open on loopback",
+                "`ss --packet --processes` shows who captures."};
+    }
+    if (const auto moved = run_in_child("transfer", configuration); !moved)
+        return {CheckStatus::failed, moved.error(), "Set transport to sockets."};
+    return {CheckStatus::ok, "the same arrived intact through shared memory"};
 }
 
 struct Check {
@@ -146,9 +150,9 @@ struct Check {
 constexpr auto checks = std::to_array<Check>({
     {"rdma-core", check_rdma_core},
     {"io_uring", check_io_uring, false},
-    {"memory", check_memory, false},
     {"loading", check_loading},
     {"transfer", check_transfer, false},
+    {"memory", check_memory, false},
     {"DPDK port", check_dpdk_port, true},
     {"transfer", check_dpdk_transfer, true},
 });
