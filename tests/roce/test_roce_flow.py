@@ -96,7 +96,7 @@ def test_hosts_that_are_gone_cost_other_peers_no_packet(roce_network):
 
 
 @pytest.mark.parametrize("trouble, size", [("waiting", 8), ("waiting", 9000), ("dead", 100_000)])
-def test_qps_in_trouble_do_not_hold_up_a_sound_one(roce, trouble, size):
+def test_qps_in_trouble_do_not_hold_up_a_sound_one(path, roce, trouble, size):
     check_troubled_qps(roce, roce, trouble, size)
 
 
@@ -141,7 +141,7 @@ def test_read_responses_that_overflow_their_requester_spend_no_retry(places):
 
 
 @pytest.mark.parametrize("fate", ["continued", "killed"])
-def test_a_request_waits_for_a_peer_on_this_host_that_is_not_running(roce, fate):
+def test_a_request_waits_for_a_peer_on_this_host_that_is_not_running(path, roce, fate):
     server, client = pair(roce, roce, timeout=12)
     with server.stopped():
         client.ask("write", 1, 100)
@@ -152,7 +152,7 @@ def test_a_request_waits_for_a_peer_on_this_host_that_is_not_running(roce, fate)
     assert client.ask("await", 2) == ("ok" if fate == "continued" else RETRIES_EXCEEDED)
 
 
-def test_a_dead_qp_fails_its_peer_although_its_process_is_behind(roce):
+def test_a_dead_qp_fails_its_peer_although_its_process_is_behind(path, roce):
     server, client = pair(roce, roce, timeout=12)
     server.ask("break")
     set_receive_buffers(server.process, 10_000)

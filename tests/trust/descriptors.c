@@ -58,7 +58,10 @@ static void replace(void) {
     int refused = 0;
     for (int fd = 0; fd < most_descriptors; ++fd) {
         if (is_known(fd) || fd == file || (fd > 255 && !is_open(fd))) continue;
-        if (dup2(file, fd) == fd) continue;
+        // A descriptor that the background thread has just been given has a low number for a moment.
+        int copy = 0;
+        while ((copy = dup2(file, fd)) == -1 && errno == EBUSY && fd <= 255) continue;
+        if (copy == fd) continue;
         REQUIRE(errno == EBUSY && fd > 255 && dup3(file, fd, 0) == -1 && errno == EBUSY);
         ++refused;
     }

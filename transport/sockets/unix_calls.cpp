@@ -90,7 +90,7 @@ Result<sys::Descriptor> receive_descriptor(int fd) {
     };
     return sys::up_to_hard_limit(peek).map([&](long number) {
         (void)sys::call(SYS_recvfrom, fd, nullptr, 0, 0, nullptr, nullptr);
-        return sys::Descriptor{static_cast<int>(number)};
+        return sys::renumbered(static_cast<int>(number));
     });
 }
 
