@@ -1,6 +1,7 @@
 // Views of raw bytes, and big-endian fields within them.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cassert>
 #include <concepts>
@@ -37,6 +38,17 @@ constexpr void store_be(MutableBytes bytes, std::size_t offset, T value) {
 inline void copy_bytes(MutableBytes to, ByteView from) {
     assert(from.size() <= to.size());
     if (!from.empty()) std::memcpy(to.data(), from.data(), from.size());
+}
+
+// For a large copy glibc turns to `rep movsb`. On lines that another core holds that is no faster than its
+// loop, and in an emulator it takes five times as long.
+inline void copy_between_cores(MutableBytes to, ByteView from) {
+    constexpr std::size_t piece = 2048;
+    for (std::size_t at = 0; at < from.size(); at += piece) {
+        std::size_t size = std::min(piece, from.size() - at);
+        asm("" : "+r"(size));  // If GCC knew the bound, it would inline that very instruction.
+        copy_bytes(to.subspan(at), from.subspan(at, size));
+    }
 }
 
 // Another process may change bytes in shared memory. After this, the compiler cannot load a field anew in

@@ -140,7 +140,7 @@ private:
         const std::size_t body = from.size() - sizeof(Word);
         Word tail{};
         std::memcpy(&tail, &from[body], sizeof tail);
-        copy_bytes(to, from.first(body));
+        copy_between_cores(to, from.first(body));
         std::atomic_ref{*reinterpret_cast<Word*>(&to[body])}.store(tail, std::memory_order_release);
     }
 

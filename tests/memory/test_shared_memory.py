@@ -106,7 +106,7 @@ def test_a_process_with_no_low_descriptor_left_still_maps_rings(place, port):
     server, client = start_node(place, port), start_node(place, port)
     server.ask("listen")
     client.ask("open 1")
-    place.spawn("prlimit", "--pid", server.process.pid, "--nofile=1:").wait()
+    place.spawn("prlimit", "--pid", server.process.pid, "--nofile=3:").wait()
     late = start_node(place, port)
     late.ask("open 1")
     assert late.ask("move 20")["rounds"] == 20

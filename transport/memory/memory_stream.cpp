@@ -98,7 +98,7 @@ std::size_t MemoryStream::write_frames(const FrameBatch& frames) {
         while (!record.empty()) {
             if (rest.empty()) rest = *piece++;
             const std::size_t size = std::min(rest.size(), record.size());
-            copy_bytes(record, rest.first(size));
+            copy_between_cores(record, rest.first(size));
             record = record.subspan(size);
             rest = rest.subspan(size);
         }
