@@ -93,6 +93,8 @@ class Port : public Resource {
 public:
     [[nodiscard]] virtual Address local() const = 0;
     virtual Result<> listen(int backlog, const StreamOptions& options, ListenerEvents& events) = 0;
+    // Lets others have the port's number until the next `connect`, which frees a descriptor.
+    virtual void vacate() {}
     // This ends in `on_connected` or `on_closed`. It may be called again once the earlier stream is dropped.
     virtual Result<Handle<Stream>> connect(const Address& remote, const StreamOptions& options,
                                            StreamEvents& events) = 0;

@@ -14,6 +14,7 @@ from harness import perftest
 from harness.ports import free_port
 from support.capture import capture, dissect
 from support.node import Node
+from support.paths import resident_in_rings
 from support.roce import on_roce
 from support.stage import USER_ID
 
@@ -49,11 +50,6 @@ def rings(node):
     """The address ranges of a process's rings."""
     maps = Path(f"/proc/{node.pid}/maps").read_text()
     return [(int(start, 16), int(end, 16)) for start, end in re.findall(r"(\w+)-(\w+) .*weft-ring", maps)]
-
-
-def resident_in_rings(process):
-    smaps = Path(f"/proc/{process.pid}/smaps").read_text()
-    return 1024 * sum(map(int, re.findall(r"weft-ring.*\n(?:.*\n)*?Rss: +(\d+)", smaps)))
 
 
 @pytest.mark.parametrize("transports, path", [
@@ -152,6 +148,9 @@ def test_connections_add_no_rings(place, port):
     server, client = start_node(place, port), start_node(place, port)
     connect(server, client, 1000)
     assert set(paths(place, client)) == {"memory"}
+    assert client.ask("report")["descriptors"] < 1100
+    if "protocol" not in place.settings:
+        assert len({qp["peer"] for qp in stat(place, server)["qps"]}) == 1000
     assert stat(place, client)["device"]["wire_bytes_sent"] <= 1000 * 300  # RoCE's connection requests.
     assert 0 < resident_in_rings(client.process) <= MIB + MIB // 8
 

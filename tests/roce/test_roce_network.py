@@ -14,6 +14,7 @@ from harness import perftest
 from harness.ports import free_port
 from support.capture import capture, dissect
 from support.flow import RETRIES_EXCEEDED, set_receive_buffers
+from support.paths import resident_in_rings
 from support.roce import UDADDY_PORT, counters, gid_index, icrc, ip_packets, on_roce
 from support.stage import IS_ROOT, USER_ID
 
@@ -68,6 +69,18 @@ def test_eight_processes_talk_all_to_all_while_one_is_killed_and_restarted(roce)
     peers = [successor, *others]
     assert all_ok([one.talk(other) for one in peers for other in peers])
     assert [peer.count() for peer in peers] == [8] + [8 + 70 + 8] * 7
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("protocol", ["iwarp", "roce"])
+def test_64_processes_all_to_all_keep_under_64_mib_of_rings_each(roce, protocol):
+    roce.settings |= {"protocol": protocol, "transport": "auto"}
+    peers = [peer.ready() for peer in [Peer(roce) for _ in range(64)]]
+    for other in peers:
+        assert all_ok([one.talk(other, 6) for one in peers if one is not other])
+    largest = max(resident_in_rings(peer.process) for peer in peers)
+    print(f"{largest / 2**20:.1f} MiB")
+    assert 2**23 < largest <= 2**26
 
 
 def test_the_limit_of_processes_is_reached_and_a_place_comes_free(roce):

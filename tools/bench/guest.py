@@ -39,7 +39,7 @@ class PerftestInGuest(Perftest):
 
 def guest_rows(driver: str) -> list[Row]:
     work = [("64 B Send latency", "us", "median", Perftest("ib_send_lat", 64, 1000)),
-            ("64 KiB Write bandwidth", "MiB/s", "MiB/s", Perftest("ib_write_bw", 64 * KIB, 2000))]
+            ("64 KiB Write bandwidth", "MiB/s", "MiB/s", Perftest("ib_write_bw", 64 * KIB, 500))]
     rows = []
     protocol, wire = ("RoCE", ROCE) if driver == "rxe" else ("iWARP", ())
     for path, settings in [("wire", wire), ("memory", (*wire, IN_MEMORY))]:

@@ -18,6 +18,8 @@ constexpr int most_queued_messages = 4096;
 // Each message on the socket begins with its kind, and with whether its sender is observed.
 constexpr std::size_t message_header_size = 2;
 
+std::atomic<std::uint64_t> settled_streams;
+
 std::string stream_inbox_name(std::uint64_t number) { return fmt::format("weft-streams-{:016x}", number); }
 
 class StreamRecipient final : public Recipient {
@@ -56,9 +58,10 @@ void MemoryStream::settle() {
         if (!inbox) return;
         hub_->inbox = std::move(*inbox);
     }
-    const Mailbox own{hub_->inbox_number, sys::random() | 1};
+    const Mailbox own{hub_->inbox_number, sys::random() | 1, settled_streams};
     if (!hub_->streams.emplace(own.key, this).second) return;
     key_ = own.key;
+    ++settled_streams;
     (void)send_message(Message::inbox, std::as_bytes(std::span{&own, 1}));
 }
 
@@ -76,7 +79,9 @@ void MemoryStream::try_pipe() {
     if (!outlet_) {
         std::erase_if(hub_->outlets, [](const auto& entry) { return entry.second.expired(); });
         std::weak_ptr<Outlet>& shared = hub_->outlets[peer_->inbox_number];
-        if (shared.expired()) shared = Outlet::open(reactor(), stream_inbox_name(peer_->inbox_number), 0);
+        if (shared.expired())
+            shared =
+                Outlet::open(reactor(), stream_inbox_name(peer_->inbox_number), 0, peer_->settled_streams);
         if (!(outlet_ = shared.lock())) return peer_.reset();
     }
     writes_pipe_ = outlet_->was_mapped_by_reader();
@@ -253,7 +258,7 @@ void MemoryStream::release() {
 
 // What has been sent stays with the peer, so nothing need be waited for.
 void MemoryStream::close() {
-    hub_->streams.erase(key_);
+    settled_streams -= hub_->streams.erase(key_);
     if (outlet_) outlet_->forget(turn_);
     writes_pipe_ = false;
     outlet_.reset();

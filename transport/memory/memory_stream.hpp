@@ -50,6 +50,7 @@ private:
     struct Mailbox {
         std::uint64_t inbox_number;
         std::uint64_t key;
+        std::uint64_t settled_streams;  // Those of the whole process.
     };
 
     [[nodiscard]] Events interest() const override;

@@ -16,9 +16,8 @@ bool MemoryTransport::is_available() {
 }
 
 Result<Handle<Port>> MemoryTransport::bind(const Address& local, const StreamOptions& options) {
-    auto port = SocketTransport::bind(local, options);
-    if (!port || !is_available()) return port;
-    return with_memory_streams(std::move(*port), *this, reactor(), hub_);
+    if (!is_available()) return SocketTransport::bind(local, options);
+    return bind_stream_port(*this, reactor(), hub_, local, options);
 }
 
 Result<Handle<RocePort>> MemoryTransport::bind_roce(const RoceSettings& settings, RoceEvents& events) {

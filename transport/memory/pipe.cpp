@@ -30,8 +30,9 @@ void order_across_processes() {
 }
 
 // Later rings are smaller, which bounds a process with many peers or many workers.
-std::size_t next_ring_size() {
-    if (open_outlets < 8) return RingMemory::largest;
+std::size_t next_ring_size(std::size_t readers_load) {
+    const std::size_t load = std::max<std::size_t>(open_outlets, readers_load);
+    if (load < 8) return RingMemory::largest;
     return open_outlets < 64 ? RingMemory::largest / 2 : RingMemory::smallest;
 }
 
@@ -59,10 +60,11 @@ bool PipeEnd::take_wakeups() const {
     return count ? messages.at(*count - 1).msg_len != 0 : sockets::would_block(count.error());
 }
 
-std::shared_ptr<Outlet> Outlet::open(Reactor& reactor, std::string_view inbox, std::size_t least_size) {
+std::shared_ptr<Outlet> Outlet::open(Reactor& reactor, std::string_view inbox, std::size_t least_size,
+                                     std::size_t readers_load) {
     auto socket = sockets::open_unix_socket();
     if (!socket || !sockets::connect_to_our_user(socket->get(), inbox)) return nullptr;
-    const auto file = RingMemory::make_file(std::max(next_ring_size(), least_size));
+    const auto file = RingMemory::make_file(std::max(next_ring_size(readers_load), least_size));
     auto memory = file.and_then(RingMemory::map);
     if (!memory || !sockets::send_descriptor(socket->get(), file->get())) return nullptr;
     auto& outlet = reactor.add<Outlet>(std::move(*socket), std::move(*memory));

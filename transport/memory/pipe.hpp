@@ -47,7 +47,9 @@ public:
     };
 
     // Returns null if that inbox does not exist, is another user's, or cannot be given a ring.
-    static std::shared_ptr<Outlet> open(Reactor& reactor, std::string_view inbox, std::size_t least_size);
+    // The ring is smaller if this process has many, or if its reader says that it has many connections.
+    static std::shared_ptr<Outlet> open(Reactor& reactor, std::string_view inbox, std::size_t least_size,
+                                        std::size_t readers_load = 0);
     Outlet(Reactor& reactor, sys::Descriptor socket, RingMemory memory);
 
     [[nodiscard]] bool is_open() const { return ring_.has_value(); }

@@ -13,13 +13,17 @@ std::string listener_name(const Address& local) {
     return fmt::format("weft-listener-{}-{}%{}", geteuid(), local.to_string(), local.scope);
 }
 
-// A connecting socket's name holds both addresses, so the listener has them the moment that it accepts.
+// A connecting socket's name holds both addresses, so the listener has them the moment that it accepts. It
+// leaves out the listener's port, and so also reserves the caller's, in place of a second descriptor.
 struct CallerName {
     static constexpr std::string_view prefix = "weft-caller-";
 
     sockaddr_in6 from;
     sockaddr_in6 to;
 
+    static CallerName of(const Address& own, const Address& remote) {
+        return {own.to_sockaddr(), remote.with_port(0).to_sockaddr()};
+    }
     [[nodiscard]] std::string emit() const {
         return std::string{prefix}.append(reinterpret_cast<const char*>(this), sizeof *this);
     }
@@ -34,8 +38,9 @@ struct CallerName {
 
 class MemoryListener final : public Resource, public sockets::Socket {
 public:
-    MemoryListener(Reactor& reactor, sys::Descriptor socket, StreamHub& hub, ListenerEvents& events)
-        : Socket(reactor, std::move(socket)), hub_(hub), events_(events) {}
+    MemoryListener(Reactor& reactor, sys::Descriptor socket, StreamHub& hub, std::uint16_t port,
+                   ListenerEvents& events)
+        : Socket(reactor, std::move(socket)), hub_(hub), port_(port), events_(events) {}
 
     void release() override { reactor().retire(*this); }
 
@@ -63,14 +68,15 @@ private:
         has_warned_ = false;
         const auto caller = CallerName::parse(name);
         if (!socket || !caller) return true;
-        auto& stream =
-            reactor().add<MemoryStream>(std::move(*socket), hub_, Address::from_sockaddr(caller->to),
-                                        Address::from_sockaddr(caller->from), nullptr);
+        auto& stream = reactor().add<MemoryStream>(std::move(*socket), hub_,
+                                                   Address::from_sockaddr(caller->to).with_port(port_),
+                                                   Address::from_sockaddr(caller->from), nullptr);
         if (StreamEvents* events = events_.on_accepted(Handle<Stream>{&stream})) stream.set_events(*events);
         return true;
     }
 
     StreamHub& hub_;
+    std::uint16_t port_;
     ListenerEvents& events_;
     bool has_warned_ = false;
 };
@@ -113,18 +119,18 @@ public:
 private:
     void add_name(const Address& address, ListenerEvents& events) {
         if (auto socket = sockets::listen_at(listener_name(address)))
-            listeners_.emplace_back(&reactor_.add<MemoryListener>(std::move(*socket), hub_, events));
+            listeners_.emplace_back(
+                &reactor_.add<MemoryListener>(std::move(*socket), hub_, address.port, events));
     }
 
     Handle<Stream> connect_in_memory(const Address& own, const Address& remote, StreamEvents& events) {
         auto socket = sockets::open_unix_socket();
-        if (!socket ||
-            !sockets::bind_name(socket->get(), CallerName{own.to_sockaddr(), remote.to_sockaddr()}.emit()))
-            return nullptr;
+        if (!socket || !sockets::bind_name(socket->get(), CallerName::of(own, remote).emit())) return nullptr;
         for (const Address& listener : {remote, Address{.family = remote.family, .port = remote.port}}) {
-            if (sockets::connect_to_our_user(socket->get(), listener_name(listener)))
-                return Handle<Stream>{
-                    &reactor_.add<MemoryStream>(std::move(*socket), hub_, own, remote, &events)};
+            if (!sockets::connect_to_our_user(socket->get(), listener_name(listener))) continue;
+            if (remote.same_host(local().unmapped())) wire_->vacate();
+            return Handle<Stream>{
+                &reactor_.add<MemoryStream>(std::move(*socket), hub_, own, remote, &events)};
         }
         return nullptr;
     }
@@ -136,10 +142,33 @@ private:
     std::vector<Handle<Resource>> listeners_;
 };
 
+bool is_reserved_by_a_stream(const Address& local) {
+    const auto socket = sockets::open_unix_socket();
+    return socket && sockets::bind_name(socket->get(), CallerName::of(local, local).emit()) ==
+                         failure(std::errc::address_in_use);
+}
+
 }  // namespace
 
-Handle<Port> with_memory_streams(Handle<Port> wire, Transport& network, Reactor& reactor, StreamHub& hub) {
-    return Handle<Port>{new StreamPort{std::move(wire), network, reactor, hub}};
+Result<Handle<Port>> bind_stream_port(sockets::SocketTransport& network, Reactor& reactor, StreamHub& hub,
+                                      const Address& local, const StreamOptions& options) {
+    const auto bind = [&](std::uint16_t port) {
+        return network.SocketTransport::bind(local.with_port(port), options);
+    };
+    auto wire = bind(local.port);
+    // The kernel does not know which ports streams hold. It offers the odd ones, so their neighbours are
+    // tried too.
+    constexpr int most_tries = 200;
+    for (int i = 0;
+         i < most_tries && local.port == 0 && wire && is_reserved_by_a_stream((*wire)->local().unmapped());
+         ++i) {
+        auto next = bind(i % 2 == 0 ? (*wire)->local().port ^ 1 : 0);
+        if (!next) continue;
+        (*wire)->vacate();
+        wire = std::move(next);
+    }
+    if (!wire) return wire;
+    return Handle<Port>{new StreamPort{std::move(*wire), network, reactor, hub}};
 }
 
 }  // namespace weft::transport::memory

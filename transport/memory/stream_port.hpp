@@ -5,10 +5,11 @@
 #pragma once
 
 #include "transport/memory/memory_stream.hpp"
+#include "transport/sockets/socket_transport.hpp"
 
 namespace weft::transport::memory {
 
-// `network` has bound `wire`, and outlives the port.
-Handle<Port> with_memory_streams(Handle<Port> wire, Transport& network, Reactor& reactor, StreamHub& hub);
+Result<Handle<Port>> bind_stream_port(sockets::SocketTransport& network, Reactor& reactor, StreamHub& hub,
+                                      const Address& local, const StreamOptions& options);
 
 }  // namespace weft::transport::memory

@@ -97,6 +97,12 @@ public:
         return Handle<Stream>{&stream};
     }
 
+    void vacate() override {
+        if (events_ != nullptr) return;
+        take_descriptor().close();
+        used_ = nullptr;  // No TIME-WAIT will hold the port.
+    }
+
     void release() override {
         if (used_ != nullptr && events_ == nullptr) {
             if (used_->full()) used_->pop();
