@@ -27,8 +27,7 @@ Packet event_packet(EventBuffer& buffer, FrameNumber cause, fmt::string_view for
 // Returns the name as one word of printable ASCII.
 std::string program_name() {
     std::string name{std::string_view{program_invocation_short_name}.substr(0, longest_program_name)};
-    std::ranges::replace_if(
-        name, [](char letter) { return letter <= ' ' || letter > '~'; }, '_');
+    std::ranges::replace_if(name, [](char letter) { return letter <= ' ' || letter > '~'; }, '_');
     return name;
 }
 

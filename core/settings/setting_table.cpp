@@ -52,9 +52,9 @@ std::string_view findings_accepted() {
 }
 
 // ROW(member, kind, help). The member's path is the key.
-#define ROW(member, ...)                                              \
-    make_row(                                                         \
-        #member, +[](Settings & all) -> auto& { return all.member; }, \
+#define ROW(member, ...)                                             \
+    make_row(                                                        \
+        #member, +[](Settings& all) -> auto& { return all.member; }, \
         +[](const Settings& all) -> auto& { return all.member; }, __VA_ARGS__)
 
 // After a change here, `weft settings --markdown` prints the new table for docs/settings.md.

@@ -126,7 +126,7 @@ class Rstream:
         settings = (f"roce.udp_port={free_port()}", *self.settings)
         command = ["rstream", "-p", port, "-S", self.size, "-C", 1, "-I", bench.scaled(self.count)]
         server, client = (bench.under_weft(*command, *peer, settings=settings)
-                          for peer in ([], ["-s", "127.0.0.1"]))
+                          for peer in ((), ("-s", "127.0.0.1")))
         return {"mean": float(client_output(server, client, port).split()[-1])}
 
 

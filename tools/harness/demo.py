@@ -35,7 +35,8 @@ def main(weft: Path) -> None:
     common = ["-a", "127.0.0.1", "-p", port, "-C", 3, "-V"]
     print(show_pair(weft, ["rping", "-s", *common], ["rping", "-c", "-v", *common], port))
 
-    for path, flags in ("in shared memory", []), ("on the wire", ["--transport", "sockets"]):
+    paths: dict[str, list[str]] = {"in shared memory": [], "on the wire": ["--transport", "sockets"]}
+    for path, flags in paths.items():
         latency = show_perftest(weft, flags, "ib_send_lat", "-s", 64, "-n", 2000)
         print(f"64 B Send latency: {latency['median']:.1f} us {path}\n")
         bandwidth = show_perftest(weft, flags, "ib_write_bw", "-s", 65536, "-n", 10000, "-N")

@@ -22,8 +22,8 @@ Result<sys::Descriptor> RingMemory::make_file(std::size_t size) {
 Result<RingMemory> RingMemory::map(const sys::Descriptor& file) {
     const auto seals = sys::call(SYS_fcntl, file.get(), F_GET_SEALS);
     WEFT_TRY(seals);
-    struct stat status {};
-    struct statfs system {};
+    struct stat status{};
+    struct statfs system{};
     WEFT_TRY(sys::call(SYS_fstat, file.get(), &status));
     WEFT_TRY(sys::call(SYS_fstatfs, file.get(), &system));
     const auto size = static_cast<std::size_t>(status.st_size);
