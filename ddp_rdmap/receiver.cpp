@@ -74,7 +74,7 @@ Step<> Receiver::on_write(const Segment& segment) {
     if (!target) return blame(segment, tagged_buffer_fault(target.error()), describe(target.error()));
     target->place(segment.payload);
     const bool is_rtr = first_segment_ && segment.payload.empty();
-    qp_.counters().count(Traffic::peer_write, segment.payload.size(), segment.header.last && !is_rtr);
+    qp_.count(Traffic::peer_write, segment.payload.size(), segment.header.last && !is_rtr);
 
     if (std::exchange(write_is_whole_, segment.header.last)) write_length_ = 0;
     write_length_ += static_cast<std::uint32_t>(segment.payload.size());
@@ -207,7 +207,7 @@ Step<> Receiver::on_request(const Segment& segment, ByteView body) {
         if (!has_slot && !is_rtr) return beyond_ird();
         WEFT_TRY(read_queues_.resolve_source(msn, *read, read->length));
         read_queues_.irq.push({msn, *read});
-        if (!is_rtr) qp_.counters().count(Traffic::peer_read, read->length);
+        if (!is_rtr) qp_.count(Traffic::peer_read, read->length);
         return {};
     }
 

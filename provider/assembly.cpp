@@ -5,13 +5,16 @@
 // So a trace shows what really left. With no fault and no trace, nothing stands in between.
 #include "provider/assembly.hpp"
 
+#include "provider/automatic/automatic.hpp"
 #include "provider/check/check.hpp"
+#include "provider/cm/id.hpp"
 #include "provider/engine/shutdown.hpp"
 #include "provider/fault/faulty_transport.hpp"
 #include "provider/iwarp/iwarp.hpp"
 #include "provider/roce/roce.hpp"
 #include "provider/stat/stat.hpp"
 #include "provider/trace/traced_transport.hpp"
+#include "provider/verbs/context.hpp"
 #include "transport/open.hpp"
 
 namespace weft::provider {
@@ -37,9 +40,9 @@ Result<std::unique_ptr<transport::Transport>> open_transport(const Settings& set
     return opened;
 }
 
-std::unique_ptr<Protocol> make_protocol(const Settings& settings, Worker& worker, std::uint64_t guid) {
-    if (settings.protocol == ProtocolKind::iwarp) return iwarp::make_protocol(settings, worker);
-    return rocev2::make_protocol(settings, transport::traits_of(settings), worker, guid);
+std::unique_ptr<Protocol> make_protocol(ProtocolKind kind, Device& device) {
+    if (kind == ProtocolKind::iwarp) return iwarp::make_protocol(device.settings(), device.worker());
+    return kind == ProtocolKind::roce ? rocev2::make_protocol(device) : automatic::make_protocol(device);
 }
 
 void add_trace_and_faults(const Settings& settings, Worker& worker) {
@@ -61,16 +64,21 @@ void add_trace_and_faults(const Settings& settings, Worker& worker) {
 
 }  // namespace
 
-void assemble_device(Settings chosen, const shim::Shim& shim, std::uint64_t guid) {
+void assemble_device(Settings chosen, Environment environment, const shim::Shim& shim) {
     const transport::Traits traits = transport::traits_of(chosen);
-    Device::create(std::move(chosen), shim, guid, {open_transport, traits, make_protocol, stats::note_use});
+    Device::create(std::move(chosen), std::move(environment), shim,
+                   {open_transport,
+                    traits,
+                    make_protocol,
+                    {raise_port_event, cm::Id::on_address_gone},
+                    stats::note_use});
     const Settings& settings = Device::get().settings();
     add_trace_and_faults(settings, Device::get().worker());
     arrange_shutdown(traits.closes_on_signals);
     check::install(settings.check);
     stats::prepare(settings);
     // RoCE has one socket for the whole process, and observers expect one event at a time.
-    if (settings.protocol == ProtocolKind::iwarp && traits.is_divisible && !Observer::any())
+    if (common_protocol(settings) != ProtocolKind::roce && traits.is_divisible && !Observer::any())
         Device::get().workers().allow_several();
 }
 

@@ -5,7 +5,6 @@
 
 namespace weft::provider {
 
-// `guid` is in network order.
-void assemble_device(Settings settings, const shim::Shim& shim, std::uint64_t guid);
+void assemble_device(Settings settings, Environment environment, const shim::Shim& shim);
 
 }  // namespace weft::provider

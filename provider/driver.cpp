@@ -1,11 +1,7 @@
-// The provider's entry point: when libibverbs loads it, it attaches to the shim and registers as a driver.
+// The provider's entry point: when it is loaded, it attaches to the shim and registers as a driver.
 #include <dlfcn.h>
-#include <endian.h>
-#include <fmt/core.h>
 #include <sys/resource.h>
 #include <sys/select.h>
-
-#include <fstream>
 
 #include "core/memory/registered_pages.hpp"
 #include "provider/abi/library.hpp"
@@ -20,8 +16,6 @@
 
 namespace weft::provider {
 namespace {
-
-constexpr std::string_view device_name = "weft0";
 
 void on_closing(int fd) {
     const auto reader = locked([&](Device& device) -> Result<pid_t> {
@@ -56,6 +50,7 @@ void set_descriptor_policy(const shim::Shim& shim) {
 
 constexpr shim::Provider for_shim{.open_cm_channel = cm::open_channel,
                                   .write_verbs_command = write_verbs_command,
+                                  .verbs_ioctl = answer_ioctl,
                                   .write_cm_command = cm::write_command,
                                   .read_event = read_event,
                                   .closing = on_closing,
@@ -70,7 +65,8 @@ constexpr abi::Driver driver{
                    .highest_kernel_abi = UINT32_MAX,
                    .matches =
                        [](const void* found) {
-                           return static_cast<const abi::SysfsDevice*>(found)->name.data() == device_name;
+                           return Device::get().adapters().find(
+                                      static_cast<const abi::SysfsDevice*>(found)->name.data()) != nullptr;
                        },
                    .open_context = open_context,
                    .allocate_device = [](const void*) { return new (std::nothrow) abi::Device{}; },
@@ -79,31 +75,32 @@ constexpr abi::Driver driver{
     .query_device = query_extensions,
     .allocate_fast_region = allocate_fast_region};
 
-// librdmacm matches the GUID in our replies with the one that libibverbs reads from this file.
-std::uint64_t read_guid() {
-    const char* root = std::getenv("SYSFS_PATH");
-    std::ifstream file{
-        fmt::format("{}/class/infiniband/{}/node_guid", root != nullptr ? root : "/sys", device_name)};
-    std::uint64_t guid = 0;
-    for (std::uint16_t group = 0; file >> std::hex >> group; file.ignore()) guid = guid << 16 | group;
-    return htobe64(guid);
+// UCX passes an iWARP device over without a word, and then uses TCP.
+void advise_ucx_users(const Settings& settings) {
+    if (std::ranges::count(devices_of(settings), ProtocolKind::roce, &DeviceSpec::protocol) != 0) return;
+    void* ucx = dlopen("libuct_ib.so.0", RTLD_LAZY | RTLD_NOLOAD);
+    if (ucx == nullptr) return;
+    log::warn("UCX takes only RoCE devices, so it will not use weft: run with `--protocol roce`");
+    dlclose(ucx);
 }
 
 [[gnu::constructor]] void on_load() {
-    auto settings = settings_from_environment();
-    if (!settings) return log::error("{}", settings.error());
-    log::set_level(settings->log);
     auto* attach = reinterpret_cast<shim::Attach*>(dlsym(RTLD_DEFAULT, shim::attach_symbol));
     auto* watch_memory = reinterpret_cast<shim::WatchMemory*>(dlsym(RTLD_DEFAULT, shim::watch_memory_symbol));
     if (attach == nullptr || watch_memory == nullptr) {
         return log::error("libweft-shim.so is not in LD_PRELOAD: start the program with `weft run`");
     }
+    Environment environment = current_or_saved_environment(attach(nullptr)->saved_environment);
+    auto settings = settings_from(environment);
+    if (!settings) return log::error("{}", settings.error());
+    log::set_level(settings->log);
+    advise_ucx_users(*settings);
     const shim::Shim& shim = *attach(&for_shim);
     set_descriptor_policy(shim);
     shim::memory_watch = watch_memory();
     registered_pages = shim::memory_watch->pages;
     settings->guard_memory |= check::is_wanted(settings->check) || !shim::memory_watch->sees_allocator;
-    assemble_device(std::move(*settings), shim, read_guid());
+    assemble_device(std::move(*settings), std::move(environment), shim);
     abi::register_driver(driver);
 }
 

@@ -11,15 +11,34 @@ shim = shared_module('weft-shim',
   'shim/lifetimes.cpp',
   'shim/mappings.cpp',
   'shim/maps.cpp',
+  'shim/modules.cpp',
+  'shim/netlink.cpp',
   'shim/paths.cpp',
   'shim/polling.cpp',
   'shim/truncation.cpp',
-  'shim/unknown_release.cpp',
   include_directories: root_include,
   cpp_args: ['-fno-rtti', '-fno-exceptions', '-fasynchronous-unwind-tables'],
   link_args: ['-Wl,-z,now', '-Wl,--no-undefined'],
   # A sanitizer's runtime calls free and mmap before it is ready for instrumented code.
   override_options: joined + ['b_sanitize=none'],
+  install: true,
+  install_dir: private_dir)
+
+# The provider needs only these two.
+counter_sources = files('host/port_counters.cpp', 'host/private_directory.cpp')
+host_lib = static_library('host', counter_sources,
+  'host/device_list.cpp',
+  'host/nldev.cpp',
+  'host/resources.cpp',
+  'host/stat_source.cpp',
+  'host/sysfs_tree.cpp',
+  override_options: joined + ['optimization=1'],
+  dependencies: core)
+host = declare_dependency(link_with: host_lib, dependencies: core)
+shared_module('weft-host', 'host/module.cpp',
+  dependencies: [host, threads],
+  link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'host/host.map', '-Wl,-z,nodelete'],
+  link_depends: 'host/host.map',
   install: true,
   install_dir: private_dir)
 
@@ -30,9 +49,10 @@ cm_id_lib = static_library('cm_id', 'abi/cm_id.cpp', include_directories: root_i
 # --check loads the library itself, if it is there.
 libdw_headers = dependency('libdw').partial_dependency(compile_args: true, includes: true)
 
-provider_sources = files(
+provider_sources = counter_sources + files(
   'abi/library.cpp',
   'assembly.cpp',
+  'automatic/automatic.cpp',
   'check/backtrace.cpp',
   'check/buffer_rules.cpp',
   'check/check.cpp',
@@ -41,10 +61,13 @@ provider_sources = files(
   'check/queue_rules.cpp',
   'check/reporter.cpp',
   'check/tracker.cpp',
+  'cm/addressing.cpp',
   'cm/commands.cpp',
   'cm/id.cpp',
   'cm/inheritance.cpp',
+  'cm/other_protocol.cpp',
   'driver.cpp',
+  'engine/adapters.cpp',
   'engine/channel.cpp',
   'engine/device.cpp',
   'engine/event_wait.cpp',
@@ -87,7 +110,9 @@ provider_sources = files(
   'verbs/context.cpp',
   'verbs/cq.cpp',
   'verbs/datagrams.cpp',
+  'verbs/domains.cpp',
   'verbs/events.cpp',
+  'verbs/gid_queries.cpp',
   'verbs/memory.cpp',
   'verbs/posting.cpp',
   'verbs/qp.cpp',

@@ -107,13 +107,19 @@ bool Manager::confirm(Id id) {
     return true;
 }
 
-bool Manager::reject(Id id, ByteView private_data, Instant now) {
+bool Manager::establish_early(Id id) {
+    Exchange* exchange = find(id, State::reply_sent);
+    if (exchange != nullptr) establish(*exchange);
+    return exchange != nullptr;
+}
+
+bool Manager::reject(Id id, ByteView private_data, Instant now, Reason reason) {
     Exchange* exchange = find(id);
     if (exchange == nullptr || exchange->state == State::request_sent ||
         exchange->state >= State::established) {
         return false;
     }
-    send_reject(*exchange, Reason::consumer, private_data, now);
+    send_reject(*exchange, reason, private_data, now);
     return true;
 }
 
@@ -313,24 +319,27 @@ void Manager::on_reply(Exchange& exchange, const Message& message, Instant now) 
     }
 }
 
-// A server that we are still connected to may be between two listeners: perftest's is, when it tells its
-// client to connect again. So the request is repeated for a moment before the reject counts.
-bool Manager::is_premature(const Exchange& exchange, const Message& reject, Instant now) const {
-    if (exchange.state != State::request_sent ||
-        static_cast<Reason>(reject.reason) != Reason::invalid_service_id ||
-        now >= exchange.begun + time_to_listen_again) {
-        return false;
-    }
-    return std::ranges::any_of(exchanges_, [&](const auto& entry) {
+// Some programs race their server's rdma_listen, as qperf does. A server that we are still connected to may
+// be between two listeners, as perftest's is, and gets longer. Returns whether the request will be repeated.
+bool Manager::redial(Exchange& exchange, Instant now) {
+    const bool is_connected = std::ranges::any_of(exchanges_, [&](const auto& entry) {
         const Exchange& other = entry.second;
         return other.state == State::established && !other.is_passive &&
                other.service_id == exchange.service_id &&
                other.path.destination.same_host(exchange.path.destination);
     });
+    const Duration patience = is_connected ? std::max(config_.redial, time_to_listen_again) : config_.redial;
+    const Instant end = exchange.begun + patience;
+    if (now >= end || end >= exchange.give_up) return false;
+    exchange.interval = first_interval;
+    schedule(exchange, std::min(end, now + std::clamp<Duration>(now - exchange.begun, 1ms, 100ms)));
+    return true;
 }
 
 void Manager::on_reject(Exchange& exchange, const Message& message, Instant now) {
-    if (exchange.state > State::disconnect_sent || is_premature(exchange, message, now)) return;
+    if (exchange.state > State::disconnect_sent) return;
+    const bool found_nobody = static_cast<Reason>(message.reason) == Reason::invalid_service_id;
+    if (found_nobody && exchange.state == State::request_sent && redial(exchange, now)) return;
     // The peer gave up on a `ready` that never reached it.
     if (exchange.state >= State::established) return finish_disconnect(exchange, now);
     exchange.observer->on_answer(message);

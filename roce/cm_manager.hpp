@@ -66,6 +66,7 @@ public:
         std::uint8_t id_prefix = 0;  // The top byte of every ID, by which the host finds this process.
         std::uint32_t seed = 0;
         Duration patience{};  // A request or a reply waits this long for its answer.
+        Duration redial{};    // A request that finds no listener is repeated for this long.
     };
 
     Manager(const Config& config, Owner& owner) : config_(config), owner_(owner), counter_(config.seed) {}
@@ -75,7 +76,9 @@ public:
     // Each of these returns whether the exchange was in a state for it.
     bool accept(Id id, Message answer, Instant now);
     bool confirm(Id id);
-    bool reject(Id id, ByteView private_data, Instant now);
+    // The peer's data has overtaken its `ready`, which need not be awaited any more.
+    bool establish_early(Id id);
+    bool reject(Id id, ByteView private_data, Instant now, Reason reason = Reason::consumer);
     bool disconnect(Id id, Instant now);
     // Disconnects without waiting for an answer.
     bool lose_peer(Id id, Instant now);
@@ -142,7 +145,7 @@ private:
     bool reject_if_stale(const Message& message, const Path& path, Instant now);
     void advance(Exchange& exchange, const Message& message, Instant now);
     void on_reply(Exchange& exchange, const Message& message, Instant now);
-    [[nodiscard]] bool is_premature(const Exchange& exchange, const Message& reject, Instant now) const;
+    bool redial(Exchange& exchange, Instant now);
     void on_reject(Exchange& exchange, const Message& message, Instant now);
     void on_disconnect_request(Exchange& exchange, const Message& message, Instant now);
     void on_stray(const Message& message, const Path& path);

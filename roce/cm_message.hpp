@@ -35,6 +35,7 @@ enum class Reason : std::uint16_t {
     invalid_gid = 12,
     invalid_mtu = 26,
     consumer = 28,
+    vendor_option_not_supported = 35,
 };
 
 enum class LookupStatus : std::uint8_t { success = 0, unsupported = 1, rejected = 2 };

@@ -1,6 +1,7 @@
 // The state that the sending and the receiving half of a RoCE QP share.
 #pragma once
 
+#include "core/network/port_state.hpp"
 #include "roce/attributes.hpp"
 #include "roce/wire.hpp"
 
@@ -17,6 +18,7 @@ struct Context {
     ibv_qp_attr& attributes;
     Path path;                   // The path leads to the peer of a connected QP.
     std::string_view breakdown;  // Why the QP has just stopped, for the log.
+    LidSpace lids;
 
     [[nodiscard]] std::uint32_t mtu() const { return bytes_of(attributes.path_mtu); }
 

@@ -18,6 +18,7 @@ public:
     void on_modified();
     // Sets the IP path that the QP's address vector stands for.
     void set_path(const Path& path);
+    void set_lids(const LidSpace& lids) { context_.lids = lids; }
     // Fills in the attributes that change by themselves.
     void describe(ibv_qp_attr& attributes) const;
     [[nodiscard]] Service service() const { return context_.service; }

@@ -82,7 +82,7 @@ Result<void, Fault> Placer::place_write(const Packet& packet) {
         return failure(Fault::bad_key);
     }
     target->place(packet.payload);
-    qp.counters().count(Traffic::peer_write, size, layout.last);
+    qp.count(Traffic::peer_write, size, layout.last);
     if (layout.immediate) return deliver(packet, IBV_WC_RECV_RDMA_WITH_IMM);
     return {};
 }

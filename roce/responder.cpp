@@ -78,7 +78,7 @@ Result<void, Fault> Responder::accept_query(const Packet& packet) {
         if (!context_.qp.resolve_remote(packet.key, packet.iova, length, IBV_ACCESS_REMOTE_READ)) {
             return failure(Fault::bad_key);
         }
-        context_.qp.counters().count(Traffic::peer_read, length);
+        context_.qp.count(Traffic::peer_read, length);
     } else {
         const auto original = execute_on_word(packet);
         if (!original) return failure(original.error());

@@ -104,7 +104,8 @@ void receive_datagram(Context& context, const Received& received) {
                          .immediate_or_key = packet.immediate_or_key,
                          .solicited = packet.solicited,
                          .source_qp = packet.source_qp,
-                         .service_level = static_cast<std::uint8_t>(ipv4 ? 2 : 1)});
+                         .service_level = static_cast<std::uint8_t>(ipv4 ? 2 : 1),
+                         .source_lid = context.lids.lid_of(received.path.source)});
 }
 
 }  // namespace weft::roce

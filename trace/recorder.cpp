@@ -3,6 +3,7 @@
 #include <cerrno>
 
 #include "core/base/log.hpp"
+#include "core/settings/devices.hpp"
 #include "core/settings/quantity.hpp"
 
 namespace weft::trace {
@@ -46,11 +47,12 @@ bool Recorder::start() {
     waiting_.reserve(worth_writing + largest_record);
     append_preamble(waiting_);
 
-    const bool roce = settings_.protocol == ProtocolKind::roce;
+    const ProtocolKind protocol = common_protocol(settings_);
     const std::string text = fmt::format(
         "start version={} weft={} pid={} program={} protocol={}{} transport={} headers=made-up",
-        format_version, WEFT_VERSION, getpid(), program_name(), roce ? "roce" : "iwarp",
-        roce ? fmt::format(" udp_port={}", settings_.roce.udp_port) : "", name_of(settings_.transport));
+        format_version, WEFT_VERSION, getpid(), program_name(), name_of(protocol),
+        protocol != ProtocolKind::iwarp ? fmt::format(" udp_port={}", settings_.roce.udp_port) : "",
+        name_of(settings_.transport));
     EventBuffer buffer{};
     append(event_packet(buffer, 0, "{}", fmt::make_format_args(text)), unlimited);
     return !stopped_;

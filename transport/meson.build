@@ -9,6 +9,7 @@ transport_sources = files(
   'memory/stream_port.cpp',
   'open.cpp',
   'sockets/batch_reader.cpp',
+  'sockets/neighbours.cpp',
   'sockets/packet_io.cpp',
   'sockets/port_group.cpp',
   'sockets/reactor.cpp',

@@ -20,8 +20,7 @@ std::filesystem::path own_directory() {
 Traits traits_of(const Settings& settings) {
     if (settings.transport != TransportKind::dpdk) return {};
     // A poll of a DPDK port makes no system call, so it takes many more of them to outlast a round trip.
-    return {.mtu = settings.dpdk.mtu,
-            .has_multicast = false,
+    return {.has_multicast = false,
             .is_divisible = false,
             .closes_on_signals = settings.dpdk.catch_signals,
             .polls_between_yields = 4096};

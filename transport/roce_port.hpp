@@ -25,8 +25,12 @@ public:
 // for communication IDs, whose top byte is that number. A connection request goes to any process.
 class RocePort : public Resource {
 public:
-    // A name is what a process can `claim`. Only the low 30 bits are the caller's to use.
-    enum class Name : std::uint32_t {};
+    // What a process can `claim`. Only names below 2^45 are the caller's to use.
+    struct Names {
+        std::uint64_t first = 0;
+        std::uint32_t count = 1;
+        bool is_shared = false;  // Other processes may claim them in the same way.
+    };
     // What the port should be given next. It is `any` only while no packet waits for the link.
     enum class Room : std::uint8_t { none, acknowledgements, any };
 
@@ -45,7 +49,11 @@ public:
     };
 
     [[nodiscard]] virtual std::uint8_t slot() const = 0;  // A slot is never 0 or 255.
+    // If this is not the port that the settings name, that one was taken, and no other host can be served.
+    [[nodiscard]] virtual std::uint16_t udp_port() const = 0;
     [[nodiscard]] virtual std::uint16_t source_port() const = 0;
+    // Returns whether a path may have this `flow_port` from now on.
+    virtual bool open_flow(std::uint16_t /*port*/) { return true; }
     // Returns the source port of the slot's process, 0 if the slot is free, or nothing if that is unknown.
     [[nodiscard]] virtual std::optional<std::uint16_t> source_port_of(std::uint8_t /*slot*/) const {
         return std::nullopt;
@@ -81,11 +89,11 @@ public:
     virtual Result<Handle<Resource>> join(const Address& group,
                                           std::span<const std::uint32_t> interfaces) = 0;
 
-    // A claim fails if another process holds the name, and ends with its own process.
-    virtual bool claim(Name name) = 0;
-    virtual void unclaim(Name name) = 0;
+    // A claim fails if another process holds one of the names, and ends with its own process.
+    virtual bool claim(const Names& names) = 0;
+    virtual void unclaim(const Names& names) = 0;
     // Hands a packet to the other process that holds the name, if there is one.
-    virtual bool pass_on(Name name, const Arrival& arrival, ByteView bytes) = 0;
+    virtual bool pass_on(std::uint64_t name, const Arrival& arrival, ByteView bytes) = 0;
 };
 
 }  // namespace weft::transport

@@ -84,6 +84,7 @@ public:
 struct StreamOptions {
     std::uint8_t type_of_service = 0;
     bool ipv6_only = false;
+    bool reuse_address = false;      // Others that ask for it too may bind the same address and port.
     bool segment_per_frame = false;  // Start every frame on a segment of its own, whatever that costs.
     std::chrono::milliseconds keepalive{0};  // An idle peer's host may be silent this long, or if 0 for ever.
 };
@@ -117,7 +118,6 @@ public:
 
 // What the other layers must know about a transport before it is opened.
 struct Traits {
-    std::optional<std::uint32_t> mtu;  // It is set only if the MTU is not that of a kernel interface.
     bool has_multicast = true;
     bool is_divisible = true;        // Each worker can open an instance of its own for streams.
     bool closes_on_signals = false;  // No kernel would close its connections when a signal ends the process.
@@ -134,11 +134,18 @@ class Transport : public Interface {
 public:
     // Returns the local address, with port 0, from which `remote` is reached.
     virtual Result<Address> source_for(const Address& remote) = 0;
+    // Returns whether the next hop's link address is known. If not, it has been asked for.
+    virtual Result<bool> find_neighbour(const Address& /*source*/, const Address& remote) {
+        return source_for(remote).map([](const Address&) { return true; });
+    }
     // In both, port 0 picks a free one.
     virtual Result<Handle<Port>> bind(const Address& local, const StreamOptions& options) = 0;
     virtual Result<Handle<DatagramPort>> bind_datagram(const Address& local, DatagramEvents& events) = 0;
     // Opens the port of roce_port.hpp, or logs why not. It may block while it waits for another process.
     virtual Result<Handle<RocePort>> bind_roce(const RoceSettings& settings, RoceEvents& events) = 0;
+    // Returns the slot that the RoCE port has, or will have if the reservation stands. It opens no UDP port.
+    virtual Result<std::uint8_t> reserve_roce_slot(const RoceSettings& settings) = 0;
+    virtual void cancel_roce_reservation() {}
 
     // Delivers one slice of what is ready, without blocking. Returns whether there was anything.
     virtual bool poll() = 0;

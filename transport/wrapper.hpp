@@ -45,6 +45,8 @@ public:
     void attach(Handle<RocePort> inner) { inner_ = std::move(inner); }
 
     [[nodiscard]] std::uint8_t slot() const override { return inner_->slot(); }
+    [[nodiscard]] std::uint16_t udp_port() const override { return inner_->udp_port(); }
+    bool open_flow(std::uint16_t port) override { return inner_->open_flow(port); }
     [[nodiscard]] std::uint16_t source_port() const override { return inner_->source_port(); }
     [[nodiscard]] std::optional<std::uint16_t> source_port_of(std::uint8_t slot) const override {
         return inner_->source_port_of(slot);
@@ -70,9 +72,9 @@ public:
         return inner_->join(group, interfaces);
     }
     void probe(const Path& path) override { inner_->probe(path); }
-    bool claim(Name name) override { return inner_->claim(name); }
-    void unclaim(Name name) override { inner_->unclaim(name); }
-    bool pass_on(Name name, const Arrival& arrival, ByteView bytes) override {
+    bool claim(const Names& names) override { return inner_->claim(names); }
+    void unclaim(const Names& names) override { inner_->unclaim(names); }
+    bool pass_on(std::uint64_t name, const Arrival& arrival, ByteView bytes) override {
         return inner_->pass_on(name, arrival, bytes);
     }
     void release() override { delete this; }
@@ -96,11 +98,18 @@ public:
     virtual std::unique_ptr<RocePortWrapper> make_roce_port(RoceEvents& events) = 0;
 
     Result<Address> source_for(const Address& remote) override { return inner_->source_for(remote); }
+    Result<bool> find_neighbour(const Address& source, const Address& remote) override {
+        return inner_->find_neighbour(source, remote);
+    }
     Result<Handle<Port>> bind(const Address& local, const StreamOptions& options) override;
     Result<Handle<DatagramPort>> bind_datagram(const Address& local, DatagramEvents& events) override {
         return inner_->bind_datagram(local, events);
     }
     Result<Handle<RocePort>> bind_roce(const RoceSettings& settings, RoceEvents& events) override;
+    Result<std::uint8_t> reserve_roce_slot(const RoceSettings& settings) override {
+        return inner_->reserve_roce_slot(settings);
+    }
+    void cancel_roce_reservation() override { inner_->cancel_roce_reservation(); }
 
     bool poll() override { return inner_->poll(); }
     bool dispatch() override { return inner_->dispatch(); }

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdint>
 #include <ctime>
 #include <utility>
 
@@ -36,6 +37,12 @@ inline timespec to_timespec(Duration span) {
 inline void sleep_for(Duration pause) {
     const timespec request = to_timespec(pause);
     (void)call(SYS_nanosleep, &request, nullptr);
+}
+
+// Growing a file beyond the limit raises SIGXFSZ.
+inline bool may_grow_file_to(std::uint64_t size) {
+    rlimit limit{};
+    return getrlimit(RLIMIT_FSIZE, &limit) != 0 || size <= limit.rlim_cur;
 }
 
 // How weft's descriptors are kept out of an application's way. Only the provider sets this.

@@ -9,9 +9,20 @@
 #include <csignal>
 #include <cstring>
 
+#include "core/base/interface.hpp"
 #include "core/base/result.hpp"
 
 namespace weft {
+
+// For calls of libc that are cancellation points, while weft holds a lock.
+class NoCancellation : NonMovable {
+public:
+    NoCancellation() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before_); }
+    ~NoCancellation() { pthread_setcancelstate(before_, nullptr); }
+
+private:
+    int before_ = 0;
+};
 
 // If `main` calls pthread_exit, glibc ends the process when its count of threads reaches 0. It has no public
 // way to leave a thread out of that count, but exports the count for debuggers.

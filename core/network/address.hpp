@@ -60,6 +60,20 @@ struct Address {
     }
 };
 
+// The address that an rdma_cm id is bound to. It is never a mapped one.
+struct BoundAddress {
+    Address address;
+    bool ipv6_only = false;
+
+    [[nodiscard]] bool covers(const Address& local) const {
+        if (!address.is_wildcard()) return address.same_host(local);
+        return address.family == local.family || (address.family == Address::Family::ipv6 && !ipv6_only);
+    }
+    [[nodiscard]] bool overlaps(const BoundAddress& other) const {
+        return covers(other.address) || other.covers(address);
+    }
+};
+
 // An IPv4 address alone, as a number in host order.
 enum class Ip : std::uint32_t {};
 

@@ -66,7 +66,7 @@ public:
     // The receiving host hands a whole GSO batch to one process, so only packets of one `flow` share one.
     Room add(Path path, std::optional<std::uint32_t> flow, std::size_t size) {
         assert(has_room() && size <= max_packet_size);
-        path.source.port = source_port_;
+        path.source.port = path.flow_port != 0 ? path.flow_port : source_port_;
         path.destination.port = destination_port_;
         if (sink_ != nullptr) {
             size_ += size + overhead_in_sink;

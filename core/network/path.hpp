@@ -15,6 +15,7 @@ struct Path {
     Address destination;
     std::uint8_t traffic_class = 0;
     std::uint8_t hop_limit = default_hop_limit;
+    std::uint16_t flow_port = 0;  // The UDP source port that a flow label chose, or 0 for the process's own.
 
     [[nodiscard]] bool met_congestion() const { return (traffic_class & ecn_mask) == ecn_mask; }
     [[nodiscard]] Path reversed() const {

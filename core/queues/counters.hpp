@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <string_view>
 #include <vector>
@@ -21,6 +22,12 @@ enum class DataPath : std::uint8_t { none, wire, memory };
 struct Tally {
     std::uint64_t messages = 0;
     std::uint64_t bytes = 0;
+
+    Tally& operator+=(const Tally& other) {
+        messages += other.messages;
+        bytes += other.bytes;
+        return *this;
+    }
 };
 
 struct QpCounters {
@@ -41,16 +48,31 @@ struct QpCounters {
     }
 
     QpCounters& operator+=(const QpCounters& other) {
-        for (std::size_t i = 0; i < traffic.size(); ++i) {
-            traffic[i].messages += other.traffic[i].messages;
-            traffic[i].bytes += other.traffic[i].bytes;
-        }
+        for (std::size_t i = 0; i < traffic.size(); ++i) traffic[i] += other.traffic[i];
         errors += other.errors;
         flushed += other.flushed;
         fatal_events += other.fatal_events;
         no_receive += other.no_receive;
         retransmissions += other.retransmissions;
         return *this;
+    }
+};
+
+// Payload counts by the way that it travels: a Read's comes in, and a peer's Read's goes out.
+constexpr bool is_outbound(Traffic kind) {
+    return kind == Traffic::send || kind == Traffic::write || kind == Traffic::peer_read ||
+           kind == Traffic::peer_atomic;
+}
+
+// A part of a port's counters, which lie in memory that the processes of a host share.
+struct alignas(64) PortTally {
+    Tally out;
+    Tally in;
+
+    void count(Traffic kind, std::uint64_t bytes, bool is_last) {
+        Tally& tally = is_outbound(kind) ? out : in;
+        std::atomic_ref{tally.bytes}.fetch_add(bytes, std::memory_order_relaxed);
+        if (is_last) std::atomic_ref{tally.messages}.fetch_add(1, std::memory_order_relaxed);
     }
 };
 

@@ -61,7 +61,7 @@ inline Result<std::uint64_t, Denial> execute_atomic(QueuePair& qp, Key key, Iova
     if (!target) return failure(Denial{not_granted, target.error()});
     const auto original = operation.execute(*target);
     if (!original) return failure(Denial{misaligned});
-    qp.counters().count(Traffic::peer_atomic, AtomicOperation::size);
+    qp.count(Traffic::peer_atomic, AtomicOperation::size);
     return *original;
 }
 

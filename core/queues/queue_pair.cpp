@@ -94,7 +94,7 @@ void QueuePair::complete_send(ibv_wc_status status) {
     if (status != IBV_WC_SUCCESS) {
         count_failure(status);
     } else if (!request.is_local()) {
-        counters_.count(traffic_of(request.operation), request.length);
+        count(traffic_of(request.operation), request.length);
     }
     if (!request.signaled && status == IBV_WC_SUCCESS) return;
     ibv_wc wc{};
@@ -136,6 +136,7 @@ void QueuePair::complete_receive(const Delivery& delivery) {
     wc.wc_flags = delivery.flags;
     wc.src_qp = delivery.source_qp;
     wc.sl = delivery.service_level;
+    wc.slid = delivery.source_lid;
     // The field is also `invalidated_rkey`, which is in host order.
     const bool immediate = (delivery.flags & IBV_WC_WITH_IMM) != 0;
     wc.imm_data = immediate ? htobe32(delivery.immediate_or_key) : delivery.immediate_or_key;
@@ -145,7 +146,7 @@ void QueuePair::complete_receive(const Delivery& delivery) {
     if (wc.status != IBV_WC_SUCCESS) {
         count_failure(wc.status);
     } else {  // The bytes of a Write with Immediate have been counted as a Write's.
-        counters_.count(Traffic::receive, wc.opcode == IBV_WC_RECV ? wc.byte_len : 0);
+        count(Traffic::receive, wc.opcode == IBV_WC_RECV ? wc.byte_len : 0);
     }
     config_.receive_cq->push({.wc = wc}, delivery.solicited);
 }

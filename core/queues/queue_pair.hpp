@@ -15,8 +15,9 @@ struct Delivery {
     unsigned flags = 0;                  // `ibv_wc_flags`
     std::uint32_t immediate_or_key = 0;  // The value is in host order.
     bool solicited = false;
-    std::uint32_t source_qp = 0;  // These two are for UD.
+    std::uint32_t source_qp = 0;  // These three are for UD.
     std::uint8_t service_level = 0;
+    std::uint16_t source_lid = 0;
 };
 
 std::string_view name_of(ibv_qp_state state);
@@ -44,6 +45,7 @@ public:
         CompletionQueue* send_cq = nullptr;
         CompletionQueue* receive_cq = nullptr;
         ReceiveQueue* shared_receives = nullptr;
+        PortTally* port_tally = nullptr;
     };
 
     QueuePair(const Config& config, MemoryTable& memory, EventSink& events);
@@ -56,6 +58,11 @@ public:
     [[nodiscard]] Access access() const { return access_; }
     MemoryTable& memory() { return memory_; }
     QpCounters& counters() { return counters_; }
+    // A message that comes in pieces counts with its last.
+    void count(Traffic kind, std::uint64_t bytes, bool is_last = true) {
+        counters_.count(kind, bytes, is_last);
+        if (config_.port_tally != nullptr) config_.port_tally->count(kind, bytes, is_last);
+    }
     SendQueue& sends() { return sends_; }
     ReceiveQueue& receives() { return config_.shared_receives != nullptr ? *config_.shared_receives : own_; }
 

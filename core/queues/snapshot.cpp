@@ -14,13 +14,15 @@ namespace {
 
 static_assert(object_names.size() == static_cast<std::size_t>(ObjectKind::count));
 static_assert(sizeof(Mailbox) <= Mailbox::snapshot_offset);
-static_assert(sizeof(Overview) == 288 && sizeof(QpRow) == 256 && sizeof(DeviceCount) == 72,
+static_assert(sizeof(Overview) == 288 && sizeof(QpRow) == 328 && sizeof(DeviceCount) == 72 &&
+                  sizeof(ResourceRow) == 136,
               "a new layout needs a new Mailbox::current_version");
 
 struct Preamble {
     Overview process;
     std::uint32_t counts = 0;
     std::uint32_t qps = 0;
+    std::uint64_t resources = 0;
 };
 
 template <typename T>
@@ -30,11 +32,10 @@ ByteView take(ByteView bytes, std::span<T> into) {
     return bytes.subspan(into.size_bytes());
 }
 
-Tally sum(const QpCounters& counters, std::initializer_list<Traffic> kinds) {
+Tally sum(const QpCounters& counters, bool outwards) {
     Tally total;
-    for (const Traffic kind : kinds) {
-        total.messages += counters[kind].messages;
-        total.bytes += counters[kind].bytes;
+    for (std::size_t kind = 0; kind < counters.traffic.size(); ++kind) {
+        if (is_outbound(static_cast<Traffic>(kind)) == outwards) total += counters.traffic.at(kind);
     }
     return total;
 }
@@ -68,6 +69,7 @@ void add_json(JsonWriter& json, const Rates& rates) {
 
 void add_json(JsonWriter& json, const QpRow& qp, const Rates& rates) {
     json.open_object().member("number", qp.number);
+    json.member("device", qp.device.text()).member("protocol", std::string_view{name_of(qp.protocol)});
     json.member("type", qp.type_name()).member("state", qp.state_name());
     if (const std::string peer = qp.peer_name(); !peer.empty()) json.member("peer", peer);
     if (qp.peer_qp != 0) json.member("peer_qp", qp.peer_qp);
@@ -110,10 +112,11 @@ std::string QpRow::peer_name() const {
 
 std::vector<std::byte> Snapshot::emit() const {
     const Preamble preamble{process, static_cast<std::uint32_t>(counts.size()),
-                            static_cast<std::uint32_t>(qps.size())};
+                            static_cast<std::uint32_t>(qps.size()), resources.size()};
     std::vector<std::byte> bytes;
-    for (const ByteView part : {ByteView{std::as_bytes(std::span{&preamble, 1})},
-                                std::as_bytes(std::span{counts}), std::as_bytes(std::span{qps})}) {
+    for (const ByteView part :
+         {ByteView{std::as_bytes(std::span{&preamble, 1})}, std::as_bytes(std::span{counts}),
+          std::as_bytes(std::span{qps}), std::as_bytes(std::span{resources})}) {
         bytes.insert(bytes.end(), part.begin(), part.end());
     }
     return bytes;
@@ -123,11 +126,14 @@ std::optional<Snapshot> Snapshot::parse(ByteView bytes) {
     Preamble preamble;
     if (bytes.size() < sizeof preamble) return std::nullopt;
     bytes = take(bytes, std::span{&preamble, 1});
-    if (bytes.size() != preamble.counts * sizeof(DeviceCount) + preamble.qps * sizeof(QpRow))
+    if (preamble.resources > bytes.size() || bytes.size() != preamble.counts * sizeof(DeviceCount) +
+                                                                 preamble.qps * sizeof(QpRow) +
+                                                                 preamble.resources * sizeof(ResourceRow))
         return std::nullopt;
     Snapshot snapshot{preamble.process, std::vector<DeviceCount>(preamble.counts),
-                      std::vector<QpRow>(preamble.qps)};
-    take(take(bytes, std::span{snapshot.counts}), std::span{snapshot.qps});
+                      std::vector<QpRow>(preamble.qps), std::vector<ResourceRow>(preamble.resources)};
+    take(take(take(bytes, std::span{snapshot.counts}), std::span{snapshot.qps}),
+         std::span{snapshot.resources});
     return snapshot;
 }
 
@@ -136,13 +142,9 @@ QpCounters Snapshot::counters_of(std::uint64_t identity) const {
     return row != qps.end() && row->identity == identity ? row->counters : QpCounters{};
 }
 
-Tally outbound(const QpCounters& counters) {
-    return sum(counters, {Traffic::send, Traffic::write, Traffic::peer_read, Traffic::peer_atomic});
-}
+Tally outbound(const QpCounters& counters) { return sum(counters, true); }
 
-Tally inbound(const QpCounters& counters) {
-    return sum(counters, {Traffic::receive, Traffic::peer_write, Traffic::read, Traffic::atomic});
-}
+Tally inbound(const QpCounters& counters) { return sum(counters, false); }
 
 Rates Rates::between(const QpCounters& before, const QpCounters& after, double seconds) {
     const auto rate = [&](std::uint64_t from, std::uint64_t to) {

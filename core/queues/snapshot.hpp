@@ -41,6 +41,9 @@ struct QpRow {
     Depth send_cq;
     Depth receive_cq;
     DataPath path{};
+    ProtocolKind protocol{};
+    Name device;
+    std::uint32_t send_psn = 0;
     QpCounters counters;
 
     [[nodiscard]] std::string_view type_name() const;
@@ -48,6 +51,22 @@ struct QpRow {
     // These two return an empty string if the QP has no peer.
     [[nodiscard]] std::string_view path_name() const;
     [[nodiscard]] std::string peer_name() const;
+};
+
+// An object other than a QP, as `rdma resource` shows it.
+struct ResourceRow {
+    enum class Kind : std::uint8_t { pd, cq, mr, srq, context, cm_id };
+
+    Name device;
+    Kind kind{};
+    std::uint8_t state = 0;  // An id's, as Linux numbers them.
+    std::uint16_t port_space = 0;
+    std::uint32_t users = 0;
+    std::uint64_t size = 0;  // A CQ's entries, or a region's bytes.
+    std::uint32_t key = 0;   // A region's key, or the number of an id's QP.
+    std::uint32_t qp_type = 0;
+    Address local;
+    Address remote;
 };
 
 struct DeviceCount {
@@ -69,16 +88,15 @@ struct Overview {
     std::uint64_t registered_bytes = 0;
     QpCounters totals;  // The totals include the QPs that have been destroyed.
 
-    [[nodiscard]] std::string_view protocol_name() const {
-        return protocol == ProtocolKind::roce ? "roce" : "iwarp";
-    }
+    [[nodiscard]] std::string_view protocol_name() const { return name_of(protocol); }
     [[nodiscard]] std::string_view transport_name() const { return name_of(transport); }
 };
 
 struct Snapshot {
     Overview process;
     std::vector<DeviceCount> counts;
-    std::vector<QpRow> qps;  // The QPs are in the order of their identities.
+    std::vector<QpRow> qps;              // The QPs are in the order of their identities.
+    std::vector<ResourceRow> resources;  // They are there only on request.
 
     // The bytes are in this machine's own layout, which `Mailbox::version` names.
     [[nodiscard]] std::vector<std::byte> emit() const;
@@ -87,7 +105,6 @@ struct Snapshot {
     [[nodiscard]] QpCounters counters_of(std::uint64_t identity) const;
 };
 
-// These sum payload by the way that it travels: a Read's comes in, and a peer's Read's goes out.
 Tally outbound(const QpCounters& counters);
 Tally inbound(const QpCounters& counters);
 
@@ -117,6 +134,7 @@ struct Mailbox {
     std::atomic<std::uint32_t> asked;     // The command adds one, while it holds the file's lock.
     std::atomic<std::uint32_t> answered;  // It catches up with `asked` once the snapshot has been written.
     std::uint32_t snapshot_size;          // It is 0 if the snapshot could not be written.
+    std::atomic<bool> wants_resources;
 };
 
 }  // namespace weft::stats

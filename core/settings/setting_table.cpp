@@ -4,6 +4,7 @@
 #include <infiniband/verbs.h>
 
 #include "core/network/address.hpp"
+#include "core/settings/devices.hpp"
 #include "core/settings/findings.hpp"
 #include "core/settings/setting_kinds.hpp"
 #include "core/settings/spelling.hpp"
@@ -39,6 +40,12 @@ bool is_ipv4(std::string_view text) {
     return Address::parse(text).value_or(Address{}).family == Address::Family::ipv4;
 }
 
+constexpr std::string_view devices_accepted =
+    "up to 32 of NAME[:PROTOCOL][@INTERFACE], such as mlx5_0:roce@eth0, with different names of letters, "
+    "digits, _, - and .";
+
+bool names_devices(std::string_view text) { return parse_devices(text, {}).has_value(); }
+
 bool names_findings(std::string_view text) {
     return std::ranges::all_of(split(text, ","), [](auto name) { return finding_named(name).has_value(); });
 }
@@ -68,8 +75,13 @@ std::vector<Setting> device_rows() {
                    {"info", log::Level::info},
                    {"debug", log::Level::debug}},
             "How much weft writes to standard error."),
-        ROW(protocol, Choice{{"iwarp", ProtocolKind::iwarp}, {"roce", ProtocolKind::roce}},
-            "The protocol on the wire."),
+        ROW(protocol,
+            Choice{{"auto", ProtocolKind::automatic},
+                   {"iwarp", ProtocolKind::iwarp},
+                   {"roce", ProtocolKind::roce}},
+            "The protocol on the wire. auto is iWARP for rdma_cm's connections, and RoCEv2 for other QPs."),
+        ROW(device, Text{devices_accepted, names_devices},
+            "The devices that a process sees. Without any, there is one, weft0."),
         ROW(transport,
             Choice{{"auto", TransportKind::automatic},
                    {"sockets", TransportKind::sockets},
@@ -172,6 +184,8 @@ std::vector<Setting> wire_rows() {
         ROW(roce.gso, Switch{},
             "Hand the kernel many packets as one. Turn it off to capture them one by one."),
         ROW(roce.setup_timeout, Time{1ms, 1h}, "How long the connection manager waits for a silent peer."),
+        ROW(roce.redial, Time{0ms, 1h},
+            "How long to repeat a request that finds no listener before reporting REJECTED."),
         ROW(roce.keepalive, Time{0ms, 24h},
             "How long another host may stay silent before rdma_cm disconnects. 0 watches no peer."),
 

@@ -76,6 +76,16 @@ Environment current_environment() {
     return environment;
 }
 
+Environment current_or_saved_environment(const char* saved) {
+    Environment environment = current_environment();
+    if (environment.contains(files_variable)) return environment;
+    for (std::string_view entry = saved; !entry.empty(); entry = entry.data() + entry.size() + 1) {
+        const std::size_t equals = entry.find('=');
+        environment.emplace(entry.substr(0, equals), entry.substr(equals + 1));
+    }
+    return environment;
+}
+
 std::string value_of(const Environment& environment, std::string_view name) {
     const auto found = environment.find(name);
     return found == environment.end() ? "" : found->second;
@@ -138,7 +148,5 @@ std::string pack_file_settings(const Assignments& assignments, const Environment
     for (const auto& [key, text] : entries) pack(packed, key, text);
     return packed;
 }
-
-Result<Settings, std::string> settings_from_environment() { return settings_from(current_environment()); }
 
 }  // namespace weft

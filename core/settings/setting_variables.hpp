@@ -29,6 +29,9 @@ struct Assignment {
 using Assignments = std::vector<Assignment>;
 
 Environment current_environment();
+// A program may clear its environment. Then weft's variables are taken from `saved`, which the shim made when
+// the process began: each entry ends with a null, and an empty one ends the list.
+Environment current_or_saved_environment(const char* saved);
 // The result is empty if the variable is not set.
 std::string value_of(const Environment& environment, std::string_view name);
 

@@ -13,7 +13,7 @@ namespace weft {
 
 inline constexpr std::uint64_t unlimited = std::numeric_limits<std::uint64_t>::max();
 
-enum class ProtocolKind : std::uint8_t { iwarp, roce };
+enum class ProtocolKind : std::uint8_t { iwarp, roce, automatic };
 enum class TransportKind : std::uint8_t { sockets, dpdk, automatic };
 enum class Poller : std::uint8_t { automatic, io_uring, epoll };
 enum class MappingCheck : std::uint8_t { automatic, proc_maps };
@@ -23,6 +23,9 @@ enum class SrqResize : std::uint8_t { supported, eopnotsupp, einval };
 enum class Alignment : std::uint8_t { best_effort, strict };
 enum class PortMapperQuery : std::uint8_t { never, when_refused, first };
 
+constexpr const char* name_of(ProtocolKind kind) {
+    return kind == ProtocolKind::iwarp ? "iwarp" : kind == ProtocolKind::roce ? "roce" : "auto";
+}
 constexpr const char* name_of(TransportKind kind) {
     return kind == TransportKind::dpdk ? "dpdk" : kind == TransportKind::sockets ? "sockets" : "auto";
 }
@@ -70,10 +73,13 @@ struct DpdkSettings {
 };
 
 struct RoceSettings {
-    std::uint32_t udp_port = 4791;
+    static constexpr std::uint32_t well_known_port = 4791;
+
+    std::uint32_t udp_port = well_known_port;
     std::uint32_t max_processes = 64;  // The limit is 250, since one byte of a QP number tells them apart.
     bool gso = true;
     std::chrono::milliseconds setup_timeout{20'000};
+    std::chrono::milliseconds redial{250};
     std::chrono::milliseconds keepalive{30'000};  // With 0, a dead or silent peer is never given up.
 };
 
@@ -122,7 +128,8 @@ struct StatSettings {
 struct Settings {
     std::string profile;  // Only messages use the profile's name.
     log::Level log = log::Level::warn;
-    ProtocolKind protocol = ProtocolKind::iwarp;
+    ProtocolKind protocol = ProtocolKind::automatic;
+    std::string device;  // `devices_of` reads it.
     TransportKind transport = TransportKind::automatic;
     Poller poller = Poller::automatic;
     MappingCheck mapping_check = MappingCheck::automatic;
@@ -167,8 +174,5 @@ struct Settings {
     CheckSettings check;
     StatSettings stat;
 };
-
-// The settings of this process. The error is one line for the user.
-Result<Settings, std::string> settings_from_environment();
 
 }  // namespace weft

@@ -31,6 +31,16 @@ struct Command {
     }
 };
 
+// These two are not in the headers before rdma-core 60.
+constexpr std::uint32_t write_event_command = 24;
+struct WriteEventCommand {
+    std::uint32_t id;
+    std::uint32_t reserved;
+    std::uint32_t event;
+    std::uint32_t status;
+    std::uint64_t argument;
+};
+
 class Interpreter {
 public:
     Interpreter(Device& device, std::shared_ptr<CmChannel> channel, const Command& command)
@@ -55,6 +65,7 @@ public:
             case RDMA_USER_CM_CMD_JOIN_IP_MCAST: return on_id(&Interpreter::join_group);
             case RDMA_USER_CM_CMD_LEAVE_MCAST: return leave_group(command_.arguments<rdma_ucm_destroy_id>());
             case RDMA_USER_CM_CMD_MIGRATE_ID: return migrate(command_.arguments<rdma_ucm_migrate_id>());
+            case write_event_command: return on_id(&Interpreter::write_event);
             // librdmacm tries BIND once, with AF_IB. Refused, it keeps to the IP forms of its commands.
             default: return failure(std::errc::not_supported);
         }
@@ -74,7 +85,7 @@ private:
         if (!replenish_oom_reserve()) return failure(std::errc::not_enough_memory);
         const auto space = static_cast<rdma_ucm_port_space>(arguments.ps);
         const auto type = static_cast<ibv_qp_type>(arguments.qp_type);
-        auto connector = device_.protocol().make_connector(space, type);
+        auto connector = Id::first_connector(space, type);
         if (!connector) return failure(connector.error());
         Id* id = &Id::create(channel_, arguments.uid, std::move(*connector));
         id->set_kind(space, type);
@@ -111,10 +122,11 @@ private:
         rdma_ucm_query_route_resp response{};
         response.src_addr = id.connector().local().to_sockaddr();
         response.dst_addr = id.connector().remote().to_sockaddr();
-        response.ibdev_index = UINT32_MAX;  // With no index, librdmacm goes by the GUID.
-        if (id.has_device()) {
-            response.node_guid = device_.guid();
-            response.port_num = 1;
+        response.ibdev_index = UINT32_MAX;
+        if (const Adapter* adapter = id.device()) {
+            response.ibdev_index = adapter->index;
+            response.node_guid = adapter->guid;
+            response.port_num = port_number;
             response.ib_route[0].pkey = 0xffff;
             id.connector().describe_route(response);
             // librdmacm allocates the paths at every query, and would leak those of an earlier one.
@@ -137,7 +149,8 @@ private:
 
     Result<> resolve_address(Id& id, const rdma_ucm_resolve_ip& arguments) {
         return id.resolve_address(Address::from_sockaddr(arguments.src_addr),
-                                  Address::from_sockaddr(arguments.dst_addr));
+                                  Address::from_sockaddr(arguments.dst_addr),
+                                  std::chrono::milliseconds{arguments.timeout_ms});
     }
 
     Result<> resolve_route(Id& id, const rdma_ucm_resolve_route& /*arguments*/) { return id.resolve_route(); }
@@ -152,12 +165,24 @@ private:
     }
 
     Result<> reject(Id& id, const rdma_ucm_reject& arguments) {
-        return id.reject(std::as_bytes(std::span{arguments.private_data}).first(arguments.private_data_len));
+        constexpr std::uint8_t by_consumer = 28;
+        constexpr std::uint8_t option_not_supported = 35;  // rdma_reject_ece gives this reason.
+        const std::uint8_t reason = arguments.reason != 0 ? arguments.reason : by_consumer;
+        if (reason != by_consumer && reason != option_not_supported)
+            return failure(std::errc::invalid_argument);
+        return id.reject(std::as_bytes(std::span{arguments.private_data}).first(arguments.private_data_len),
+                         reason);
     }
 
-    // rdma_notify reports data that overtook the CM's last message, which weft never needs to be told.
-    Result<> notify(Id& /*id*/, const rdma_ucm_notify& /*arguments*/) {
-        return failure(std::errc::already_connected);
+    Result<> notify(Id& id, const rdma_ucm_notify& arguments) {
+        if (id.device() == nullptr || arguments.event != IBV_EVENT_COMM_EST)
+            return failure(std::errc::invalid_argument);
+        return id.connector().notify_established();
+    }
+
+    Result<> write_event(Id& id, const WriteEventCommand& arguments) {
+        return id.write_event(CmEvent{arguments.event}, static_cast<int>(arguments.status),
+                              arguments.argument);
     }
 
     Result<> set_option(Id& id, const rdma_ucm_set_option& arguments) {
@@ -177,7 +202,7 @@ private:
                 id.options().ack_timeout = static_cast<std::uint8_t>(value);
                 return {};
             case RDMA_OPTION_ID_AFONLY: id.options().ipv6_only = value != 0; return {};
-            case RDMA_OPTION_ID_REUSEADDR: return {};  // Addresses are always reusable.
+            case RDMA_OPTION_ID_REUSEADDR: id.options().reuse_address = value != 0; return {};
             default: return failure(std::errc::not_supported);
         }
     }

@@ -2,6 +2,7 @@
 
 #include "core/settings/refusal.hpp"
 #include "provider/abi/cm_id.hpp"
+#include "provider/cm/other_protocol.hpp"
 #include "provider/engine/oom_reserve.hpp"
 
 namespace weft::provider::cm {
@@ -29,10 +30,6 @@ struct Table {
 Table& table() {
     static auto& instance = *new Table;  // It is never destroyed, like the device.
     return instance;
-}
-
-Address loopback_like(const Address& address) {
-    return *Address::parse(address.family == Address::Family::ipv4 ? "127.0.0.1" : "::1", address.port);
 }
 
 Result<> check_depths(const ConnectionParameters& parameters) {
@@ -77,6 +74,33 @@ Id* Id::find(std::uint32_t handle) {
     return handle < table().ids.size() ? table().ids[handle].get() : nullptr;
 }
 
+void Id::on_address_gone(const Address& address) {
+    for (const auto& id : table().ids) {
+        if (id && id->adapter_ != nullptr && id->state_ != State::finished &&
+            id->connector_->local().unmapped().same_host(address))
+            id->report(CmEvent::addr_change);
+    }
+}
+
+// As in Linux, a listener on a wildcard address shows on every device.
+void Id::list(std::vector<stats::ResourceRow>& rows) {
+    constexpr auto linux_states = std::to_array<std::uint8_t>({0, 7, 8, 2, 4, 5, 5, 5, 5, 6});
+    for (const auto& id : table().ids) {
+        for (const Adapter& adapter : Device::get().adapters().all()) {
+            if (!id || (id->adapter_ != nullptr ? id->adapter_ != &adapter : id->state_ != State::listening))
+                continue;
+            rows.push_back({.device = stats::Name::of(adapter.spec.name),
+                            .kind = stats::ResourceRow::Kind::cm_id,
+                            .state = linux_states.at(static_cast<std::size_t>(id->state_)),
+                            .port_space = static_cast<std::uint16_t>(id->space_),
+                            .key = id->qp_number_,
+                            .qp_type = id->is_datagram_ ? IBV_QPT_UD : IBV_QPT_RC,
+                            .local = id->connector_->local(),
+                            .remote = id->connector_->remote()});
+        }
+    }
+}
+
 std::uint32_t Id::unacknowledged_events() const {
     const std::uint32_t acknowledged =
         abi::acknowledged_cm_events(user_, handle_).value_or(events_delivered_);
@@ -85,6 +109,8 @@ std::uint32_t Id::unacknowledged_events() const {
 
 std::uint32_t Id::destroy(Id& id) {
     while (!id.memberships_.empty()) (void)leave_group(id.memberships_.back());
+    id.release_port();
+    id.other_connector_.reset();
     id.connector_.reset();
     // Nobody else knows of the connections whose requests were never read.
     for (const Event& event : id.withdraw_events()) {
@@ -140,64 +166,13 @@ Result<> Id::expect(State state, const char* call) const {
     static constexpr std::array names{"unbound",        "bound",      "listening", "address-resolved",
                                       "route-resolved", "connecting", "answered",  "requested",
                                       "connected",      "finished"};
+    if (resolution_)
+        return refuse_quietly(std::errc::invalid_argument, "{} must wait until the address is resolved",
+                              call);
     if (state_ == state) return {};
     return refuse_quietly(std::errc::invalid_argument, "{} needs an id that is {}, but this one is {}", call,
                           names.at(static_cast<std::size_t>(state)),
                           names.at(static_cast<std::size_t>(state_)));
-}
-
-// In Linux, binding to a wildcard or loopback address selects no device. Programs bind "localhost" with no
-// port to say "anywhere", and stay on loopback if that finds one. But weft does serve loopback, so an id has
-// the device as soon as it means to be reached there.
-bool Id::has_device() const {
-    const Address local = connector_->local();
-    const bool is_undecided = state_ == State::bound && asked_for_any_port_ && !is_datagram_;
-    return !local.is_wildcard() && !(local.is_loopback() && is_undecided);
-}
-
-Result<> Id::bind(const Address& local) {
-    if (local.family == Address::Family::none) return failure(std::errc::address_family_not_supported);
-    WEFT_TRY(expect(State::idle, "rdma_bind_addr"));
-    WEFT_TRY(reopen_if_inherited());
-    if (const auto bound = connector_->bind(local, options_); !bound) {
-        return refuse_quietly(bound.error(), "cannot bind to {}: {}", local.to_string(),
-                              log::describe(bound.error()));
-    }
-    asked_for_any_port_ = local.port == 0;
-    state_ = State::bound;
-    return {};
-}
-
-Result<> Id::resolve_address(const Address& local, Address remote) {
-    if (remote.family == Address::Family::none) return failure(std::errc::address_family_not_supported);
-    WEFT_TRY(reopen_if_inherited());
-    if (state_ == State::idle && local.family != Address::Family::none) WEFT_TRY(bind(local));
-    if (state_ != State::idle) WEFT_TRY(expect(State::bound, "rdma_resolve_addr"));
-    if (state_ == State::bound && connector_->local().family != remote.family) {
-        return refuse(std::errc::invalid_argument, "an id that is bound to {} cannot reach {}",
-                      connector_->local().to_string(), remote.to_string());
-    }
-    if (remote.is_wildcard()) remote = loopback_like(remote);
-    if (const auto resolved = aim_at(remote); !resolved) {
-        log::warn("cannot reach {}: {}", remote.to_string(), log::describe(resolved.error()));
-        report(CmEvent::addr_error, -static_cast<int>(resolved.error()));
-    } else {
-        report(CmEvent::addr_resolved);
-    }
-    return {};
-}
-
-Result<> Id::aim_at(const Address& remote) {
-    // A group is reached through the interface of the bound address, whatever the routes say.
-    Result<Address> source = connector_->local();
-    if (!is_datagram_ || !remote.unmapped().is_multicast() || source->is_wildcard()) {
-        source = Device::get().worker().transport().and_then(
-            [&](transport::Transport* transport) { return transport->source_for(remote); });
-    }
-    if (!source) return failure(source.error());
-    if (state_ == State::idle) WEFT_TRY(connector_->bind(*source, options_));
-    connector_->aim(*source, remote, options_);
-    return {};
 }
 
 // IP has found the route along with the address.
@@ -211,7 +186,9 @@ Result<> Id::listen(std::uint32_t backlog) {
     if (state_ == State::idle) WEFT_TRY(bind({.family = Address::Family::ipv4}));
     if (state_ != State::listening) {
         WEFT_TRY(expect(State::bound, "rdma_listen"));
-        if (!is_inherited()) WEFT_TRY(connector_->listen(options_));
+        if (options_.reuse_address) WEFT_TRY(check_port(connector_->local(), false));
+        if (!is_inherited()) WEFT_TRY(listen_on_connectors());
+        options_.reuse_address = false;
     }
     backlog_ = std::clamp(backlog, min_backlog, max_backlog);
     state_ = State::listening;
@@ -246,10 +223,16 @@ Result<> Id::establish() {
     return connector_->establish().or_else([&](auto) { state_ = State::responded; });
 }
 
-Result<> Id::reject(ByteView private_data) {
+Result<> Id::reject(ByteView private_data, std::uint8_t reason) {
     if (state_ != State::responded) WEFT_TRY(expect(State::requested, "rdma_reject"));
-    WEFT_TRY(connector_->reject(private_data));
+    WEFT_TRY(connector_->reject(private_data, reason));
     state_ = State::finished;
+    return {};
+}
+
+Result<> Id::write_event(CmEvent event, int status, std::uint64_t argument) {
+    if (event != CmEvent::user && event != CmEvent::internal) return failure(std::errc::invalid_argument);
+    push({this, this, event, status, EventParameters{argument}});
     return {};
 }
 
@@ -295,6 +278,8 @@ Result<std::uint32_t> Id::leave_group(std::uint32_t membership) {
 }
 
 void Id::report(CmEvent event, int status, const EventParameters& parameters) {
+    if (event == CmEvent::rejected || event == CmEvent::unreachable)
+        check_for_other_protocol(connector_->protocol(), connector_->remote());
     switch (event) {
         case CmEvent::addr_resolved: state_ = State::address_resolved; break;
         case CmEvent::route_resolved: state_ = State::route_resolved; break;
@@ -311,7 +296,11 @@ void Id::report(CmEvent event, int status, const EventParameters& parameters) {
 }
 
 bool Id::report_request(std::unique_ptr<Connector> connector, const EventParameters& parameters) {
-    if (!replenish_oom_reserve()) return false;
+    Adapters& adapters = Device::get().adapters();
+    adapters.catch_up();
+    const Adapter* adapter =
+        adapter_ != nullptr ? adapter_ : adapters.serving(connector->local(), space_, connector->protocol());
+    if (adapter == nullptr || !replenish_oom_reserve()) return false;
     if (unread_requests_ >= backlog_) {
         if (std::exchange(has_warned_of_backlog_, true)) return false;
         log::warn("{} requests wait unread at {}, so more are turned away: call rdma_get_cm_event sooner",
@@ -321,6 +310,8 @@ bool Id::report_request(std::unique_ptr<Connector> connector, const EventParamet
     Id& requested = create(channel_, 0, std::move(connector));
     requested.state_ = State::requested;
     requested.options_ = options_;
+    requested.adapter_ = adapter;
+    requested.set_kind(space_, type_);
     ++unread_requests_;
     push({this, &requested, CmEvent::connect_request, 0, parameters});
     return true;

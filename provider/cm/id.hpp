@@ -3,6 +3,7 @@
 
 #include <unordered_set>
 
+#include "core/queues/snapshot.hpp"
 #include "provider/engine/device.hpp"
 #include "provider/engine/thread_turn.hpp"
 
@@ -42,6 +43,10 @@ public:
     static Id* find(std::uint32_t handle);
     // Returns how many of its events the application has read, and so must acknowledge.
     static std::uint32_t destroy(Id& id);
+    // Until an id has an address, it has the connector of the first device that has its port space.
+    static Result<std::unique_ptr<Connector>> first_connector(rdma_ucm_port_space space, ibv_qp_type type);
+    static void on_address_gone(const Address& address);
+    static void list(std::vector<stats::ResourceRow>& rows);
 
     [[nodiscard]] std::uint32_t handle() const { return handle_; }
     [[nodiscard]] const CmChannel& channel() const { return *channel_; }
@@ -50,18 +55,20 @@ public:
     [[nodiscard]] std::uint32_t unacknowledged_events() const;
     CmOptions& options() { return options_; }
     void set_kind(rdma_ucm_port_space space, ibv_qp_type type);
-    // Whether librdmacm is to give the id a device context.
-    [[nodiscard]] bool has_device() const;
+    // Returns the device whose context librdmacm is to give the id, or null.
+    [[nodiscard]] const Adapter* device() const;
     [[nodiscard]] bool has_route() const { return state_ >= State::route_resolved; }
 
     Result<> bind(const Address& local);
-    Result<> resolve_address(const Address& local, Address remote);
+    Result<> resolve_address(const Address& local, Address remote, Duration timeout);
     Result<> resolve_route();
     Result<> listen(std::uint32_t backlog);
     Result<> connect(const ConnectionParameters& parameters);
     Result<> accept(std::uint64_t user, const ConnectionParameters& parameters);
     Result<> establish();
-    Result<> reject(ByteView private_data);
+    Result<> reject(ByteView private_data, std::uint8_t reason);
+    // Queues an event of the application's own.
+    Result<> write_event(CmEvent event, int status, std::uint64_t argument);
     Result<> disconnect();
     // Returns the handle of the membership.
     Result<std::uint32_t> join_group(std::uint64_t user, const Address& group);
@@ -97,9 +104,22 @@ private:
         finished,
     };
 
+    // rdma_resolve_addr is waiting for a neighbour.
+    struct Resolution {
+        Address remote;
+        Instant begun;
+        Duration timeout;
+        Timer timer;
+    };
+
     Id(std::uint32_t handle, std::uint64_t user, std::unique_ptr<Connector> connector);
     Result<> expect(State state, const char* call) const;
-    Result<> aim_at(const Address& remote);
+    Result<> open_connectors(const Address& local, std::optional<ProtocolKind> only = {});
+    Result<> listen_on_connectors();
+    [[nodiscard]] Result<> check_port(const Address& local, bool may_share) const;
+    void release_port();
+    void try_to_resolve();
+    Result<bool> aim_at(const Address& remote);
     [[nodiscard]] bool is_inherited() const { return owner_ != Device::get().process(); }
     Result<> reopen_if_inherited();
     void try_to_take_over();
@@ -111,6 +131,12 @@ private:
     std::uint32_t handle_;
     std::uint64_t user_;  // librdmacm's pointer. A requested id has none until it is accepted.
     std::unique_ptr<Connector> connector_;
+    // On a wildcard address, an id also has the port in the other protocol, if a device speaks that.
+    std::unique_ptr<Connector> other_connector_;
+    const Adapter* adapter_ = nullptr;
+    std::optional<BoundAddress> bound_;
+    std::vector<sys::Descriptor> announcements_;
+    std::unique_ptr<Resolution> resolution_;
     std::shared_ptr<CmChannel> channel_;
     CmOptions options_;
     std::vector<std::uint32_t> memberships_;

@@ -41,13 +41,13 @@ Result<> Id::reopen_if_inherited() {
             "fork before connections are made or requested",
             connector_->remote().to_string(), owner_);
     }
-    auto fresh = Device::get().protocol().make_connector(space_, type_);
-    if (!fresh) return failure(fresh.error());
-    (*fresh)->set_events(*this);
-    if (state_ != State::idle) WEFT_TRY((*fresh)->bind(local, options_));
-    if (state_ == State::listening) WEFT_TRY((*fresh)->listen(options_));
-    if (state_ >= State::address_resolved) (*fresh)->aim(local, connector_->remote(), options_);
-    connector_ = std::move(*fresh);
+    const Address remote = connector_->remote();
+    if (state_ != State::idle) {
+        Device::get().adapters().catch_up();
+        WEFT_TRY(open_connectors(local, connector_->protocol()));
+    }
+    if (state_ == State::listening) WEFT_TRY(listen_on_connectors());
+    if (state_ >= State::address_resolved) connector_->aim(local, remote, options_);
     owner_ = Device::get().process();
     return {};
 }

@@ -2,9 +2,6 @@
 
 #include <pthread.h>
 
-#include <bit>
-
-#include "core/base/random.hpp"
 #include "core/settings/refusal.hpp"
 #include "provider/engine/oom_reserve.hpp"
 
@@ -13,28 +10,28 @@ namespace {
 
 // 0 and 1 are InfiniBand's management QPs.
 constexpr std::uint32_t first_qp_number = 2;
+constexpr std::uint32_t numbers_per_prefix = (1U << 16) - first_qp_number;
 
 }  // namespace
 
-Device::Device(Settings settings, const shim::Shim& shim, std::uint64_t guid, const Parts& parts)
+Device::Device(Settings settings, Environment environment, const shim::Shim& shim, const Parts& parts)
     : settings_(std::move(settings)),
       shim_(shim),
-      guid_(guid),
       parts_(parts),
       memory_(settings_, sys::random(), AddressSpace::fault_in, lock_shared_state),
-      protocol_(parts.make_protocol(settings_, worker(), guid)),
-      // A random start keeps late packets for a process that has gone from finding a QP of its successor.
-      last_qp_number_(settings_.protocol == ProtocolKind::roce ? static_cast<std::uint16_t>(sys::random())
-                                                               : 0) {
-    // The device advertises only as many QPs as it can number.
-    const std::uint32_t numbers = protocol_->qp_number_count();
-    settings_.max_qp = std::min(settings_.max_qp, numbers - first_qp_number);
-    qp_numbers_in_use_.resize(std::clamp(std::bit_ceil(2 * settings_.max_qp), 1U << 16, numbers));
+      adapters_(settings_, std::move(environment), parts.adapter_events) {
+    for (std::size_t kind = 0; kind < protocols_.size(); ++kind)
+        protocols_.at(kind) = parts.make_protocol(static_cast<ProtocolKind>(kind), *this);
+    const ProtocolKind common = common_protocol(settings_);
+    if (common != ProtocolKind::roce) spoken_.push_back(&protocol(ProtocolKind::iwarp));
+    if (common != ProtocolKind::iwarp) spoken_.push_back(&protocol(ProtocolKind::roce));
+    // A RoCE device advertises only as many QPs as it can number.
+    if (common == ProtocolKind::roce) settings_.max_qp = std::min(settings_.max_qp, numbers_per_prefix);
 }
 
-void Device::create(Settings settings, const shim::Shim& shim, std::uint64_t guid, const Parts& parts) {
+void Device::create(Settings settings, Environment environment, const shim::Shim& shim, const Parts& parts) {
     PageWatch::own_accessor = WorkerMutex::last_index;
-    instance = new Device{std::move(settings), shim, guid, parts};
+    instance = new Device{std::move(settings), std::move(environment), shim, parts};
     replenish_oom_reserve();
     pthread_atfork([] { instance->worker().mutex().lock(); }, [] { instance->worker().mutex().unlock(); },
                    [] { instance->after_fork_in_child(); });
@@ -46,7 +43,8 @@ void Device::after_fork_in_child() {
     for (const auto& each : workers_.all()) each->after_fork_in_child();
     address_space_.after_fork();
     memory_.change_secret(sys::random());
-    protocol_->after_fork_in_child();
+    adapters_.after_fork_in_child();
+    for (Protocol* each : spoken_) each->after_fork_in_child();
     for (const auto& [fd, channel] : channels_) {
         if (fd == channel->fd()) channel->after_fork_in_child();
     }
@@ -54,17 +52,22 @@ void Device::after_fork_in_child() {
 }
 
 // Numbers are taken in rotation, so that each is reused as late as possible.
-Result<std::uint32_t> Device::take_qp_number() {
-    const auto prefix = protocol_->qp_number_prefix();
+Result<std::uint32_t> Device::take_qp_number(const Adapter& adapter, ibv_qp_type type) {
+    auto prefix = protocol(adapter.spec.protocol).qp_number_prefix(type);
     if (!prefix) return failure(prefix.error());
-    for (std::size_t tries = 0; tries < qp_numbers_in_use_.size(); ++tries) {
-        last_qp_number_ = (last_qp_number_ + 1) % qp_numbers_in_use_.size();
-        if (last_qp_number_ < first_qp_number || qp_numbers_in_use_[last_qp_number_]) continue;
-        qp_numbers_in_use_[last_qp_number_] = true;
-        return std::uint32_t{*prefix} << 16 | last_qp_number_;
+    if (*prefix != 0 && qps_with_prefix_.at(*prefix) >= numbers_per_prefix) {
+        if (adapter.spec.protocol == ProtocolKind::roce || type != IBV_QPT_RC)
+            return refuse(std::errc::not_enough_memory, "all {} RoCE QP numbers of this process are in use",
+                          numbers_per_prefix);
+        prefix = 0;
     }
-    return refuse(std::errc::not_enough_memory, "all {} QP numbers of this process are in use",
-                  qp_numbers_in_use_.size() - first_qp_number);
+    std::uint32_t number = 0;
+    do {
+        number = *prefix == 0 ? ++last_plain_number_ & 0xff'ffff
+                              : std::uint32_t{*prefix} << 16 | (++last_prefixed_number_ & 0xffff);
+    } while ((number & 0xffff) < first_qp_number || !qp_numbers_.insert(number).second);
+    ++qps_with_prefix_.at(number >> 16);
+    return number;
 }
 
 Result<> Device::open_channel(const std::shared_ptr<Channel>& channel, shim::Claim claim, bool nonblocking) {

@@ -10,6 +10,7 @@
 #include "core/network/address.hpp"
 #include "core/queues/queue_pair.hpp"
 #include "core/settings/refusal.hpp"
+#include "provider/engine/adapters.hpp"
 
 namespace weft::provider {
 
@@ -23,7 +24,8 @@ struct AddressHandle : ibv_ah {
 
 // Refuses a feature that only a protocol with datagrams has.
 inline auto needs_roce(const char* what) {
-    return refuse(std::errc::not_supported, "iWARP has no {}: run with `--protocol roce`", what);
+    return refuse(std::errc::not_supported,
+                  "iWARP has no {}: run with `--protocol auto` or `--protocol roce`", what);
 }
 
 inline auto refuse_request(const QueuePair& qp, const SendRequest& request, const char* reason,
@@ -42,7 +44,8 @@ inline Result<> check_read_depth(const QueuePair& qp, const SendRequest& request
 // The protocol's side of one QP.
 class QpDriver : public Interface {
 public:
-    // Checks an ibv_modify_qp. Returns the state that the QP is to enter, normally `next`.
+    // Checks an ibv_modify_qp. Returns the state that the QP is to enter, normally `next`. EINPROGRESS
+    // means that the peer's link address is being looked up.
     virtual Result<ibv_qp_state> check_modify(const ibv_qp_attr& attributes, int mask, ibv_qp_state next) = 0;
     // The attributes have been stored and the QP is in its new state, flushed if that is ERR.
     virtual void on_modified() = 0;
@@ -51,6 +54,10 @@ public:
     // Returns the current or the last peer, if any. On RoCE, the address has no port.
     [[nodiscard]] virtual Address peer() const = 0;
     [[nodiscard]] virtual DataPath path() const = 0;  // It too is the current or the last one.
+    // A RoCE QP must be on the first worker.
+    [[nodiscard]] virtual ProtocolKind protocol() const = 0;
+    // It is null unless the QP was connected by an address vector.
+    [[nodiscard]] virtual const Path* route_to_peer() const { return nullptr; }
     // Whether this is a forked child, and the QP's traffic has stayed with the parent.
     [[nodiscard]] virtual bool is_inherited() const = 0;
     // Brings up to date those of the QP's counters that are kept elsewhere.
@@ -80,7 +87,10 @@ enum class CmEvent : std::uint32_t {
     established,
     disconnected,
     multicast_join = 12,
-    timewait_exit = 15,
+    addr_change = 14,
+    timewait_exit,
+    user = 18,
+    internal,
 };
 
 using ConnectionParameters = rdma_ucm_conn_param;
@@ -103,13 +113,15 @@ struct EventParameters {
     EventParameters() = default;
     EventParameters(const ConnectionParameters& connection) { either.conn = connection; }
     EventParameters(const DatagramParameters& datagram) { either.ud = datagram; }
+    explicit EventParameters(std::uint64_t argument) { std::memcpy(&either, &argument, sizeof argument); }
 
     decltype(rdma_ucm_event_resp::param) either{.ud = {}};
 };
 
 struct CmOptions {
     std::uint8_t type_of_service = 0;
-    bool ipv6_only = false;
+    std::optional<bool> ipv6_only;  // Binding gives it the host's default.
+    bool reuse_address = false;
     std::optional<std::uint8_t> ack_timeout;
 };
 
@@ -131,6 +143,7 @@ class Connector : public Interface {
 public:
     void set_events(CmEvents& events) { events_ = &events; }
 
+    [[nodiscard]] virtual ProtocolKind protocol() const = 0;
     [[nodiscard]] const Address& local() const { return local_; }
     [[nodiscard]] const Address& remote() const { return remote_; }
     virtual void describe_route(rdma_ucm_query_route_resp& /*route*/) const {}
@@ -146,7 +159,10 @@ public:
     virtual Result<> connect(const ConnectionParameters& parameters, const CmOptions& options) = 0;
     virtual Result<> establish() = 0;
     virtual Result<> accept(const ConnectionParameters& parameters) = 0;
-    virtual Result<> reject(ByteView private_data) = 0;
+    // The reason is one of the InfiniBand connection manager's.
+    virtual Result<> reject(ByteView private_data, std::uint8_t reason) = 0;
+    // The application says that the peer's data has arrived before the last message of the set-up.
+    virtual Result<> notify_established() { return {}; }
     virtual Result<> disconnect() = 0;
 
     // Returns what ibv_modify_qp needs to bring this connection's QP into `state`.
@@ -181,20 +197,18 @@ class Protocol : public Interface {
 public:
     // Adds the device attributes that depend on the protocol.
     virtual void describe(ibv_device_attr_ex& /*device*/) const {}
-    [[nodiscard]] virtual ibv_port_attr port_attributes() const = 0;
+    [[nodiscard]] virtual ibv_port_attr port_attributes(const Adapter& adapter) const = 0;
     // Returns a set of `ibv_qp_create_send_ops_flags`.
     [[nodiscard]] virtual std::uint64_t send_operations(ibv_qp_type type) const = 0;
     virtual Result<> check_qp_type(ibv_qp_type type) = 0;
-    // Returns the top byte of this process's QP numbers.
-    virtual Result<std::uint8_t> qp_number_prefix() = 0;
-    // Returns how many QP numbers a process has: the 16 bits below the prefix, or 24 if that is always 0.
-    [[nodiscard]] virtual std::uint32_t qp_number_count() const { return 1U << 16; }
+    // Returns the top byte that a new QP's number must have, or 0 if any number will do.
+    virtual Result<std::uint8_t> qp_number_prefix(ibv_qp_type /*type*/) { return 0; }
     // `attributes` is what ibv_query_qp reports. It and the QP outlive the driver.
-    virtual std::unique_ptr<QpDriver> make_driver(QueuePair& qp, const WorkerRef& worker, ibv_qp_type type,
-                                                  ibv_qp_attr& attributes) = 0;
+    virtual std::unique_ptr<QpDriver> make_driver(Adapter& adapter, QueuePair& qp, const WorkerRef& worker,
+                                                  ibv_qp_type type, ibv_qp_attr& attributes) = 0;
     virtual Result<std::unique_ptr<Connector>> make_connector(rdma_ucm_port_space space,
                                                               ibv_qp_type type) = 0;
-    [[nodiscard]] virtual Result<Path> path_of(const ibv_ah_attr& /*vector*/) const {
+    virtual Result<Path> path_of(const Adapter& /*adapter*/, const ibv_ah_attr& /*vector*/) {
         return needs_roce("address handles");
     }
     // Appends what this protocol counts.

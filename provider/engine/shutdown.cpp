@@ -27,7 +27,7 @@ std::uint64_t pause_and_count_undelivered(Device& device) {
     for (const auto& worker : device.workers().all()) {
         const std::unique_lock lock{worker->mutex(), exit_lock_timeout};
         if ((!lock && !worker->mutex().is_held_by_this_thread()) || !worker->opened_transport()) continue;
-        device.protocol().set_paused(true);
+        for (Protocol* protocol : device.protocols()) protocol->set_paused(true);
         sum += worker->opened_transport()->undelivered();
     }
     return sum;
@@ -79,7 +79,9 @@ bool deliver_completed_requests() {
         });
     }
     std::uint64_t left = pause_and_count_undelivered(device);
-    if (const std::unique_lock lock{device.worker().mutex(), exit_lock_timeout}) device.protocol().drain();
+    if (const std::unique_lock lock{device.worker().mutex(), exit_lock_timeout}) {
+        for (Protocol* protocol : device.protocols()) protocol->drain();
+    }
     while (left != 0) {
         const std::uint64_t goal = left - std::min(left, least_progress);
         for (const Instant end = Clock::now() + delivery_timeout; left > goal && Clock::now() < end;) {
@@ -100,7 +102,7 @@ void resume_requests() {
     const std::unique_lock lock{Device::get().worker().mutex(), exit_lock_timeout};
     if (!lock) return;
     (void)without_exceptions([](Device& device) -> Result<> {
-        device.protocol().set_paused(false);
+        for (Protocol* protocol : device.protocols()) protocol->set_paused(false);
         return {};
     });
 }
@@ -110,7 +112,7 @@ void end_connections() {
     const std::unique_lock lock{Device::get().worker().mutex(), exit_lock_timeout};
     if (!lock || Device::get().worker().opened_transport() == nullptr) return;
     (void)without_exceptions([&](Device& device) -> Result<> {
-        device.protocol().finish();
+        for (Protocol* protocol : device.protocols()) protocol->finish();
         device.worker().opened_transport()->finish(delivered ? delivery_timeout : Duration{});
         return {};
     });

@@ -39,9 +39,16 @@ void WorkerPool::join(std::initializer_list<Assignment*> objects) {
     }
 }
 
-// The one that stays must have a transport if either has.
+void WorkerPool::bring_to_first(Worker& worker) {
+    is_divided_ = false;
+    merge(first(), worker);
+}
+
+// The first worker always stays. Otherwise the one that stays must have a transport if either has.
 void WorkerPool::merge(Worker& one, Worker& other) {
-    if (&one != &other) one.opened_transport() != nullptr ? one.absorb(other) : other.absorb(one);
+    if (&one == &other) return;
+    const bool stays = &one == &first() || (&other != &first() && one.opened_transport() != nullptr);
+    stays ? one.absorb(other) : other.absorb(one);
 }
 
 }  // namespace weft::provider

@@ -37,6 +37,8 @@ public:
     std::shared_ptr<Assignment> assign();
     // Brings the objects of one QP to one worker. Null entries are skipped.
     void join(std::initializer_list<Assignment*> objects);
+    // Hands a QP's worker over to the first. That one's lock includes all others, so no more are made.
+    void bring_to_first(Worker& worker);
 
 private:
     void merge(Worker& one, Worker& other);

@@ -43,12 +43,13 @@ IwarpConnector::IwarpConnector(Stack& stack, std::unique_ptr<Link> link, mpa::Se
 }
 
 IwarpConnector::~IwarpConnector() {
-    if (request_) (void)reject({});
+    if (request_) (void)reject({}, 0);
 }
 
 transport::StreamOptions IwarpConnector::stream_options(const CmOptions& options) const {
     return {.type_of_service = options.type_of_service,
-            .ipv6_only = options.ipv6_only,
+            .ipv6_only = options.ipv6_only.value_or(false),
+            .reuse_address = options.reuse_address,
             .segment_per_frame = stack_.settings.mpa.align == Alignment::strict,
             .keepalive = stack_.settings.mpa.keepalive};
 }
@@ -157,7 +158,7 @@ Result<> IwarpConnector::accept(const ConnectionParameters& parameters) {
 }
 
 // MPA has no way for an initiator to reject a reply, so that is just a close.
-Result<> IwarpConnector::reject(ByteView private_data) {
+Result<> IwarpConnector::reject(ByteView private_data, std::uint8_t /*reason*/) {
     if (request_ && !parked_->closed()) {
         const auto offer = offer_from(agreement_.depths, private_data, request_->enhanced.has_value());
         if (!offer) return failure(offer.error());
@@ -173,7 +174,7 @@ Result<> IwarpConnector::disconnect() {
         connection_->disconnect();
     } else if (initiator_ || parked_) {
         initiator_.reset();
-        WEFT_TRY(reject({}));
+        WEFT_TRY(reject({}, 0));
         events().report(CmEvent::disconnected);
     }
     return {};

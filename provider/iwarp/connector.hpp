@@ -15,12 +15,13 @@ public:
     IwarpConnector(Stack& stack, std::unique_ptr<Link> link, mpa::SetupFrame request);
     ~IwarpConnector() override;
 
+    [[nodiscard]] ProtocolKind protocol() const override { return ProtocolKind::iwarp; }
     Result<> bind(const Address& local, const CmOptions& options) override;
     Result<> listen(const CmOptions& options) override;
     Result<> connect(const ConnectionParameters& parameters, const CmOptions& options) override;
     Result<> establish() override;
     Result<> accept(const ConnectionParameters& parameters) override;
-    Result<> reject(ByteView private_data) override;
+    Result<> reject(ByteView private_data, std::uint8_t reason) override;
     Result<> disconnect() override;
     Result<ib_uverbs_qp_attr> qp_attributes(ibv_qp_state state, const CmOptions& options) override;
 

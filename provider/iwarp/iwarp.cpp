@@ -12,11 +12,8 @@ public:
     Iwarp(const Settings& settings, Worker& worker) : stack_{settings, worker} {}
 
     // iWARP has no path MTU, but programs size their buffers by one.
-    [[nodiscard]] ibv_port_attr port_attributes() const override {
-        return {.max_mtu = IBV_MTU_4096,
-                .active_mtu = IBV_MTU_4096,
-                .gid_tbl_len = 1,
-                .port_cap_flags = IBV_PORT_CM_SUP};
+    [[nodiscard]] ibv_port_attr port_attributes(const Adapter& /*adapter*/) const override {
+        return {.max_mtu = IBV_MTU_4096, .active_mtu = IBV_MTU_4096};
     }
 
     [[nodiscard]] std::uint64_t send_operations(ibv_qp_type /*type*/) const override {
@@ -32,11 +29,8 @@ public:
                       name);
     }
 
-    Result<std::uint8_t> qp_number_prefix() override { return 0; }
-    [[nodiscard]] std::uint32_t qp_number_count() const override { return 1U << 24; }
-
-    std::unique_ptr<QpDriver> make_driver(QueuePair& qp, const WorkerRef& worker, ibv_qp_type /*type*/,
-                                          ibv_qp_attr& attributes) override {
+    std::unique_ptr<QpDriver> make_driver(Adapter& /*adapter*/, QueuePair& qp, const WorkerRef& worker,
+                                          ibv_qp_type /*type*/, ibv_qp_attr& attributes) override {
         return std::make_unique<IwarpQp>(stack_, qp, worker, attributes);
     }
 

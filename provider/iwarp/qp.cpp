@@ -41,7 +41,8 @@ Result<IwarpQp*> IwarpQp::find_free(Stack& stack, std::uint32_t number) {
             number);
     }
     IwarpQp& qp = *entry->second;
-    if (qp.connection_ != nullptr || qp.qp_.state() == IBV_QPS_ERR) {
+    const bool is_connected_by_hand = qp.attributes_.ah_attr.port_num != 0;
+    if (qp.connection_ != nullptr || is_connected_by_hand || qp.qp_.state() == IBV_QPS_ERR) {
         return refuse(std::errc::invalid_argument,
                       "QP {} is already connected, or in ERR: move it to RESET first", number);
     }
@@ -100,6 +101,9 @@ Result<> IwarpQp::admit(const ibv_send_wr& /*posted*/, SendRequest& request) {
         return refuse_request(qp_, request, "iWARP has no Send with Immediate; use Write with Immediate",
                               std::errc::not_supported);
     }
+    if (request.operation == Operation::atomic_write)
+        return refuse_request(qp_, request, "iWARP has no atomic Write: run with `--protocol roce`",
+                              std::errc::not_supported);
     if (connection_ == nullptr) return {};
     return check_read_depth(qp_, request, attributes_.max_rd_atomic);
 }

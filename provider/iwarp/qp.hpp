@@ -29,6 +29,7 @@ public:
     void on_modified() override;
     [[nodiscard]] Address peer() const override;
     [[nodiscard]] DataPath path() const override { return path_; }
+    [[nodiscard]] ProtocolKind protocol() const override { return ProtocolKind::iwarp; }
     [[nodiscard]] bool is_inherited() const override { return is_inherited_; }
     void update_counters() override;
     void on_fatal(std::string_view reason) override;

@@ -52,12 +52,22 @@ RoceConnector::~RoceConnector() {
     if (is_bound_) stack_->services().unbind(service(), *this);
 }
 
+Adapter* RoceConnector::adapter() const {
+    return stack_->adapters().serving(local_, static_cast<rdma_ucm_port_space>(space_), ProtocolKind::roce);
+}
+
+Result<ib_uverbs_ah_attr> RoceConnector::vector_for(const Path& path) const {
+    if (adapter() == nullptr) return failure(std::errc::address_not_available);
+    return vector_of(*adapter(), path, stack_->adapters().network());
+}
+
 Result<> RoceConnector::bind(const Address& local, const CmOptions& options) {
     const auto stack = open_stack_();
     if (!stack) return failure(stack.error());
     stack_ = *stack;
     const auto port = check_local(stack_->worker(), local.unmapped()).and_then([&] {
-        return stack_->services().bind(space_, {this, local.unmapped(), options.ipv6_only});
+        return stack_->services().bind(
+            space_, {this, {local.unmapped(), options.ipv6_only.value_or(false)}, options.reuse_address});
     });
     if (!port) return failure(port.error());
     local_ = local.with_port(*port);
@@ -69,7 +79,7 @@ void RoceConnector::aim(const Address& source, const Address& remote, const CmOp
     Connector::aim(source, remote, options);
     traffic_class_ = options.type_of_service;
     const auto mtu = stack_->port().mtu_to(remote.unmapped());
-    terms_.mtu = mtu ? roce::path_mtu_within(*mtu).value_or(IBV_MTU_256) : stack_->gids().port_mtu();
+    terms_.mtu = mtu ? roce::path_mtu_within(*mtu).value_or(IBV_MTU_256) : adapter_mtu();
 }
 
 Result<> RoceConnector::listen(const CmOptions& /*options*/) {
@@ -142,7 +152,7 @@ EventParameters RoceConnector::parameters_of(const Message& message, std::size_t
         return with_private_data(
             DatagramParameters{.qp_num = message.qp_number,
                                .qkey = message.qkey,
-                               .ah_attr = stack_->gids().vector_of(path()).value_or(ib_uverbs_ah_attr{})},
+                               .ah_attr = vector_for(path()).value_or(ib_uverbs_ah_attr{})},
             data);
     }
     return with_private_data(ConnectionParameters{.qp_num = message.qp_number,
@@ -156,6 +166,7 @@ EventParameters RoceConnector::parameters_of(const Message& message, std::size_t
 }
 
 Result<> RoceConnector::connect(const ConnectionParameters& parameters, const CmOptions& options) {
+    WEFT_TRY(stack_->check_reach(remote_));
     traffic_class_ = options.type_of_service;
     terms_.receive_psn = random_psn();
     terms_.ack_timeout = std::min<std::uint8_t>(options.ack_timeout.value_or(default_ack_timeout), 31);
@@ -183,13 +194,13 @@ cm::Owner::Admission RoceConnector::on_request(cm::Id id, const Message& request
     passive.stack_ = stack_;
     passive.local_ = path.source.with_port(local_.port);
     passive.remote_ = path.destination.with_port(header->source.port);
+    if (passive.adapter() == nullptr) return {.refusal = cm::Reason::invalid_service_id};
     passive.traffic_class_ = narrow(request.traffic_class);
-    passive.terms_ = {
-        .mtu = is_datagram() ? stack_->gids().port_mtu() : static_cast<ibv_mtu>(request.path_mtu),
-        .receive_psn = random_psn(),
-        .retry_count = request.retry_count,
-        .ack_timeout = request.ack_timeout,
-        .waits_for_receives = request.rnr_retry_count == roce::retry_forever};
+    passive.terms_ = {.mtu = is_datagram() ? passive.adapter_mtu() : static_cast<ibv_mtu>(request.path_mtu),
+                      .receive_psn = random_psn(),
+                      .retry_count = request.retry_count,
+                      .ack_timeout = request.ack_timeout,
+                      .waits_for_receives = request.rnr_retry_count == roce::retry_forever};
     passive.take_terms(request);
     // When the backlog is full, the request simply comes again.
     const EventParameters parameters = passive.parameters_of(request, cm::IpHeader::size);
@@ -216,11 +227,19 @@ Result<> RoceConnector::establish() {
         .map([&] { keepalive_.emplace(*stack_, exchange_, terms_.local_qp); });
 }
 
-Result<> RoceConnector::reject(ByteView private_data) {
+Result<> RoceConnector::notify_established() {
+    if (stack_ == nullptr || is_datagram()) return failure(std::errc::invalid_argument);
+    if (keepalive_) return failure(std::errc::already_connected);
+    const bool done =
+        stack_->manage([&](Manager& manager, Instant) { return manager.establish_early(exchange_); });
+    return done ? Result<>{} : failure(std::errc::invalid_argument);
+}
+
+Result<> RoceConnector::reject(ByteView private_data, std::uint8_t reason) {
     WEFT_TRY(check_private_data(is_datagram() ? cm::Type::lookup_reply : cm::Type::reject, 0,
                                 private_data.size()));
     return if_allowed(stack_->manage([&](Manager& manager, Instant now) {
-        return manager.reject(exchange_, private_data, now);
+        return manager.reject(exchange_, private_data, now, cm::Reason{reason});
     }),
                       remote_);
 }
@@ -253,7 +272,8 @@ void RoceConnector::on_disconnected() {
 
 void RoceConnector::on_no_answer() {
     log::warn(
-        "{} did not answer on UDP port {}: is a RoCE program running there, with the same roce.udp_port?",
+        "{} did not answer on UDP port {}: does its program run with `--protocol roce`, and the same "
+        "roce.udp_port?",
         remote_.host(), stack_->settings().roce.udp_port);
     events().report(CmEvent::unreachable, -ETIMEDOUT);
 }
@@ -273,7 +293,7 @@ Result<ib_uverbs_qp_attr> RoceConnector::qp_attributes(ibv_qp_state state, const
         return refuse_quietly(std::errc::invalid_argument,
                               "rdma_init_qp_attr: this id has no attributes for {} yet", name_of(state));
     }
-    const auto vector = stack_->gids().vector_of(path());
+    const auto vector = vector_for(path());
     if (!vector) return failure(vector.error());
     const bool reliable = type_ == IBV_QPT_RC;
     if (state == IBV_QPS_RTR) {
@@ -306,9 +326,10 @@ Result<DatagramParameters> RoceConnector::join(const Address& group, const CmOpt
                       "to join {}, an id needs RDMA_PS_UDP and a local address of the same IP version",
                       group.host());
     }
-    const auto vector = stack_->gids().vector_of(path);
+    const auto vector = vector_for(path);
     if (!vector) return failure(vector.error());
-    WEFT_TRY(stack_->groups().join(path.destination, stack_->gids().interfaces(path.source)));
+    const HostAddress* known = stack_->adapters().network().find(path.source);
+    WEFT_TRY(stack_->groups().join(path.destination, {known != nullptr ? known->netdev.index : 0}));
     return DatagramParameters{.qp_num = roce::multicast_qp_number, .qkey = udp_qkey, .ah_attr = *vector};
 }
 

@@ -20,6 +20,7 @@ public:
                                           const Path& path);
 
 private:
+    [[nodiscard]] ProtocolKind protocol() const override { return ProtocolKind::roce; }
     void describe_route(rdma_ucm_query_route_resp& route) const override;
     Result<> bind(const Address& local, const CmOptions& options) override;
     void aim(const Address& source, const Address& remote, const CmOptions& options) override;
@@ -27,7 +28,8 @@ private:
     Result<> connect(const ConnectionParameters& parameters, const CmOptions& options) override;
     Result<> establish() override;
     Result<> accept(const ConnectionParameters& parameters) override;
-    Result<> reject(ByteView private_data) override;
+    Result<> reject(ByteView private_data, std::uint8_t reason) override;
+    Result<> notify_established() override;
     Result<> disconnect() override;
     Result<ib_uverbs_qp_attr> qp_attributes(ibv_qp_state state, const CmOptions& options) override;
     Result<DatagramParameters> join(const Address& group, const CmOptions& options) override;
@@ -39,6 +41,12 @@ private:
     void on_disconnected() override;
     void on_quiet() override { events().report(CmEvent::timewait_exit); }
 
+    // The result is null if no RoCE device has the local address any more.
+    [[nodiscard]] Adapter* adapter() const;
+    [[nodiscard]] ibv_mtu adapter_mtu() const {
+        return adapter() != nullptr ? port_mtu(*adapter()) : IBV_MTU_1024;
+    }
+    [[nodiscard]] Result<ib_uverbs_ah_attr> vector_for(const Path& path) const;
     [[nodiscard]] bool is_datagram() const { return type_ == IBV_QPT_UD; }
     [[nodiscard]] std::uint64_t service() const { return roce::cm::service_id(space_, local_.port); }
     [[nodiscard]] Path path() const { return {local_.unmapped(), remote_.unmapped(), traffic_class_}; }

@@ -27,12 +27,12 @@ std::uint64_t send_operations_of(ibv_qp_type type, const Settings& settings) {
     return type == IBV_QPT_RC ? all : all & (type == IBV_QPT_UC ? of_uc : of_ud);
 }
 
-RoceQp::RoceQp(Stack& stack, QueuePair& qp, ibv_qp_type type, ibv_qp_attr& attributes)
+RoceQp::RoceQp(Stack& stack, const Adapter& adapter, QueuePair& qp, ibv_qp_type type, ibv_qp_attr& attributes)
     : stack_(stack),
+      adapter_(adapter),
       qp_(qp),
       attributes_(attributes),
-      endpoint_(qp, service_of(type), attributes, stack.gids().port_mtu(), stack.settings(),
-                stack.counters()),
+      endpoint_(qp, service_of(type), attributes, port_mtu(adapter), stack.settings(), stack.counters()),
       timer_(stack.worker(), [this] { on_timer(); }) {
     stack_.add(*this);
 }
@@ -48,18 +48,27 @@ RoceQp::~RoceQp() {
 Result<ibv_qp_state> RoceQp::check_modify(const ibv_qp_attr& attributes, int mask, ibv_qp_state next) {
     WEFT_TRY(endpoint_.check_modify(attributes, mask, next));
     if ((mask & IBV_QP_AV) == 0) return next;
-    const auto path = stack_.gids().path_of(attributes.ah_attr);
+    const auto path = stack_.path_of(adapter_, attributes.ah_attr);
     if (!path) return failure(path.error());
     if (path->destination.is_multicast()) {
         return refuse(std::errc::invalid_argument, "QP {} cannot connect to {}: multicast is for UD",
                       number(), path->destination.host());
     }
+    const auto is_known = stack_.worker().transport().and_then([&](transport::Transport* transport) {
+        return transport->find_neighbour(path->source, path->destination);
+    });
+    if (!is_known) {
+        return refuse(is_known.error(), "QP {} cannot reach {} from {}: {}", number(),
+                      path->destination.host(), path->source.host(), log::describe(is_known.error()));
+    }
+    if (!*is_known) return failure(std::errc::operation_in_progress);
     endpoint_.set_path(*path);
     return next;
 }
 
 void RoceQp::on_modified() {
     endpoint_.on_modified();
+    endpoint_.set_lids(adapter_.port.lids);
     if (qp_.state() == IBV_QPS_RTR && !stack_.abandoned()) {
         stack_.port().review_routes();
         if (endpoint_.service() != Service::ud) path_ = route().path;
@@ -132,7 +141,7 @@ Result<> RoceQp::attach_group(const ibv_gid& group) {
         return refuse(std::errc::invalid_argument, "QP {} is not UD, so it cannot join a multicast group",
                       number());
     }
-    return stack_.groups().attach(*this, address_of(group), stack_.gids().interfaces());
+    return stack_.groups().attach(*this, address_of(group), interfaces_of(adapter_));
 }
 
 Result<> RoceQp::detach_group(const ibv_gid& group) {

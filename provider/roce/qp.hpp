@@ -12,7 +12,7 @@ std::uint64_t send_operations_of(ibv_qp_type type, const Settings& settings);
 
 class RoceQp final : public QpDriver {
 public:
-    RoceQp(Stack& stack, QueuePair& qp, ibv_qp_type type, ibv_qp_attr& attributes);
+    RoceQp(Stack& stack, const Adapter& adapter, QueuePair& qp, ibv_qp_type type, ibv_qp_attr& attributes);
     ~RoceQp() override;
 
     [[nodiscard]] std::uint32_t number() const { return qp_.number(); }
@@ -40,6 +40,8 @@ private:
     void describe(ibv_qp_attr& attributes) const override { endpoint_.describe(attributes); }
     [[nodiscard]] Address peer() const override { return endpoint_.peer(); }
     [[nodiscard]] DataPath path() const override { return path_; }
+    [[nodiscard]] ProtocolKind protocol() const override { return ProtocolKind::roce; }
+    [[nodiscard]] const Path* route_to_peer() const override { return &endpoint_.path(); }
     [[nodiscard]] bool is_inherited() const override { return stack_.abandoned(); }
     // A peer finds out when its retries run out.
     void on_fatal(std::string_view /*reason*/) override { publish_state(); }
@@ -56,6 +58,7 @@ private:
     void leave_window();
 
     Stack& stack_;
+    const Adapter& adapter_;
     QueuePair& qp_;
     const ibv_qp_attr& attributes_;
     roce::Endpoint endpoint_;

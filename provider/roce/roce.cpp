@@ -1,7 +1,5 @@
 #include "provider/roce/roce.hpp"
 
-#include <endian.h>
-
 #include "core/settings/refusal.hpp"
 #include "provider/roce/connector.hpp"
 #include "provider/roce/qp.hpp"
@@ -13,12 +11,7 @@ constexpr std::uint32_t on_demand_atomic_write = 1U << 7;  // IBV_ODP_SUPPORT_AT
 
 class Roce final : public Protocol {
 public:
-    Roce(const Settings& settings, const transport::Traits& traits, Worker& worker, std::uint64_t guid)
-        : settings_(settings),
-          worker_(worker),
-          guid_(be64toh(guid)),
-          has_multicast_(traits.has_multicast),
-          gids_(traits.mtu) {}
+    explicit Roce(Device& device) : device_(device) {}
 
     void describe(ibv_device_attr_ex& device) const override {
         ibv_device_attr& basic = device.orig_attr;
@@ -32,27 +25,26 @@ public:
         on_demand.ud_odp_caps =
             on_demand.rc_odp_caps & (IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV);
         on_demand.uc_odp_caps = on_demand.rc_odp_caps & (on_demand.ud_odp_caps | IBV_ODP_SUPPORT_WRITE);
-        if (!has_multicast_) return;
+        if (!device_.traits().has_multicast) return;
         basic.max_mcast_grp = Groups::max_groups;
         basic.max_mcast_qp_attach = Groups::max_members;
         basic.max_total_mcast_qp_attach = Groups::max_groups * Groups::max_members;
     }
 
-    [[nodiscard]] ibv_port_attr port_attributes() const override {
+    [[nodiscard]] ibv_port_attr port_attributes(const Adapter& adapter) const override {
         const auto counted = [&](roce::Counter counter) {
             return stack_ == nullptr ? 0 : static_cast<std::uint32_t>(stack_->counters()[counter]);
         };
         return {.max_mtu = IBV_MTU_4096,
-                .active_mtu = gids_.port_mtu(),
-                .gid_tbl_len = gids_.published(),
-                .port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
+                .active_mtu = port_mtu(adapter),
                 .bad_pkey_cntr = counted(roce::Counter::bad_pkey),
                 .qkey_viol_cntr = counted(roce::Counter::bad_qkey),
-                .flags = IBV_QPF_GRH_REQUIRED};
+                .flags = static_cast<std::uint8_t>(
+                    adapter.spec.protocol == ProtocolKind::roce ? IBV_QPF_GRH_REQUIRED : 0)};
     }
 
     [[nodiscard]] std::uint64_t send_operations(ibv_qp_type type) const override {
-        return send_operations_of(type, settings_);
+        return send_operations_of(type, device_.settings());
     }
 
     Result<> check_qp_type(ibv_qp_type type) override {
@@ -60,17 +52,17 @@ public:
         return refuse(std::errc::not_supported, "weft has RC, UC and UD QPs, and none of type {}", int{type});
     }
 
-    Result<std::uint8_t> qp_number_prefix() override {
+    Result<std::uint8_t> qp_number_prefix(ibv_qp_type /*type*/) override {
         return stack().map([](Stack* stack) { return stack->port().slot(); });
     }
 
-    std::unique_ptr<QpDriver> make_driver(QueuePair& qp, const WorkerRef& /*worker*/, ibv_qp_type type,
-                                          ibv_qp_attr& attributes) override {
-        return std::make_unique<RoceQp>(*stack_, qp, type, attributes);
+    std::unique_ptr<QpDriver> make_driver(Adapter& adapter, QueuePair& qp, const WorkerRef& /*worker*/,
+                                          ibv_qp_type type, ibv_qp_attr& attributes) override {
+        return std::make_unique<RoceQp>(*stack_, adapter, qp, type, attributes);
     }
 
-    [[nodiscard]] Result<Path> path_of(const ibv_ah_attr& vector) const override {
-        return gids_.path_of(vector);
+    Result<Path> path_of(const Adapter& adapter, const ibv_ah_attr& vector) override {
+        return stack().and_then([&](Stack* stack) { return stack->path_of(adapter, vector); });
     }
 
     Result<std::unique_ptr<Connector>> make_connector(rdma_ucm_port_space space, ibv_qp_type type) override {
@@ -112,25 +104,18 @@ public:
 private:
     Result<Stack*> stack() {
         if (stack_ != nullptr) return stack_;
-        auto opened = std::make_unique<Stack>(settings_, worker_, gids_);
-        WEFT_TRY(opened->open(guid_));
+        auto opened = std::make_unique<Stack>(device_.settings(), device_.worker(), device_.adapters());
+        WEFT_TRY(opened->open());
         return stack_ = stacks_.emplace_back(std::move(opened)).get();
     }
 
-    const Settings& settings_;
-    Worker& worker_;
-    std::uint64_t guid_;
-    bool has_multicast_;
-    Gids gids_;
+    Device& device_;
     std::vector<std::unique_ptr<Stack>> stacks_;
     Stack* stack_ = nullptr;
 };
 
 }  // namespace
 
-std::unique_ptr<Protocol> make_protocol(const Settings& settings, const transport::Traits& traits,
-                                        Worker& worker, std::uint64_t guid) {
-    return std::make_unique<Roce>(settings, traits, worker, guid);
-}
+std::unique_ptr<Protocol> make_protocol(Device& device) { return std::make_unique<Roce>(device); }
 
 }  // namespace weft::provider::rocev2

@@ -1,13 +1,10 @@
 // Creates the RoCEv2 implementation of `Protocol`.
 #pragma once
 
-#include "provider/engine/protocol.hpp"
-#include "provider/engine/worker.hpp"
+#include "provider/engine/device.hpp"
 
 namespace weft::provider::rocev2 {
 
-// `guid` is in network order.
-std::unique_ptr<Protocol> make_protocol(const Settings& settings, const transport::Traits& traits,
-                                        Worker& worker, std::uint64_t guid);
+std::unique_ptr<Protocol> make_protocol(Device& device);
 
 }  // namespace weft::provider::rocev2

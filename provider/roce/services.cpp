@@ -6,7 +6,7 @@
 namespace weft::provider::rocev2 {
 namespace {
 
-using Name = transport::RocePort::Name;
+using Names = transport::RocePort::Names;
 
 // Dynamic ports come from Linux's default range.
 constexpr std::uint32_t first_dynamic_port = 32'768;
@@ -20,21 +20,34 @@ constexpr Duration time_to_listen_again = std::chrono::seconds{1};
 constexpr int service_bits = 25;
 enum class Role : std::uint8_t { owner, listener, former_listener, block_owner };
 
-Name name_of(Role role, std::uint64_t service) {
-    return Name{static_cast<std::uint32_t>(service) | static_cast<std::uint32_t>(role) << service_bits};
+// Below them, each IP version has a name for each hash of an address. A wildcard claims them all.
+constexpr int address_bits = 17;
+constexpr std::uint32_t names_per_version = 1U << address_bits;
+
+Names name_of(Role role, std::uint64_t service) {
+    return {(static_cast<std::uint64_t>(role) << service_bits | service) << (address_bits + 1)};
+}
+
+Names names_of(Role role, std::uint64_t service, const BoundAddress& bound) {
+    const Address& address = bound.address;
+    const bool is_ipv6 = address.family == Address::Family::ipv6;
+    const std::uint64_t first = name_of(role, service).first;
+    if (address.is_wildcard() && is_ipv6 && !bound.ipv6_only) return {first, 2 * names_per_version};
+    const std::uint64_t of_version = first + (is_ipv6 ? names_per_version : 0);
+    if (address.is_wildcard()) return {of_version, names_per_version};
+    // A prime modulus gives the addresses of one subnet different names.
+    std::uint32_t hash = 0;
+    for (const std::byte part : address.ip)
+        hash = (hash << 8 | std::to_integer<std::uint32_t>(part)) % (names_per_version - 1);
+    return {of_version + hash};
 }
 
 }  // namespace
 
-bool Services::Binding::covers(const Address& local) const {
-    if (!address.is_wildcard()) return address.same_host(local);
-    return address.family == local.family || (address.family == Address::Family::ipv6 && !ipv6_only);
-}
-
 Result<std::uint16_t> Services::bind(std::uint16_t space, const Binding& binding) {
-    if (binding.address.port != 0) {
-        if (try_to_bind(roce::cm::service_id(space, binding.address.port), binding))
-            return binding.address.port;
+    if (binding.bound.address.port != 0) {
+        if (try_to_bind(roce::cm::service_id(space, binding.bound.address.port), binding))
+            return binding.bound.address.port;
         return failure(std::errc::address_in_use);
     }
     const auto random = static_cast<std::uint32_t>(sys::random());
@@ -60,30 +73,30 @@ std::optional<std::uint16_t> Services::bind_within(std::uint64_t block, Binding 
     for (std::uint32_t i = 0; i < block_size; ++i) {
         const std::uint64_t service = block + (random + i) % block_size;
         if (services_.contains(service) || !try_to_bind(service, binding)) continue;
-        port_->unclaim(name_of(Role::owner, service));
+        port_->unclaim(names_of(Role::owner, service, binding.bound));
         ++blocks_[block];
         return static_cast<std::uint16_t>(service);
     }
     return std::nullopt;
 }
 
+// The ids of this process have already been checked against each other.
 bool Services::try_to_bind(std::uint64_t service, const Binding& binding) {
-    if (!port_->claim(name_of(Role::owner, service))) return false;
-    std::vector<Binding>& bindings = services_[service].bindings;
-    const auto overlaps = [&](const Binding& other) {
-        return other.covers(binding.address) || binding.covers(other.address);
-    };
-    if (std::ranges::any_of(bindings, overlaps)) return false;
-    bindings.push_back(binding);
+    Names names = names_of(Role::owner, service, binding.bound);
+    names.is_shared = binding.is_reusable && !binding.is_dynamic;
+    if (!port_->claim(names)) return false;
+    services_[service].bindings.push_back(binding);
     return true;
 }
 
 Result<> Services::listen(std::uint64_t service, const RoceConnector& holder) {
-    if (!port_->claim(name_of(Role::owner, service))) return failure(std::errc::address_in_use);
     Service& entry = services_.at(service);
-    std::ranges::find(entry.bindings, &holder, &Binding::holder)->listens = true;
+    Binding& binding = *std::ranges::find(entry.bindings, &holder, &Binding::holder);
+    if (!port_->claim(names_of(Role::owner, service, binding.bound)))
+        return failure(std::errc::address_in_use);
+    binding.listens = true;
     entry.missed_since = never;
-    port_->claim(name_of(Role::listener, service));
+    port_->claim(names_of(Role::listener, service, binding.bound));
     return {};
 }
 
@@ -95,9 +108,15 @@ void Services::unbind(std::uint64_t service, const RoceConnector& holder) {
         blocks_.erase(block);
         port_->unclaim(name_of(Role::block_owner, block));
     }
+    const Binding gone = *binding;
     entry->second.bindings.erase(binding);
-    if (!entry->second.listens()) port_->unclaim(name_of(Role::listener, service));
-    if (entry->second.bindings.empty()) port_->unclaim(name_of(Role::owner, service));
+    if (gone.listens) port_->unclaim(names_of(Role::listener, service, gone.bound));
+    if (entry->second.bindings.empty()) {
+        port_->unclaim(names_of(Role::owner, service, {{.family = Address::Family::ipv6}}));
+    } else if (std::ranges::none_of(entry->second.bindings,
+                                    [&](const Binding& other) { return other.bound.overlaps(gone.bound); })) {
+        port_->unclaim(names_of(Role::owner, service, gone.bound));
+    }
     drop_if_unused(entry);
 }
 
@@ -126,7 +145,7 @@ RoceConnector* Services::listener_for(std::uint64_t service, const Address& loca
     const auto entry = services_.find(service);
     if (entry == services_.end()) return nullptr;
     for (const Binding& binding : entry->second.bindings) {
-        if (binding.listens && binding.covers(local)) return binding.holder;
+        if (binding.listens && binding.bound.covers(local)) return binding.holder;
     }
     return nullptr;
 }
@@ -134,10 +153,11 @@ RoceConnector* Services::listener_for(std::uint64_t service, const Address& loca
 bool Services::pass_on(std::uint64_t service, const Arrival& arrival, ByteView bytes) {
     const auto entry = services_.find(service);
     const bool known = entry != services_.end();
-    if (service >> service_bits != 0 || (known && entry->second.listens())) return false;
-    if (port_->pass_on(name_of(Role::listener, service), arrival, bytes)) return true;
+    const Address& local = arrival.path.destination;
+    if (service >> service_bits != 0 || listener_for(service, local) != nullptr) return false;
+    if (port_->pass_on(names_of(Role::listener, service, {local}).first, arrival, bytes)) return true;
     if (known && entry->second.connections != 0) return false;
-    return port_->pass_on(name_of(Role::former_listener, service), arrival, bytes);
+    return port_->pass_on(name_of(Role::former_listener, service).first, arrival, bytes);
 }
 
 }  // namespace weft::provider::rocev2

@@ -1,5 +1,5 @@
 // rdma_cm's ports. They are not TCP's or UDP's: a port and its port space make a service ID, which a
-// connection request names. On a host, each belongs to one process at a time.
+// connection request names. On each address of a host, it belongs to one process at a time.
 #pragma once
 
 #include <algorithm>
@@ -16,12 +16,10 @@ class Services : NonMovable {
 public:
     struct Binding {
         RoceConnector* holder = nullptr;
-        Address address;
-        bool ipv6_only = false;
+        BoundAddress bound;
+        bool is_reusable = false;
         bool listens = false;
         bool is_dynamic = false;
-
-        [[nodiscard]] bool covers(const Address& local) const;
     };
 
     explicit Services(const transport::Handle<transport::RocePort>& port) : port_(port) {}

@@ -1,5 +1,7 @@
 #include "provider/roce/stack.hpp"
 
+#include <endian.h>
+
 #include "core/base/random.hpp"
 #include "provider/roce/connector.hpp"
 #include "provider/roce/qp.hpp"
@@ -33,19 +35,44 @@ private:
 
 }  // namespace
 
-Result<> Stack::open(std::uint64_t guid) {
+Result<> Stack::open() {
     auto port = worker_.transport().and_then(
         [&](transport::Transport* transport) { return transport->bind_roce(settings_.roce, *this); });
     if (!port) return failure(port.error());
-    batch_ = std::make_unique<PacketBatch>((*port)->source_port(),
-                                           static_cast<std::uint16_t>(settings_.roce.udp_port));
+    batch_ = std::make_unique<PacketBatch>((*port)->source_port(), (*port)->udp_port());
     batch_->allow_gso((*port)->supports_gso());
     const auto seed = static_cast<std::uint32_t>(sys::random());
     manager_ = std::make_unique<cm::Manager>(
-        cm::Manager::Config{guid, (*port)->slot(), seed, settings_.roce.setup_timeout}, *this);
+        cm::Manager::Config{be64toh(adapters_.all().front().guid), (*port)->slot(), seed,
+                            settings_.roce.setup_timeout, settings_.roce.redial},
+        *this);
     port_ = std::move(*port);
-    log::info("roce: member {} of UDP port {}", port_->slot(), settings_.roce.udp_port);
+    log::info("roce: member {} of UDP port {}", port_->slot(), port_->udp_port());
     return {};
+}
+
+Result<Path> Stack::path_of(const Adapter& adapter, const ibv_ah_attr& vector) {
+    adapters_.catch_up();
+    auto path = path_of_vector(adapter, vector);
+    if (!path) return path;
+    WEFT_TRY(check_reach(path->destination));
+    if (path->flow_port != 0 && !port_->open_flow(path->flow_port)) {
+        log::info("flow label {:#x} cannot have UDP port {}, so it shares this process's",
+                  vector.grh.flow_label, path->flow_port);
+        path->flow_port = 0;
+    }
+    return path;
+}
+
+// Another host would send its answers to the well-known port, and so to whoever holds that.
+Result<> Stack::check_reach(const Address& remote) const {
+    if (port_->udp_port() == settings_.roce.udp_port || remote.is_multicast() ||
+        adapters_.network().has(remote))
+        return {};
+    return refuse(std::errc::network_unreachable,
+                  "RoCE cannot reach {} while another holds UDP port {}: set roce.udp_port to a free port at "
+                  "every peer",
+                  remote.host(), settings_.roce.udp_port);
 }
 
 void Stack::add(RoceQp& qp) {

@@ -22,15 +22,15 @@ class RoceQp;
 // An open stack is never destroyed, since its slot number is in every QP number.
 class Stack final : public transport::RoceEvents, public roce::cm::Owner {
 public:
-    Stack(const Settings& settings, Worker& worker, Gids& gids)
-        : settings_(settings), worker_(worker), gids_(gids) {}
+    Stack(const Settings& settings, Worker& worker, Adapters& adapters)
+        : settings_(settings), worker_(worker), adapters_(adapters) {}
 
     // This must be the first call.
-    Result<> open(std::uint64_t guid);
+    Result<> open();
 
     [[nodiscard]] const Settings& settings() const { return settings_; }
     Worker& worker() { return worker_; }
-    Gids& gids() { return gids_; }
+    Adapters& adapters() { return adapters_; }
     transport::RocePort& port() { return *port_; }
     Services& services() { return services_; }
     PeerPorts& peer_ports() { return peer_ports_; }
@@ -40,6 +40,10 @@ public:
     [[nodiscard]] const roce::cm::Manager& manager() const { return *manager_; }
     // This caches the answer of `RocePort::source_port_of` for up to `age`.
     std::optional<std::uint16_t> source_port_of(std::uint8_t slot, Duration age);
+
+    // These two log why they fail.
+    Result<Path> path_of(const Adapter& adapter, const ibv_ah_attr& vector);
+    [[nodiscard]] Result<> check_reach(const Address& remote) const;
 
     void add(RoceQp& qp);
     void remove(RoceQp& qp);
@@ -107,7 +111,7 @@ private:
 
     const Settings& settings_;
     Worker& worker_;
-    Gids& gids_;
+    Adapters& adapters_;
     transport::Handle<transport::RocePort> port_;
     struct CachedPort {
         Instant at;

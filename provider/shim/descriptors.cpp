@@ -1,9 +1,8 @@
 // Intercepts calls on descriptors, and hands those that emulate the kernel's RDMA files to the provider.
 #include <fcntl.h>
 #include <linux/close_range.h>
-#include <linux/netlink.h>
 #include <pthread.h>
-#include <sys/socket.h>
+#include <rdma/rdma_user_ioctl_cmds.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
@@ -17,7 +16,7 @@
 #include <string_view>
 
 #include "provider/shim/interpose.hpp"
-#include "provider/shim/unknown_release.hpp"
+#include "provider/shim/modules.hpp"
 
 namespace weft::shim {
 namespace {
@@ -121,6 +120,7 @@ WEFT_INTERPOSE(ssize_t, write, int fd, const void* bytes, size_t size) {
     if (claim == Claim::cm_channel) return provider()->write_cm_command(fd, bytes, size);
     if (claim == Claim::verbs_device && provider() != nullptr)
         return provider()->write_verbs_command(bytes, size);
+    if (claim == Claim::netlink) return send_netlink_request(fd, bytes, size);
     return next_write()(fd, bytes, size);
 }
 
@@ -194,19 +194,19 @@ WEFT_INTERPOSE(int, __fxstat64, int version, int fd, struct stat* status) {
                                         : shim_fstat(fd, status);
 }
 
-// libibverbs and librdmacm ask the kernel for its devices first, and read SYSFS_PATH only if they cannot.
-WEFT_INTERPOSE(int, socket, int domain, int type, int protocol) {
-    if (domain == AF_NETLINK && protocol == NETLINK_RDMA) {
-        if (provider() == nullptr) report_unknown_release();
-        errno = EPROTONOSUPPORT;
-        return -1;
-    }
-    return next_socket()(domain, type, protocol);
+WEFT_INTERPOSE(int, ioctl, int fd, unsigned long request, ...) {
+    va_list rest;
+    va_start(rest, request);
+    void* argument = va_arg(rest, void*);
+    va_end(rest);
+    const bool is_verb =
+        claim_on(fd) == Claim::verbs_device && request == RDMA_VERBS_IOCTL && provider() != nullptr;
+    return is_verb ? provider()->verbs_ioctl(fd, argument) : next_ioctl()(fd, request, argument);
 }
 
 extern "C" [[gnu::visibility("default")]] const Shim* weft_shim_attach_1(const Provider* provider) {
-    static constexpr Shim shim{
-        claim, [](int fd, void* buffer, size_t size) { return next_read()(fd, buffer, size); }};
+    static Shim shim{claim, [](int fd, void* buffer, size_t size) { return next_read()(fd, buffer, size); }};
+    shim.saved_environment = saved_environment();
     attached.store(provider, std::memory_order_release);
     return &shim;
 }

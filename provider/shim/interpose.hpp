@@ -25,10 +25,11 @@
 
 namespace weft::shim {
 
-// The result is null until libibverbs has loaded the provider.
+// The result is null until the provider has been loaded.
 const Provider* provider();
 bool claim(int fd, Claim claim);
 Claim claim_on(int fd);
+ssize_t send_netlink_request(int fd, const void* bytes, size_t size);
 // After vfork, the child still shares the parent's memory, and with it the provider.
 bool shares_parents_memory();
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "core/base/system.hpp"
+#include "provider/cm/id.hpp"
 #include "provider/stat/stat.hpp"
 #include "provider/verbs/objects.hpp"
 
@@ -12,6 +13,8 @@ using namespace weft::stats;
 
 QpRow row_of(Qp& qp) {
     qp.driver->update_counters();
+    ibv_qp_attr attributes = qp.attributes;
+    qp.driver->describe(attributes);
     const SendQueue& sends = qp.core.sends();
     const ReceiveQueue& receives = qp.core.receives();
     return {.identity = static_cast<std::uint64_t>(qp.core.identity().qp),
@@ -27,6 +30,9 @@ QpRow row_of(Qp& qp) {
             .send_cq = {qp.send_cq->queue.size(), qp.send_cq->queue.depth()},
             .receive_cq = {qp.receive_cq->queue.size(), qp.receive_cq->queue.depth()},
             .path = qp.driver->path(),
+            .protocol = qp.driver->protocol(),
+            .device = Name::of(Context::of(qp.qp_base.context).adapter().spec.name),
+            .send_psn = attributes.sq_psn,
             .counters = qp.core.counters()};
 }
 
@@ -35,7 +41,7 @@ QpRow row_of(Qp& qp) {
 Snapshot collect() {
     Device& device = Device::get();
     Snapshot snapshot{.process = {.pid = static_cast<std::uint32_t>(sys::call(SYS_getpid).value_or(0)),
-                                  .protocol = device.settings().protocol,
+                                  .protocol = common_protocol(device.settings()),
                                   .transport = device.settings().transport,
                                   .program = Name::of(program_invocation_short_name),
                                   .registered_bytes = device.memory().registered_bytes(),
@@ -50,7 +56,7 @@ Snapshot collect() {
     std::ranges::sort(snapshot.qps, {}, &QpRow::identity);
 
     NamedCounts counts;
-    device.protocol().count(counts);
+    for (const Protocol* protocol : device.protocols()) protocol->count(counts);
     for (const auto& worker : device.workers().all()) {
         if (const transport::Transport* transport = worker->opened_transport()) transport->count(counts);
     }
@@ -62,6 +68,27 @@ Snapshot collect() {
         snapshot.counts[first].value += count.value;
     }
     return snapshot;
+}
+
+std::vector<ResourceRow> collect_resources() {
+    using enum ResourceRow::Kind;
+    std::vector<ResourceRow> rows;
+    for (Context* each : Context::all()) {
+        const Name device = Name::of(each->adapter().spec.name);
+        rows.push_back({device, context});
+        each->for_each<Pd>(
+            [&](Pd& one) { rows.push_back({.device = device, .kind = pd, .users = one.users()}); });
+        each->for_each<Srq>([&](Srq&) { rows.push_back({device, srq}); });
+        each->for_each<Cq>([&](Cq& one) {
+            rows.push_back({.device = device, .kind = cq, .users = one.users(), .size = one.queue.depth()});
+        });
+        each->for_each<Mr>([&](Mr& one) {
+            rows.push_back(
+                {.device = device, .kind = mr, .size = one.entry.length, .key = number(one.entry.key)});
+        });
+    }
+    cm::Id::list(rows);
+    return rows;
 }
 
 void reset_counters() {

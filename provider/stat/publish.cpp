@@ -42,16 +42,11 @@ ino_t inode_of(const sys::Descriptor& file) {
     return status.st_ino;
 }
 
-// Growing a file beyond the limit raises SIGXFSZ.
-bool may_grow_to(std::uint64_t size) {
-    rlimit limit{};
-    return getrlimit(RLIMIT_FSIZE, &limit) != 0 || size <= limit.rlim_cur;
-}
-
 // Returns the snapshot's size, or 0 on failure.
 std::uint32_t write_snapshot() try {
     auto lock = Device::get().worker().lock(true);
-    const Snapshot snapshot = take_snapshot();
+    Snapshot snapshot = take_snapshot();
+    if (publisher->mailbox->wants_resources) snapshot.resources = collect_resources();
     lock.unlock();
     const std::vector<std::byte> bytes = snapshot.emit();
     // The application may have closed the descriptor behind the shim's back, and its number be another
@@ -80,7 +75,7 @@ void* answer_for_ever(void* argument) {
 }
 
 Result<> open_mailbox() {
-    if (!may_grow_to(Mailbox::snapshot_offset)) return failure(std::errc::file_too_large);
+    if (!sys::may_grow_file_to(Mailbox::snapshot_offset)) return failure(std::errc::file_too_large);
     auto file = sys::open_with(SYS_memfd_create, Mailbox::file_name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (!file) return failure(file.error());
     WEFT_TRY(sys::call(SYS_fchmod, file->get(), S_IRUSR | S_IWUSR));
@@ -109,7 +104,7 @@ Result<> append(const std::string& path, const std::string& line) {
                                      O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, S_IRUSR | S_IWUSR);
     if (!file) return failure(file.error());
     const auto end = static_cast<std::uint64_t>(sys::call(SYS_lseek, file->get(), 0L, SEEK_END).value_or(0));
-    if (!may_grow_to(end + line.size())) return failure(std::errc::file_too_large);
+    if (!sys::may_grow_file_to(end + line.size())) return failure(std::errc::file_too_large);
     // The line goes in one write, so that processes that end together do not mix their lines.
     const auto written = sys::call(SYS_write, file->get(), line.data(), line.size());
     if (written == static_cast<long>(line.size())) return {};

@@ -18,6 +18,7 @@ void finish();
 
 // The snapshot's time is left at 0.
 weft::stats::Snapshot collect();
+std::vector<weft::stats::ResourceRow> collect_resources();
 void reset_counters();
 
 }  // namespace weft::provider::stats

@@ -98,8 +98,8 @@ void Tracer::on_state_changed(QueuePair& qp, ibv_qp_state before) {
 }
 
 void Tracer::note_roce_peer(const QpDirectory::Entry& qp) {
-    const auto path = Device::get().protocol().path_of(qp.attributes->ah_attr);
-    if (!path) return;
+    const Path* path = qp.object->driver->route_to_peer();
+    if (path == nullptr) return;
     const auto port = static_cast<std::uint16_t>(settings_.roce.udp_port);
     recorder_.event(0, "connect qp={} local={} remote={} remote_qp={}", qp.core->number(),
                     path->source.with_port(port).to_string(), path->destination.with_port(port).to_string(),

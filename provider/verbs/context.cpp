@@ -2,6 +2,7 @@
 #include "provider/verbs/context.hpp"
 
 #include <rdma/ib_user_verbs.h>
+#include <sys/sysinfo.h>
 
 #include "provider/verbs/verbs.hpp"
 
@@ -21,6 +22,7 @@ void close_context(ibv_context* context) {
 Operations all_operations() {
     Operations operations{{"free_context", close_context}};
     add_query_verbs(operations);
+    add_domain_verbs(operations);
     add_memory_verbs(operations);
     add_cq_verbs(operations);
     add_srq_verbs(operations);
@@ -32,7 +34,8 @@ Operations all_operations() {
 
 }  // namespace
 
-Context::Context() : async_channel_(std::make_shared<VerbsChannel>(sizeof(ib_uverbs_async_event_desc))) {}
+Context::Context(Adapter& adapter)
+    : adapter_(adapter), async_channel_(std::make_shared<VerbsChannel>(sizeof(ib_uverbs_async_event_desc))) {}
 
 // As the kernel does, closing frees whatever the application has left.
 Context::~Context() {
@@ -42,7 +45,8 @@ Context::~Context() {
                 observer.on_destroying(static_cast<Kind>(kind), *object, true);
         });
         in_device(static_cast<Kind>(kind)) -= static_cast<std::uint32_t>(objects_.at(kind).size());
-        objects_.at(kind).clear();
+        // A parent domain must go before its PD.
+        while (!objects_.at(kind).empty()) objects_.at(kind).pop_back();
     }
 }
 
@@ -56,13 +60,21 @@ std::uint32_t& Context::in_device(Kind kind) {
     return counts.at(static_cast<std::size_t>(kind));
 }
 
+void raise_port_event(const Adapter& adapter, int event) {
+    for (Context* context : Context::all()) {
+        if (&context->adapter() == &adapter) context->port_events().raise(static_cast<ibv_event_type>(event));
+    }
+}
+
 void* open_context(ibv_device* device, int command_fd, void* /*private_data*/) {
-    const auto opened = without_exceptions([&](Device&) -> Result<ibv_context*> {
-        auto owner = std::make_unique<Context>();
+    const auto opened = without_exceptions([&](Device& engine) -> Result<ibv_context*> {
+        auto owner = std::make_unique<Context>(*engine.adapters().find(&device->name[0]));
+        owner->command_fd = command_fd;
         ibv_context* context = abi::allocate_context(device, command_fd, all_operations(), owner.get());
         if (context == nullptr) return failure(std::errc::not_enough_memory);
         const auto& channel = owner->async_channel();
         const auto ready = locked([&](Device& weft) -> Result<> {
+            weft.adapters().catch_up();
             std::list<Context*> entry{owner.get()};
             WEFT_TRY(weft.open_channel(channel, shim::Claim::event_channel));
             Context::all().splice(Context::all().end(), entry);
@@ -74,7 +86,7 @@ void* open_context(ibv_device* device, int command_fd, void* /*private_data*/) {
             return failure(ready.error());
         }
         context->async_fd = owner.release()->async_channel()->fd();
-        context->num_comp_vectors = 1;
+        context->num_comp_vectors = std::max(get_nprocs(), 1);  // rxe and siw have as many.
         return context;
     });
     return value_or(opened.map(abi::outer_context), nullptr);

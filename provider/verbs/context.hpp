@@ -50,6 +50,9 @@ private:
     T* object_ = nullptr;
 };
 
+// Every object may be used by any thread, so a thread domain is only a handle.
+struct ThreadDomain final : ibv_td, Object {};
+
 class Context : NonMovable {
 public:
     static Context& of(ibv_context* context) { return *static_cast<Context*>(abi::owner_of(context)); }
@@ -58,8 +61,14 @@ public:
     static std::list<Context*>& all();
     static std::uint32_t count_in_device(Kind kind) { return in_device(kind); }
 
-    Context();
+    explicit Context(Adapter& adapter);
     ~Context();
+
+    [[nodiscard]] Adapter& adapter() const { return adapter_; }
+    [[nodiscard]] Protocol& protocol() const { return Device::get().protocol(adapter_.spec.protocol); }
+    EventSource& port_events() { return port_events_; }
+    std::list<ThreadDomain>& thread_domains() { return thread_domains_; }
+    int command_fd = -1;
 
     [[nodiscard]] const std::shared_ptr<VerbsChannel>& async_channel() const { return async_channel_; }
 
@@ -102,9 +111,15 @@ private:
     List& objects(Kind kind) { return objects_.at(static_cast<std::size_t>(kind)); }
     static std::uint32_t& in_device(Kind kind);
 
+    Adapter& adapter_;
     std::shared_ptr<VerbsChannel> async_channel_;
+    EventSource port_events_{async_channel_, pointer_from(port_number)};
+    std::list<ThreadDomain> thread_domains_;
     std::array<List, kind_count> objects_;
 };
+
+// Tells every context of the device.
+void raise_port_event(const Adapter& adapter, int event);
 
 inline Result<> check_unused(const Object& object, const char* name) {
     if (object.users() == 0) return {};

@@ -128,8 +128,10 @@ Result<Cq*> add_cq(Device& device, ibv_context* context, std::int64_t entries, i
                    std::int64_t vector, bool stamps) {
     const auto depth = depth_for(device.settings(), entries);
     if (!depth) return failure(depth.error());
-    if (vector != 0)
-        return refuse(std::errc::invalid_argument, "comp_vector is {}; the only one is 0", vector);
+    if (vector < 0 || vector >= context->num_comp_vectors) {
+        return refuse(std::errc::invalid_argument, "comp_vector is {}, but the device has only {}", vector,
+                      context->num_comp_vectors);
+    }
     WEFT_TRY(Context::check_room(Kind::cq, "max_cq", device.settings().max_cq));
     auto events = channel != nullptr ? device.find_channel<VerbsChannel>(channel->fd) : nullptr;
     if (channel != nullptr && (!events || !events->assignment)) {
@@ -146,18 +148,20 @@ ibv_cq* create_cq(ibv_context* context, int entries, ibv_comp_channel* channel, 
 ibv_cq_ex* create_extended_cq(ibv_context* context, ibv_cq_init_attr_ex* init) {
     return creating_verb([&](Device& device) -> Result<Cq*> {
         const std::uint32_t flags = (init->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0 ? init->flags : 0;
-        if ((init->comp_mask & ~IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0 ||
+        if ((init->comp_mask & ~(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)) != 0 ||
             (flags & ~IBV_CREATE_CQ_ATTR_SINGLE_THREADED) != 0 ||
             (init->wc_flags & ~(IBV_WC_STANDARD_FLAGS | timestamp_fields)) != 0) {
-            return refuse_quietly(
-                std::errc::not_supported,
-                "an extended CQ has the standard fields and timestamps, and no parent domain; "
-                "comp_mask {:#x}, flags {:#x} and wc_flags {:#x} ask for more",
-                init->comp_mask, flags, init->wc_flags);
+            return refuse_quietly(std::errc::not_supported,
+                                  "an extended CQ has the standard fields and timestamps; "
+                                  "comp_mask {:#x}, flags {:#x} and wc_flags {:#x} ask for more",
+                                  init->comp_mask, flags, init->wc_flags);
         }
         const auto cq = add_cq(device, context, init->cqe, init->channel, init->comp_vector,
                                (init->wc_flags & timestamp_fields) != 0);
-        if (cq) install_readers(**cq);
+        if (!cq) return cq;
+        install_readers(**cq);
+        if ((init->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) != 0 && init->parent_domain != nullptr)
+            (*cq)->parent_domain.reset(&Pd::of(init->parent_domain));
         return cq;
     });
 }

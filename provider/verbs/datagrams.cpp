@@ -15,8 +15,9 @@ struct Ah final : AddressHandle, Object {
 };
 
 ibv_ah* create_ah(ibv_pd* pd, ibv_ah_attr* vector) {
-    return creating_verb([&](Device& device) -> Result<ibv_ah*> {
-        const auto path = device.protocol().path_of(*vector);
+    return creating_verb([&](Device&) -> Result<ibv_ah*> {
+        const Context& context = Context::of(pd->context);
+        const auto path = context.protocol().path_of(context.adapter(), *vector);
         if (!path) return failure(path.error());
         WEFT_TRY(Context::check_room(Ah::kind, "max_ah", max_address_handles));
         return Context::of(pd->context).add<Ah>(Pd::of(pd), *path);

@@ -1,4 +1,4 @@
-// The verbs of protection domains, regions and windows.
+// The verbs of regions and windows.
 #include "provider/shim/memory_watch.hpp"
 #include "provider/verbs/objects.hpp"
 #include "provider/verbs/verbs.hpp"
@@ -9,21 +9,6 @@ namespace {
 constexpr Access known_access = IBV_ACCESS_LOCAL_WRITE | remote_access | IBV_ACCESS_MW_BIND |
                                 IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB |
                                 IBV_ACCESS_OPTIONAL_RANGE;
-
-ibv_pd* allocate_pd(ibv_context* context) {
-    return creating_verb([&](Device& device) -> Result<ibv_pd*> {
-        WEFT_TRY(Context::check_room(Kind::pd, "max_pd", device.settings().max_pd));
-        return Context::of(context).add<Pd>(PdId{device.new_identity()});
-    });
-}
-
-int deallocate_pd(ibv_pd* pd) {
-    return verb([&](Device&) -> Result<> {
-        WEFT_TRY(check_unused(Pd::of(pd), "PD"));
-        Context::of(pd->context).remove(Pd::of(pd));
-        return {};
-    });
-}
 
 Result<> check_memory(Device& device, const MemoryTable::Range& range) {
     if ((range.access & ~known_access) != 0) {
@@ -185,9 +170,7 @@ ibv_mr* allocate_fast_region(ibv_pd* pd, std::uint32_t max_pages) {
 }
 
 void add_memory_verbs(Operations& operations) {
-    operations.insert(operations.end(), {{"alloc_pd", allocate_pd},
-                                         {"dealloc_pd", deallocate_pd},
-                                         {"reg_mr", register_region},
+    operations.insert(operations.end(), {{"reg_mr", register_region},
                                          {"rereg_mr", reregister_region},
                                          {"dereg_mr", deregister_region},
                                          {"advise_mr", advise},

@@ -7,15 +7,17 @@
 
 namespace weft::provider {
 
-inline constexpr std::uint8_t port_number = 1;
-
 struct Pd final : ibv_pd, Object {
     static constexpr Kind kind = Kind::pd;
     static Pd& of(ibv_pd* pd) { return static_cast<Pd&>(*pd); }
 
-    explicit Pd(PdId identity) : ibv_pd{}, id(identity) {}
+    // A parent domain stands for the PD that it was made from.
+    explicit Pd(PdId identity, Pd* base_pd = nullptr, ThreadDomain* td = nullptr)
+        : ibv_pd{}, id(identity), base(base_pd), thread_domain(td) {}
 
     const PdId id;
+    Use<Pd> base;
+    Use<ThreadDomain> thread_domain;
 };
 
 // An entry of the memory table, removed with its owner.
@@ -66,6 +68,7 @@ struct Cq final : ibv_cq_ex, Object, CompletionEvents {
     Timer overrun_timer;
     const bool has_timestamps;
     pid_t last_poller = 0;
+    Use<Pd> parent_domain{nullptr};
 
     std::mutex reading;  // It is held from ibv_start_poll to ibv_end_poll.
     Completion current{};

@@ -58,13 +58,13 @@ Result<> check_members(const ibv_context* context, const ibv_qp_init_attr_ex& in
 
 ibv_qp* create_extended_qp(ibv_context* context, ibv_qp_init_attr_ex* init) {
     return creating_verb([&](Device& device) -> Result<ibv_qp*> {
-        WEFT_TRY(device.protocol().check_qp_type(init->qp_type));
-        WEFT_TRY(check_extensions(device.protocol(), *init));
+        WEFT_TRY(Context::of(context).protocol().check_qp_type(init->qp_type));
+        WEFT_TRY(check_extensions(Context::of(context).protocol(), *init));
         WEFT_TRY(check_members(context, *init));
         const auto capacity = grant_capacity(device.settings(), init->cap, init->srq != nullptr);
         if (!capacity) return failure(capacity.error());
         WEFT_TRY(Context::check_room(Kind::qp, "max_qp", device.settings().max_qp));
-        const auto number = device.take_qp_number();
+        const auto number = device.take_qp_number(Context::of(context).adapter(), init->qp_type);
         if (!number) return failure(number.error());
         init->cap = *capacity;
         Device::get().note_use();
@@ -108,8 +108,8 @@ Result<> check_attributes(const Settings& settings, const Qp& qp, const ibv_qp_a
                       "QP {}: resizing, alternate paths and rate limits are not supported", qp.core.number());
     }
     if (has(IBV_QP_PORT) && given.port_num != port_number) {
-        return refuse(std::errc::invalid_argument, "there is no port {}: weft0 has only port 1",
-                      given.port_num);
+        return refuse(std::errc::invalid_argument, "there is no port {}: {} has only port 1", given.port_num,
+                      Context::of(qp.qp_base.context).adapter().spec.name);
     }
     if (has(IBV_QP_PKEY_INDEX) && given.pkey_index != 0) {
         return refuse(std::errc::invalid_argument, "pkey_index is {}; the only one is 0", given.pkey_index);
@@ -144,20 +144,39 @@ void store_attributes(ibv_qp_attr& stored, const ibv_qp_attr& given, int mask) {
     copy(IBV_QP_DEST_QPN, &ibv_qp_attr::dest_qp_num);
 }
 
+void place_on_worker(const Qp& qp) {
+    if (qp.driver->protocol() == ProtocolKind::roce) Device::get().workers().bring_to_first(qp.worker.get());
+}
+
+Result<> modify(Device& device, Qp& qp, const ibv_qp_attr& given, int mask) {
+    WEFT_TRY(check_attributes(device.settings(), qp, given, mask));
+    const auto next =
+        qp.driver->check_modify(given, mask, (mask & IBV_QP_STATE) != 0 ? given.qp_state : qp.core.state());
+    if (!next) return failure(next.error());
+    place_on_worker(qp);
+    store_attributes(qp.attributes, given, mask);
+    if ((mask & IBV_QP_ACCESS_FLAGS) != 0) qp.core.set_access(given.qp_access_flags);
+    if (*next == IBV_QPS_SQD || *next == IBV_QPS_ERR) qp.closer = this_thread();
+    qp.core.set_state(*next);
+    qp.driver->on_modified();
+    return {};
+}
+
+// As Linux does, this waits up to a second for the link address of the peer or its router.
 int modify_qp(ibv_qp* handle, ibv_qp_attr* given, int mask) {
-    return verb([&](Device& device) -> Result<> {
-        Qp& qp = Qp::of(handle);
-        WEFT_TRY(check_attributes(device.settings(), qp, *given, mask));
-        const auto next = qp.driver->check_modify(
-            *given, mask, (mask & IBV_QP_STATE) != 0 ? given->qp_state : qp.core.state());
-        if (!next) return failure(next.error());
-        store_attributes(qp.attributes, *given, mask);
-        if ((mask & IBV_QP_ACCESS_FLAGS) != 0) qp.core.set_access(given->qp_access_flags);
-        if (*next == IBV_QPS_SQD || *next == IBV_QPS_ERR) qp.closer = this_thread();
-        qp.core.set_state(*next);
-        qp.driver->on_modified();
-        return {};
-    });
+    using namespace std::chrono_literals;
+    for (Duration waited{}; waited < 1s;) {
+        const Result<> done =
+            locked([&](Device& device) { return modify(device, Qp::of(handle), *given, mask); });
+        if (done != failure(std::errc::operation_in_progress)) return error_number(done);
+        const Duration pause = std::clamp<Duration>(waited, 100us, 50ms);
+        sys::sleep_for(pause);
+        waited += pause;
+    }
+    return error_number(refuse(std::errc::timed_out,
+                               "QP {} cannot reach its peer: no host answers for that address, or for its "
+                               "router's (see `ip neighbour`)",
+                               handle->qp_num));
 }
 
 int query_qp(ibv_qp* handle, ibv_qp_attr* attributes, int /*mask*/, ibv_qp_init_attr* init) {
@@ -199,11 +218,17 @@ Qp::Qp(const ibv_qp_init_attr_ex& init, std::uint32_t number)
             .capacity = init.cap,
             .send_cq = &send_cq->queue,
             .receive_cq = &receive_cq->queue,
-            .shared_receives = init.srq != nullptr ? &srq->queue : nullptr},
+            .shared_receives = init.srq != nullptr ? &srq->queue : nullptr,
+            .port_tally = Device::get().adapters().tally_for(Context::of(init.pd->context).adapter(),
+                                                             worker.get().index())},
            Device::get().memory(), events),
-      driver(Device::get().protocol().make_driver(core, worker, init.qp_type, attributes)) {
+      driver(
+          Context::of(init.pd->context)
+              .protocol()
+              .make_driver(Context::of(init.pd->context).adapter(), core, worker, init.qp_type, attributes)) {
     Device::get().workers().join({send_cq->worker.get(), receive_cq->worker.get(),
                                   srq.get() != nullptr ? srq->worker.get() : nullptr});
+    place_on_worker(*this);
     qp_base = {.context = init.pd->context,
                .qp_context = init.qp_context,
                .pd = init.pd,

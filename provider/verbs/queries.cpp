@@ -14,11 +14,10 @@ constexpr std::uint64_t clock_khz = 1'000'000;  // Timestamps count nanoseconds.
 
 int as_int(std::uint64_t limit) { return static_cast<int>(std::min<std::uint64_t>(limit, INT_MAX)); }
 
-ibv_device_attr basic_attributes(const Device& device) {
-    const Settings& settings = device.settings();
+ibv_device_attr basic_attributes(const Settings& settings, const Adapter& adapter) {
     ibv_device_attr attributes{};
     std::string_view{WEFT_VERSION}.copy(attributes.fw_ver, sizeof attributes.fw_ver - 1);
-    attributes.node_guid = attributes.sys_image_guid = device.guid();
+    attributes.node_guid = attributes.sys_image_guid = adapter.guid;
     attributes.vendor_id = vendor_id;
     attributes.vendor_part_id = 1;
     attributes.phys_port_cnt = 1;
@@ -44,8 +43,8 @@ ibv_device_attr basic_attributes(const Device& device) {
     // and programs compare with that for equality.
     attributes.atomic_cap = settings.atomics ? IBV_ATOMIC_HCA : IBV_ATOMIC_NONE;
 
-    attributes.device_cap_flags =
-        IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_MEM_MGT_EXTENSIONS;
+    attributes.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_PORT_ACTIVE_EVENT |
+                                  IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_MEM_MGT_EXTENSIONS;
     if (settings.max_mw != 0)
         attributes.device_cap_flags |= IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
     if (settings.max_srq != 0) {
@@ -69,32 +68,36 @@ ibv_odp_caps on_demand_capabilities(const Settings& settings) {
 }
 
 // `size` is that of the caller's structure, which may be older or newer than ours.
-int query_device(ibv_context* /*context*/, const ibv_query_device_ex_input* /*input*/,
-                 ibv_device_attr_ex* out, std::size_t size) {
+int query_device(ibv_context* context, const ibv_query_device_ex_input* /*input*/, ibv_device_attr_ex* out,
+                 std::size_t size) {
     const Settings& settings = Device::get().settings();
     ibv_device_attr_ex attributes{};
-    attributes.orig_attr = basic_attributes(Device::get());
+    attributes.orig_attr = basic_attributes(settings, Context::of(context).adapter());
     attributes.odp_caps = on_demand_capabilities(settings);
     attributes.completion_timestamp_mask = UINT64_MAX;
     attributes.hca_core_clock = clock_khz;
     if (settings.cq_moderation) attributes.cq_mod_caps = {UINT16_MAX, UINT16_MAX};
     attributes.phys_port_cnt_ex = 1;
-    Device::get().protocol().describe(attributes);
+    Context::of(context).protocol().describe(attributes);
     attributes.device_cap_flags_ex = attributes.orig_attr.device_cap_flags;
     std::memset(out, 0, size);
     std::memcpy(out, &attributes, std::min(size, sizeof attributes));
     return 0;
 }
 
-int query_port(ibv_context* /*context*/, std::uint8_t port, ibv_port_attr* out) {
+int query_port(ibv_context* context, std::uint8_t port, ibv_port_attr* out) {
     return verb([&](Device& device) -> Result<> {
-        if (port != port_number) {
-            return refuse_quietly(std::errc::invalid_argument, "there is no port {}: weft0 has only port 1",
-                                  port);
-        }
-        ibv_port_attr attributes = device.protocol().port_attributes();
-        attributes.state = IBV_PORT_ACTIVE;
-        attributes.phys_state = 5;  // Link up.
+        const Adapter& adapter = Context::of(context).adapter();
+        if (port != port_number)
+            return refuse_quietly(std::errc::invalid_argument, "there is no port {}: {} has only port 1",
+                                  port, adapter.spec.name);
+        device.adapters().catch_up();
+        ibv_port_attr attributes = Context::of(context).protocol().port_attributes(adapter);
+        attributes.state = static_cast<ibv_port_state>(adapter.port.state());
+        attributes.phys_state = adapter.port.physical_state();
+        attributes.gid_tbl_len = static_cast<int>(adapter.port.gid_table_length());
+        attributes.port_cap_flags = adapter.port.capabilities();
+        attributes.lid = adapter.port.lid();
         attributes.link_layer = IBV_LINK_LAYER_ETHERNET;
         attributes.max_msg_sz = max_message_size;
         attributes.pkey_tbl_len = 1;

@@ -188,7 +188,6 @@ private:
     }
 
     Result<> fill_atomic_write(SendRequest& request) {
-        if (settings_.protocol != ProtocolKind::roce) return needs_roce("atomic Write");
         if (!settings_.atomics) return turned_off("atomics");
         WEFT_TRY(take_data(request));
         if (request.length == AtomicOperation::size) return {};

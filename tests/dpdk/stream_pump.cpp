@@ -73,7 +73,7 @@ private:
 };
 
 Result<void, std::string> run(const std::vector<std::string>& words) {
-    const auto settings = settings_from_environment();
+    const auto settings = settings_from(current_environment());
     if (!settings) return failure(settings.error());
     log::set_level(settings->log);
     const auto opened = open_dpdk(*settings, words.at(0));

@@ -2,7 +2,7 @@
 asan_args = ['-fsanitize=address,undefined', '-fno-sanitize-recover=all']
 tsan_args = ['-fsanitize=thread']
 foreach name, args : {'asan': asan_args, 'tsan': tsan_args}
-  shared_module('weft-@0@-rdmav34'.format(name),
+  shared_module('weft-@0@'.format(name),
     core_sources, mpa_sources, ddp_rdmap_sources, roce_sources, trace_sources, transport_sources, provider_sources,
     override_options: ['unity=on', 'unity_size=40', 'optimization=0'],
     cpp_args: args + ['-g1', '-ftls-model=initial-exec'],

@@ -67,7 +67,7 @@ enum class Way : std::uint8_t { io_uring, epoll, memory };
 class Transports : public testing::TestWithParam<Way>, public ListenerEvents, public DatagramEvents {
 protected:
     void SetUp() override {
-        static Settings settings = settings_from_environment().value();
+        static Settings settings = settings_from(current_environment()).value();
         // A transport is never destroyed, and DPDK can be opened only once.
         static auto& opened = *new std::map<Way, Transport*>;
         const bool is_dpdk = settings.transport == TransportKind::dpdk;

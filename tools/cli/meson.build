@@ -2,7 +2,7 @@ fs = import('fs')
 
 profiles = []
 foreach name : ['default', 'chelsio-t3', 'chelsio-t5', 'chelsio-t6', 'chelsio-t6-windows', 'intel-e810',
-                'siw', 'rxe']
+                'connectx-5', 'bnxt-re', 'siw', 'rxe']
   profiles += '{"@0@", R"toml(@1@)toml"},'.format(name, fs.read('profiles' / name + '.toml'))
 endforeach
 configure_file(input: 'built_in_profiles.inc.in', output: 'built_in_profiles.inc',
@@ -19,13 +19,11 @@ command_lib = static_library('command',
   'command/configuration.cpp',
   'command/launch.cpp',
   'command/preloadable.cpp',
-  'command/private_directory.cpp',
   'command/profile.cpp',
   'command/settings_file.cpp',
-  'command/sysfs_tree.cpp',
   override_options: joined_for_quick_build,
-  dependencies: [core, toml, trace])
-command = declare_dependency(link_with: command_lib, dependencies: core)
+  dependencies: [host, toml, trace])
+command = declare_dependency(link_with: command_lib, dependencies: host)
 
 subdir('decode')
 subdir('probe')
@@ -41,7 +39,6 @@ subcommand_sources = files(
   'command/profiles_command.cpp',
   'command/run_command.cpp',
   'command/settings_command.cpp',
-  'stat/source.cpp',
   'stat/stat_command.cpp',
   'stat/text.cpp')
 

@@ -14,17 +14,19 @@ RESTS_ON: dict[str, list[str]] = {
     "provider/abi": ["core"],
     "provider/shim": ["provider/abi"],
     "provider/weftdv": ["provider/abi"],
-    "provider/engine": ["provider/shim", "transport"],
+    "provider/host": ["provider/shim"],
+    "provider/engine": ["provider/host", "transport"],
+    "provider/automatic": ["provider/engine"],
     "provider/iwarp": ["provider/engine", "ddp_rdmap"],
     "provider/roce": ["provider/engine", "roce"],
     "provider/verbs": ["provider/engine"],
-    "provider/stat": ["provider/verbs"],
     "provider/check": ["provider/verbs", "mpa"],
     "provider/cm": ["provider/check"],
+    "provider/stat": ["provider/cm"],
     "provider/trace": ["provider/verbs", "ddp_rdmap", "roce", "trace"],
     "provider/fault": ["provider/trace"],
-    "provider": ["provider/cm", "provider/fault", "provider/iwarp", "provider/roce", "provider/stat"],
-    "tools/cli": ["provider/abi", "ddp_rdmap", "roce", "trace", "transport"],
+    "provider": ["provider/automatic", "provider/fault", "provider/iwarp", "provider/roce", "provider/stat"],
+    "tools/cli": ["provider/host", "ddp_rdmap", "roce", "trace", "transport"],
 }
 
 

@@ -88,6 +88,8 @@ Result<Handle<DatagramPort>> DpdkTransport::bind_datagram(const Address& local, 
     return make_datagram_port(*this, *bound, events);
 }
 
+Result<std::uint8_t> DpdkTransport::reserve_roce_slot(const RoceSettings& /*settings*/) { return sole_slot; }
+
 Result<Handle<RocePort>> DpdkTransport::bind_roce(const RoceSettings& settings, RoceEvents& events) {
     const auto is_bound = [&](std::uint16_t port) { return stack_.udp().is_bound(port); };
     const auto source = choose_port(own_address(), is_bound, is_bound);

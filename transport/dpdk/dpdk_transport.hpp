@@ -23,6 +23,7 @@ public:
     Result<Address> source_for(const Address& remote) override;
     Result<Handle<Port>> bind(const Address& local, const StreamOptions& options) override;
     Result<Handle<DatagramPort>> bind_datagram(const Address& local, DatagramEvents& events) override;
+    Result<std::uint8_t> reserve_roce_slot(const RoceSettings& settings) override;
     Result<Handle<RocePort>> bind_roce(const RoceSettings& settings, RoceEvents& events) override;
 
     bool poll() override;

@@ -35,7 +35,8 @@ public:
         });
     }
 
-    [[nodiscard]] std::uint8_t slot() const override { return 1; }
+    [[nodiscard]] std::uint8_t slot() const override { return sole_slot; }
+    [[nodiscard]] std::uint16_t udp_port() const override { return local_.port; }
     [[nodiscard]] std::uint16_t source_port() const override { return source_port_; }
     [[nodiscard]] bool supports_gso() const override { return true; }
     Result<std::uint32_t> mtu_to(const Address& /*remote*/) override {
@@ -119,9 +120,11 @@ public:
         return failure(std::errc::not_supported);
     }
 
-    bool claim(Name /*name*/) override { return true; }
-    void unclaim(Name /*name*/) override {}
-    bool pass_on(Name /*name*/, const Arrival& /*arrival*/, ByteView /*bytes*/) override { return false; }
+    bool claim(const Names& /*names*/) override { return true; }
+    void unclaim(const Names& /*names*/) override {}
+    bool pass_on(std::uint64_t /*name*/, const Arrival& /*arrival*/, ByteView /*bytes*/) override {
+        return false;
+    }
 
     void release() override {
         set_answering(false);
@@ -153,7 +156,7 @@ private:
 
     Result<> send_gso_batch(tcpip::Stack& stack, const PacketBatch::GsoBatch& gso_batch, Instant now) {
         const Path& path = gso_batch.path;
-        tcpip::UdpRoute route{.source_port = source_port_,
+        tcpip::UdpRoute route{.source_port = path.source.port,
                               .to = {ip_of(path.destination), path.destination.port},
                               .type_of_service = path.traffic_class,
                               .time_to_live = path.hop_limit};

@@ -6,6 +6,8 @@
 
 namespace weft::transport::dpdk {
 
+inline constexpr std::uint8_t sole_slot = 1;
+
 Handle<RocePort> make_roce_port(DpdkTransport& transport, const Address& local, std::uint16_t source_port,
                                 std::size_t mtu, RoceEvents& events);
 

@@ -22,7 +22,7 @@ Result<Handle<Port>> MemoryTransport::bind(const Address& local, const StreamOpt
 
 Result<Handle<RocePort>> MemoryTransport::bind_roce(const RoceSettings& settings, RoceEvents& events) {
     if (!is_available()) return SocketTransport::bind_roce(settings, events);
-    return open_packet_port(reactor(), settings, events, hub_.is_observed);
+    return open_packet_port(reactor(), settings, reservation(), events, hub_.is_observed);
 }
 
 void MemoryTransport::adopt(Stream& stream) {

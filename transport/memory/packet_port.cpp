@@ -4,8 +4,6 @@
 
 #include "transport/memory/conditions.hpp"
 #include "transport/memory/pipe.hpp"
-#include "transport/sockets/port_group.hpp"
-#include "transport/sockets/shared_port.hpp"
 #include "transport/wrapper.hpp"
 
 namespace weft::transport::memory {
@@ -207,10 +205,11 @@ private:
 
 }  // namespace
 
-Result<Handle<RocePort>> open_packet_port(Reactor& reactor, const RoceSettings& settings, RoceEvents& events,
+Result<Handle<RocePort>> open_packet_port(Reactor& reactor, const RoceSettings& settings,
+                                          sockets::SlotReservation& reservation, RoceEvents& events,
                                           bool is_observed) {
     auto port = std::make_unique<PacketPort>(reactor, events, is_observed);
-    auto wire = sockets::open_shared_port(reactor, settings, *port);
+    auto wire = sockets::open_shared_port(reactor, settings, reservation, *port);
     if (!wire) return wire;
     port->attach(std::move(*wire));
     port->open_inbox();

@@ -4,12 +4,13 @@
 #pragma once
 
 #include "transport/roce_port.hpp"
-#include "transport/sockets/reactor.hpp"
+#include "transport/sockets/shared_port.hpp"
 
 namespace weft::transport::memory {
 
 // `is_observed` says that a trace or a fault looks at this process's packets.
 Result<Handle<RocePort>> open_packet_port(sockets::Reactor& reactor, const RoceSettings& settings,
-                                          RoceEvents& events, bool is_observed);
+                                          sockets::SlotReservation& reservation, RoceEvents& events,
+                                          bool is_observed);
 
 }  // namespace weft::transport::memory

@@ -73,6 +73,9 @@ Result<PortGroup> receive_group(int fd) {
     }
     if ((handover.message.msg_flags & MSG_CTRUNC) != 0) return failure(std::errc::too_many_files_open);
     if (group.sockets.empty()) return failure(std::errc::connection_reset);
+    const auto local = local_address(group.sockets.front().get());
+    if (!local) return failure(local.error());
+    group.udp_port = local->port;
     return group;
 }
 
@@ -106,13 +109,33 @@ Result<PortGroup> ask_slots(std::uint16_t port, Instant deadline) {
     return failure(std::errc::no_such_file_or_directory);
 }
 
+// Binding without SO_REUSEPORT fails while any socket of an earlier group is left, and would shift ours.
+Result<std::uint16_t> free_udp_port(std::uint16_t wanted) {
+    return open_dual_socket(wanted, false)
+        .and_then([](const sys::Descriptor& socket) { return local_address(socket.get()); })
+        .map([](const Address& local) { return local.port; });
+}
+
+// Only the same user can share a port, so the second try tells who holds it.
+Result<std::uint16_t> choose_udp_port(std::uint16_t wanted) {
+    const auto port = free_udp_port(wanted);
+    if (port != failure(std::errc::address_in_use) || wanted != RoceSettings::well_known_port ||
+        open_dual_socket(wanted, true))
+        return port;
+    log::warn(
+        "UDP port {} is held by another user or program, or by the kernel's rxe, so this user's RoCE QPs "
+        "reach "
+        "only each other; for other hosts, set roce.udp_port to a free port at every peer",
+        wanted);
+    return free_udp_port(0);
+}
+
 Result<PortGroup> found_group(const RoceSettings& settings) {
-    const auto port = static_cast<std::uint16_t>(settings.udp_port);
-    // Binding without SO_REUSEPORT fails while any socket of an earlier group is left, and would shift ours.
-    WEFT_TRY(open_dual_socket(port, false));
-    PortGroup group;
+    const auto port = choose_udp_port(static_cast<std::uint16_t>(settings.udp_port));
+    if (!port) return failure(port.error());
+    PortGroup group{.udp_port = *port};
     for (std::uint32_t i = 0; i <= settings.max_processes; ++i) {
-        auto socket = open_dual_socket(port, true);
+        auto socket = open_dual_socket(*port, true);
         if (!socket) return failure(socket.error());
         WEFT_TRY(PacketReader::prepare(socket->get()));
         group.sockets.push_back(std::move(*socket));
@@ -128,24 +151,41 @@ Result<PortGroup> found_group(const RoceSettings& settings) {
     return group;
 }
 
-Result<PortGroup> take_number(PortGroup group, std::uint16_t port) {
-    for (unsigned slot = 1; slot < group.sockets.size(); ++slot) {
-        auto rendezvous = listen_at(rendezvous_name(port, slot));
-        if (!rendezvous && rendezvous.error() == std::errc::address_in_use) continue;
-        if (!rendezvous) return failure(rendezvous.error());
-        group.slot = static_cast<std::uint8_t>(slot);
-        group.rendezvous = std::move(*rendezvous);
+// The search begins at `first`, and goes round.
+Result<SlotReservation> reserve_slot(std::uint16_t port, unsigned first, unsigned slots) {
+    auto socket = open_unix_socket();
+    if (!socket) return failure(socket.error());
+    for (unsigned i = 0; i < slots; ++i) {
+        const auto slot = static_cast<std::uint8_t>((first - 1 + i) % slots + 1);
+        const auto bound = bind_name(socket->get(), rendezvous_name(port, slot));
+        if (bound) return SlotReservation{slot, std::move(*socket), geteuid()};
+        if (bound.error() != std::errc::address_in_use) return failure(bound.error());
+    }
+    return failure(std::errc::no_buffer_space);
+}
+
+Result<PortGroup> take_number(PortGroup group, std::uint16_t port, SlotReservation& reservation) {
+    const auto slots = static_cast<unsigned>(group.sockets.size() - 1);
+    const bool stands = reservation.rendezvous && reservation.slot <= slots && reservation.user == geteuid();
+    auto taken =
+        stands ? std::move(reservation) : reserve_slot(port, std::max<unsigned>(reservation.slot, 1), slots);
+    if (taken) {
+        reservation = {taken->slot};
+        group.slot = taken->slot;
+        group.rendezvous = std::move(taken->rendezvous);
+        WEFT_TRY(sys::call(SYS_listen, group.rendezvous.get(), SOMAXCONN));
         return group;
     }
+    if (taken.error() != std::errc::no_buffer_space) return failure(taken.error());
     log::error(
         "roce.max_processes is {}, and that many processes use UDP port {} already; raise it for the "
         "first of them to start, or give unrelated ones another roce.udp_port",
-        group.sockets.size() - 1, port);
+        slots, port);
     return failure(std::errc::no_buffer_space);
 }
 
 // Gives EAGAIN while another process is founding the group.
-Result<PortGroup> try_to_enter(const RoceSettings& settings, Instant deadline) {
+Result<PortGroup> try_to_enter(const RoceSettings& settings, SlotReservation& reservation, Instant deadline) {
     const auto port = static_cast<std::uint16_t>(settings.udp_port);
     auto group = ask_slots(port, deadline);
     Result<sys::Descriptor> right_to_found;
@@ -154,13 +194,13 @@ Result<PortGroup> try_to_enter(const RoceSettings& settings, Instant deadline) {
         if (!right_to_found) return failure(std::errc::resource_unavailable_try_again);
         group = found_group(settings);
     }
-    return group ? take_number(std::move(*group), port) : std::move(group);
+    return group ? take_number(std::move(*group), port, reservation) : std::move(group);
 }
 
 void explain(std::errc error, std::uint32_t port) {
     if (error == std::errc::address_in_use) {
         log::error(
-            "UDP port {} is held by the kernel's rxe, by another user or by another program; set "
+            "UDP port {} is held by another user or by another program; set "
             "roce.udp_port to a free port, the same for every peer",
             port);
     } else if (error == std::errc::timed_out || would_block(error)) {
@@ -180,11 +220,15 @@ void explain(std::errc error, std::uint32_t port) {
 
 }  // namespace
 
-Result<PortGroup> PortGroup::enter(const RoceSettings& settings) {
+Result<SlotReservation> SlotReservation::make(const RoceSettings& settings) {
+    return reserve_slot(static_cast<std::uint16_t>(settings.udp_port), 1, settings.max_processes);
+}
+
+Result<PortGroup> PortGroup::enter(const RoceSettings& settings, SlotReservation& reservation) {
     const Instant deadline = Clock::now() + 20s;
     // The port also seems taken for a moment while the last process leaves, or the first one arrives.
     for (int tries_left = 200;;) {
-        auto group = try_to_enter(settings, deadline);
+        auto group = try_to_enter(settings, reservation, deadline);
         if (group) return group;
         const bool may_pass =
             group.error() == std::errc::address_in_use ? --tries_left > 0 : would_block(group.error());

@@ -14,17 +14,29 @@
 
 namespace weft::transport::sockets {
 
+// A slot that a process has taken ahead of joining the group. A QP's number holds the slot, and must be
+// given out before anyone knows whether the QP will speak RoCE.
+struct SlotReservation {
+    std::uint8_t slot = 0;
+    sys::Descriptor rendezvous;  // It has its name, but does not listen. The group takes it over.
+    uid_t user = 0;
+
+    static Result<SlotReservation> make(const RoceSettings& settings);
+};
+
 struct PortGroup {
     // Every process reads the first socket, which gets the connection requests. Each slot has one more.
     std::vector<sys::Descriptor> sockets;
     sys::Descriptor lock_file;  // Its locks are the processes' claims, and its content is the `SlotTable`.
     std::uint64_t secret = 0;   // Only the processes of the group know it.
+    std::uint16_t udp_port = 0;
 
     std::uint8_t slot = 0;
     sys::Descriptor rendezvous;  // New processes connect here to join.
 
-    // Joins the group, or founds it. On failure, it logs why.
-    static Result<PortGroup> enter(const RoceSettings& settings);
+    // Joins the group, or founds it. On failure, it logs why. `reservation` is left with the slot that it
+    // got.
+    static Result<PortGroup> enter(const RoceSettings& settings, SlotReservation& reservation);
     // Serves one process that waits at the rendezvous socket. Gives EAGAIN if there is none.
     [[nodiscard]] Result<> admit(int rendezvous_fd) const;
 };

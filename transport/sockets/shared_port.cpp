@@ -6,7 +6,6 @@
 #include "core/settings/refusal.hpp"
 #include "transport/packet_queue.hpp"
 #include "transport/sockets/packet_io.hpp"
-#include "transport/sockets/port_group.hpp"
 #include "transport/sockets/slot_table.hpp"
 #include "transport/sockets/socket_calls.hpp"
 
@@ -17,12 +16,17 @@ namespace {
 constexpr Duration longest_stall = std::chrono::milliseconds{100};
 constexpr Duration drain_pause = std::chrono::microseconds{200};
 
-RocePort::Name name_of_slot(std::uint8_t slot) { return RocePort::Name{1U << 30 | slot}; }
+constexpr std::size_t most_flows = 64;
 
-// A claim is a lock on the lock file: it begins where its name says, and its length is the holder's own UDP
-// port. So asking for a lock finds the holder, and the kernel cleans up after a process that dies.
-struct flock range_of(RocePort::Name name, short type, std::uint16_t length) {
-    return {.l_type = type, .l_whence = SEEK_SET, .l_start = static_cast<off_t>(name) << 17, .l_len = length};
+std::uint64_t name_of_slot(std::uint8_t slot) { return std::uint64_t{1} << 45 | slot; }
+
+// A claim is a lock on the lock file: it begins where its first name says, and the low bits of its length are
+// the holder's own UDP port. So asking for a lock finds the holder, and the kernel cleans up after a death.
+struct flock range_of(const RocePort::Names& names, short type, std::uint16_t port) {
+    return {.l_type = type,
+            .l_whence = SEEK_SET,
+            .l_start = static_cast<off_t>(names.first) << 17,
+            .l_len = (off_t{names.count - 1} << 17) + port};
 }
 
 // This header precedes a packet that one process passes to another.
@@ -38,7 +42,7 @@ public:
                const RoceSettings& settings, RoceEvents& events)
         : Socket(reactor, std::move(own)),
           group_(std::move(group)),
-          port_(static_cast<std::uint16_t>(settings.udp_port)),
+          port_(group_.udp_port),
           source_port_(source_port),
           supports_gso_(settings.gso && get_option(fd(), IPPROTO_UDP, UDP_SEGMENT)),
           events_(events) {}
@@ -55,17 +59,29 @@ public:
                 &reactor().add<Part>(std::move(*copy), *this, index == 0 ? Role::requests : Role::own));
         }
         parts_.emplace_back(&reactor().add<Part>(std::move(group_.rendezvous), *this, Role::rendezvous));
-        claim(name_of_slot(slot()));
+        claim({name_of_slot(slot())});
         return {};
     }
 
     [[nodiscard]] std::uint8_t slot() const override { return group_.slot; }
     [[nodiscard]] std::uint16_t source_port() const override { return source_port_; }
+    [[nodiscard]] std::uint16_t udp_port() const override { return port_; }
     [[nodiscard]] bool supports_gso() const override { return supports_gso_; }
+
+    // A socket sends from one port, so each flow needs its own. The user's other processes may share it.
+    bool open_flow(std::uint16_t port) override {
+        if (flows_.contains(port)) return true;
+        if (fd() < 0 || flows_.size() == most_flows) return false;
+        auto socket = open_dual_socket(port, true);
+        if (!socket || !PacketWriter::prepare(socket->get())) return false;
+        (void)set_option(socket->get(), SOL_SOCKET, SO_RCVBUF, 0);  // Nothing reads it.
+        flows_[port] = std::move(*socket);
+        return true;
+    }
 
     [[nodiscard]] std::optional<std::uint16_t> source_port_of(std::uint8_t other) const override {
         if (other == slot()) return source_port_;
-        const auto holder = lock(F_GETLK, range_of(name_of_slot(other), F_WRLCK, 1));
+        const auto holder = lock(F_GETLK, range_of({name_of_slot(other)}, F_WRLCK, 1));
         if (!holder) return std::nullopt;
         return holder->l_type == F_UNLCK ? 0 : static_cast<std::uint16_t>(holder->l_len);
     }
@@ -149,13 +165,13 @@ public:
         return Handle<Resource>{&reactor().add<Part>(std::move(*socket), *this, Role::multicast)};
     }
 
-    bool claim(Name name) override {
-        return lock(F_SETLK, range_of(name, F_WRLCK, source_port_)).has_value();
+    bool claim(const Names& names) override {
+        return lock(F_SETLK, range_of(names, names.is_shared ? F_RDLCK : F_WRLCK, source_port_)).has_value();
     }
-    void unclaim(Name name) override { (void)lock(F_SETLK, range_of(name, F_UNLCK, source_port_)); }
+    void unclaim(const Names& names) override { (void)lock(F_SETLK, range_of(names, F_UNLCK, source_port_)); }
 
-    bool pass_on(Name name, const Arrival& arrival, ByteView bytes) override {
-        const auto holder = lock(F_GETLK, range_of(name, F_WRLCK, 1));
+    bool pass_on(std::uint64_t name, const Arrival& arrival, ByteView bytes) override {
+        const auto holder = lock(F_GETLK, range_of({name}, F_WRLCK, 1));
         if (!holder || holder->l_type == F_UNLCK) return false;
         const Address to = arrival.path.destination.with_port(static_cast<std::uint16_t>(holder->l_len));
         sockaddr_in6 storage = to.to_sockaddr();
@@ -222,7 +238,11 @@ private:
     // These two return the GSO batches that the link has no room for.
     GsoBatches write_some(GsoBatches gso_batches, std::size_t& lost) {
         while (!gso_batches.empty() && fd() >= 0) {
-            const auto sent = writer_.write(fd(), gso_batches);
+            const std::uint16_t flow = gso_batches.front().path.flow_port;
+            const auto end = std::ranges::find_if(
+                gso_batches, [&](const auto& one) { return one.path.flow_port != flow; });
+            const auto sent =
+                writer_.write(flow != 0 ? flows_.at(flow).get() : fd(), {gso_batches.begin(), end});
             if (!sent && would_block(sent.error())) return gso_batches;
             for (const auto& left : gso_batches.first(sent.value_or(0)))
                 reactor().note_output(left.bytes.size());
@@ -304,6 +324,7 @@ private:
     }
 
     void on_abandoned() override {
+        flows_.clear();
         table_.close();
         group_ = {};
     }
@@ -333,6 +354,7 @@ private:
     bool supports_gso_;
     RoceEvents& events_;
     std::vector<Handle<Resource>> parts_;
+    std::map<std::uint16_t, sys::Descriptor> flows_;
     PacketReader reader_;
     PacketWriter writer_;
     PacketQueue queue_;
@@ -343,8 +365,8 @@ private:
 }  // namespace
 
 Result<Handle<RocePort>> open_shared_port(Reactor& reactor, const RoceSettings& settings,
-                                          RoceEvents& events) {
-    auto group = PortGroup::enter(settings);
+                                          SlotReservation& reservation, RoceEvents& events) {
+    auto group = PortGroup::enter(settings, reservation);
     if (!group) return failure(group.error());
     auto own = open_dual_socket(0, false);
     if (!own) return failure(own.error());

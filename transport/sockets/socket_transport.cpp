@@ -1,6 +1,7 @@
 #include "transport/sockets/socket_transport.hpp"
 
 #include "core/settings/refusal.hpp"
+#include "transport/sockets/neighbours.hpp"
 #include "transport/sockets/shared_port.hpp"
 #include "transport/sockets/socket_calls.hpp"
 #include "transport/sockets/udp_port.hpp"
@@ -26,6 +27,10 @@ Result<Address> SocketTransport::source_for(const Address& remote) {
     return local_address(socket->get()).map([](const Address& local) { return local.with_port(0); });
 }
 
+Result<bool> SocketTransport::find_neighbour(const Address& source, const Address& remote) {
+    return resolve_next_hop(source.unmapped(), remote.unmapped());
+}
+
 Result<Handle<Port>> SocketTransport::bind(const Address& local, const StreamOptions& options) {
     return bind_tcp(reactor_, used_ports_, local, options);
 }
@@ -35,7 +40,15 @@ Result<Handle<DatagramPort>> SocketTransport::bind_datagram(const Address& local
 }
 
 Result<Handle<RocePort>> SocketTransport::bind_roce(const RoceSettings& settings, RoceEvents& events) {
-    return open_shared_port(reactor_, settings, events);
+    return open_shared_port(reactor_, settings, reservation_, events);
+}
+
+Result<std::uint8_t> SocketTransport::reserve_roce_slot(const RoceSettings& settings) {
+    if (reservation_.slot != 0) return reservation_.slot;
+    return SlotReservation::make(settings).map([&](SlotReservation made) {
+        reservation_ = std::move(made);
+        return reservation_.slot;
+    });
 }
 
 }  // namespace weft::transport::sockets

@@ -1,6 +1,7 @@
 // The transport over the kernel's sockets.
 #pragma once
 
+#include "transport/sockets/port_group.hpp"
 #include "transport/sockets/tcp_port.hpp"
 
 namespace weft::transport::sockets {
@@ -11,9 +12,14 @@ public:
     Result<> open(Poller poller);
 
     Result<Address> source_for(const Address& remote) override;
+    Result<bool> find_neighbour(const Address& source, const Address& remote) override;
     Result<Handle<Port>> bind(const Address& local, const StreamOptions& options) override;
     Result<Handle<DatagramPort>> bind_datagram(const Address& local, DatagramEvents& events) override;
     Result<Handle<RocePort>> bind_roce(const RoceSettings& settings, RoceEvents& events) override;
+    Result<std::uint8_t> reserve_roce_slot(const RoceSettings& settings) override;
+    void cancel_roce_reservation() override {
+        if (reservation_.rendezvous) reservation_ = {};
+    }
 
     bool poll() override { return reactor_.poll(); }
     bool dispatch() override { return reactor_.dispatch(); }
@@ -26,13 +32,18 @@ public:
     void absorb(Transport& other) override { reactor_.absorb(static_cast<SocketTransport&>(other).reactor_); }
     void count(NamedCounts& counts) const override { reactor_.count(counts); }
     [[nodiscard]] std::uint64_t undelivered() const override { return reactor_.undelivered(); }
-    void abandon() override { reactor_.abandon(); }
+    void abandon() override {
+        reservation_ = {};
+        reactor_.abandon();
+    }
 
 protected:
     Reactor& reactor() { return reactor_; }
+    SlotReservation& reservation() { return reservation_; }
 
 private:
     UsedPorts used_ports_;
+    SlotReservation reservation_;
     Reactor reactor_;
 };
 

@@ -16,14 +16,17 @@ Result<sys::Descriptor> bound_socket(const Address& local, const StreamOptions& 
     auto socket = open_socket(local, SOCK_STREAM);
     if (!socket) return socket;
     const int fd = socket->get();
-    if (options.ipv6_only && local.family == Address::Family::ipv6) {
-        WEFT_TRY(set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1));
+    if (local.family == Address::Family::ipv6)
+        WEFT_TRY(set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, options.ipv6_only ? 1 : 0));
+    // A socket without SO_REUSEADDR keeps its port to itself. It takes the option if it must, because a
+    // server has to be able to restart while its old connections wait out TIME-WAIT.
+    if (!options.reuse_address || local.port == 0) {
+        const auto bound = bind_socket(fd, local);
+        if (bound) return socket;
+        if (bound.error() != std::errc::address_in_use || local.port == 0) return failure(bound.error());
     }
-    // A server must be able to restart while its old connections wait out TIME-WAIT. When the kernel picks
-    // the port, the option comes afterwards, or it might pick one that is shared.
-    if (local.port != 0) WEFT_TRY(set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1));
+    WEFT_TRY(set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1));
     WEFT_TRY(bind_socket(fd, local));
-    if (local.port == 0) WEFT_TRY(set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1));
     return socket;
 }
 
@@ -55,6 +58,7 @@ Result<> keep_alive(int fd, std::chrono::milliseconds limit) {
 
 // Accepted sockets inherit these options.
 Result<> configure(int fd, const Address& local, const StreamOptions& options) {
+    WEFT_TRY(set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1));  // TIME-WAIT inherits this too.
     WEFT_TRY(set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1));
     if (options.keepalive.count() != 0 && !local.unmapped().is_loopback())
         WEFT_TRY(keep_alive(fd, options.keepalive));

@@ -18,11 +18,17 @@ Result<> call_with_name(long call, int fd, std::string_view name) {
     return sys::call(call, fd, &address, name_offset + size).map([](long) {});
 }
 
-Result<> check_user(int fd) {
+// For a listening socket, this gives the user who began to listen.
+Result<uid_t> user_behind(int fd) {
     ucred peer{};
     socklen_t size = sizeof peer;
-    WEFT_TRY(sys::call(SYS_getsockopt, fd, SOL_SOCKET, SO_PEERCRED, &peer, &size));
-    return peer.uid == geteuid() ? Result<>{} : failure(std::errc::permission_denied);
+    return sys::call(SYS_getsockopt, fd, SOL_SOCKET, SO_PEERCRED, &peer, &size).map([&](long) {
+        return peer.uid;
+    });
+}
+
+Result<> check_user(int fd, const Result<uid_t>& expected) {
+    return expected && user_behind(fd) == *expected ? Result<>{} : failure(std::errc::permission_denied);
 }
 
 struct DescriptorMessage {
@@ -54,7 +60,7 @@ Result<sys::Descriptor> listen_at(std::string_view name) {
 
 Result<> connect_to_our_user(int fd, std::string_view name) {
     WEFT_TRY(call_with_name(SYS_connect, fd, name));
-    return check_user(fd);
+    return check_user(fd, geteuid());
 }
 
 Result<sys::Descriptor> accept_our_user(int listener, std::string* peers_name) {
@@ -62,7 +68,8 @@ Result<sys::Descriptor> accept_our_user(int listener, std::string* peers_name) {
     socklen_t size = sizeof peer;
     auto socket = sys::open_with(SYS_accept4, listener, &peer, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (!socket) return socket;
-    WEFT_TRY(check_user(socket->get()));
+    // A server that has dropped root still has the name under which root's clients look for it.
+    WEFT_TRY(check_user(socket->get(), user_behind(listener)));
     if (peers_name != nullptr && size > name_offset && size <= sizeof peer)
         peers_name->assign(&peer.sun_path[1], size - name_offset);
     return socket;
@@ -95,9 +102,7 @@ Result<sys::Descriptor> receive_descriptor(int fd) {
 }
 
 Result<> grow_file(int file, std::size_t size) {
-    rlimit limit{};
-    WEFT_TRY(sys::call(SYS_prlimit64, 0, RLIMIT_FSIZE, nullptr, &limit));
-    if (limit.rlim_cur < size) return failure(std::errc::file_too_large);
+    if (!sys::may_grow_file_to(size)) return failure(std::errc::file_too_large);
     return sys::call(SYS_ftruncate, file, size).map([](long) {});
 }
 

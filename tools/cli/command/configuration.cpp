@@ -55,6 +55,8 @@ std::vector<Option> SettingOptions::options() {
         const std::string values = setting.words.empty() ? "NAME|FILE" : join(setting.words, "|");
         options.push_back({"--" + key, &shortcuts_[key], std::string{setting.help}, values});
     }
+    options.push_back(
+        {"--device", &devices_, "One of the devices that the program sees.", "NAME[:PROTOCOL][@INTERFACE]"});
     options.push_back({"--check", &check_, "Report the program's mistakes with verbs.", ""});
     options.push_back({"--trace", &trace_, "Record packets and verbs events, as pcapng.", "FILE"});
     options.push_back({"--config", &config_, "A TOML file of settings.", "FILE"});
@@ -67,6 +69,7 @@ Result<Assignments, std::string> SettingOptions::flags() const {
     for (const auto& [key, text] : shortcuts_) {
         if (!text.empty()) flags.push_back({find_setting(key).value(), text, "--" + key});
     }
+    if (!devices_.empty()) flags.push_back({find_setting("device").value(), join(devices_, ","), "--device"});
     if (check_) flags.push_back({find_setting("check.enabled").value(), "on", "--check"});
     if (!trace_.empty()) flags.push_back({find_setting("trace.file").value(), trace_, "--trace"});
     for (const std::string_view set : sets_) {

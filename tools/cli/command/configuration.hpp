@@ -16,7 +16,7 @@ struct Configuration {
     Environment variables;    // The WEFT_ variables that give a provider these settings.
 };
 
-// This handles --protocol, --transport, --profile, --check, --trace, --config and --set.
+// This handles --protocol, --transport, --profile, --device, --check, --trace, --config and --set.
 class SettingOptions {
 public:
     std::vector<Option> options();
@@ -26,6 +26,7 @@ private:
     [[nodiscard]] Result<Assignments, std::string> flags() const;
 
     std::map<std::string, std::string> shortcuts_;  // From a key to the value of the option of that name.
+    std::vector<std::string> devices_;
     bool check_ = false;
     std::string trace_;
     std::string config_;

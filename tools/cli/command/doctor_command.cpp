@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "core/base/system.hpp"
+#include "core/settings/devices.hpp"
 #include "core/settings/spelling.hpp"
 #include "provider/abi/release.hpp"
 #include "tools/cli/command/launch.hpp"
@@ -96,7 +97,9 @@ Result<void, std::string> run_in_child(const std::string& step, const Configurat
 
 Finding check_loading(const Configuration& configuration) {
     const auto opened = run_in_child("open", configuration);
-    if (opened) return {CheckStatus::ok, "libibverbs loads the provider and opens weft0"};
+    if (opened)
+        return {CheckStatus::ok,
+                "libibverbs loads the provider and opens " + devices_of(configuration.settings).front().name};
     return {CheckStatus::failed, opened.error(),
             "weft's libraries must be complete, readable, and on a file system that is not mounted noexec."};
 }
@@ -159,7 +162,7 @@ constexpr auto checks = std::to_array<Check>({
 
 Result<void, std::string> run_child_step(std::string_view step) {
     if (step == "open") return open_device();
-    const auto settings = settings_from_environment();
+    const auto settings = settings_from(current_environment());
     if (!settings) return failure(settings.error());
     Address own = Address::parse("127.0.0.1").value();
     if (const auto subnet = Subnet::parse(settings->dpdk.address);

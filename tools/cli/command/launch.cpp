@@ -8,8 +8,8 @@
 #include <filesystem>
 
 #include "core/settings/spelling.hpp"
-#include "tools/cli/command/private_directory.hpp"
-#include "tools/cli/command/sysfs_tree.hpp"
+#include "provider/host/private_directory.hpp"
+#include "provider/host/sysfs_tree.hpp"
 #include "tools/cli/directories.h"
 #include "trace/file.hpp"
 
@@ -38,7 +38,7 @@ Result<fs::path, std::string> find_libraries() {
 
 // A path with a blank or a colon in it is reached through a link that has none.
 Result<fs::path, std::string> listable(const fs::path& libraries, const fs::path& private_files) {
-    if (fits_in_a_list(libraries)) return libraries;
+    if (host::fits_in_a_list(libraries)) return libraries;
     const fs::path link = private_files / fmt::format("lib-{:016x}", fs::hash_value(libraries));
     std::error_code error;
     fs::create_directory_symlink(libraries, link, error);
@@ -82,13 +82,20 @@ Result<void, std::string> prepare_trace(Configuration& configuration, const Envi
 
 Result<Environment, std::string> launch_variables(const Configuration& configuration,
                                                   const Environment& environment) {
-    const auto private_files = private_directory(environment);
+    const auto private_files = host::private_directory(environment);
     if (!private_files) return failure(private_files.error());
     const auto libraries =
         find_libraries().and_then([&](const fs::path& found) { return listable(found, *private_files); });
     if (!libraries) return failure(libraries.error());
-    const auto sysfs = write_sysfs_tree(*private_files, describe_device(configuration.settings));
+    host::DeviceList devices{configuration.settings, environment};
+    const auto sysfs = host::update_sysfs_tree(devices);
     if (!sysfs) return failure(sysfs.error());
+    for (const host::ListedDevice& device : devices.devices()) {
+        const Netdev& netdev = device.port.netdev;
+        if (netdev.index == 0 && !netdev.name.empty() && configuration.settings.log >= log::Level::warn)
+            log::warn("this host has no interface {}, so {} is down; `ip link` lists them", netdev.name,
+                      device.spec.name);
+    }
 
     Environment variables = configuration.variables;
     variables["SYSFS_PATH"] = *sysfs;

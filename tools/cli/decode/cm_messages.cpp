@@ -104,6 +104,7 @@ std::string_view name_of(Reason reason) {
         case Reason::stale_connection: return "stale connection";
         case Reason::invalid_gid: return "invalid GID";
         case Reason::invalid_mtu: return "invalid path MTU";
+        case Reason::vendor_option_not_supported: return "vendor option not supported";
         case Reason::consumer: return "the application refused";
     }
     return "another reason";

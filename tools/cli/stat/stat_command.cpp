@@ -7,8 +7,8 @@
 #include <thread>
 
 #include "core/settings/quantity.hpp"
+#include "provider/host/stat_source.hpp"
 #include "tools/cli/command/subcommand.hpp"
-#include "tools/cli/stat/source.hpp"
 #include "tools/cli/stat/text.hpp"
 
 namespace weft::command {

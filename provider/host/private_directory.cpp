@@ -1,10 +1,11 @@
-#include "tools/cli/command/private_directory.hpp"
+#include "provider/host/private_directory.hpp"
 
 #include <fmt/core.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
-namespace weft::command {
+namespace weft::host {
 namespace {
 
 namespace fs = std::filesystem;
@@ -65,6 +66,15 @@ bool fits_in_a_list(const fs::path& path) {
     return path.native().find_first_of(" \t\n:;$") == std::string::npos;
 }
 
+std::string name_on_this_host(std::string_view kind, std::string_view subject) {
+    utsname host{};
+    uname(&host);
+    struct stat network{};
+    stat("/proc/thread-self/ns/net", &network);
+    const std::string identity = fmt::format("{} {} {}", &host.nodename[0], network.st_ino, subject);
+    return fmt::format("{}-{:016x}", kind, std::hash<std::string>{}(identity));
+}
+
 Result<fs::path, std::string> private_directory(const Environment& environment) {
     for (const fs::path& candidate : personal_parents(environment)) {
         const fs::path parent = checked_parent(candidate);
@@ -82,4 +92,4 @@ Result<fs::path, std::string> private_directory(const Environment& environment) 
                     name));
 }
 
-}  // namespace weft::command
+}  // namespace weft::host

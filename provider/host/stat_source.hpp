@@ -24,7 +24,7 @@ public:
         : pid_(pid), path_(std::move(path)), file_(std::move(file)), mailbox_(mailbox) {}
     ~Source();
 
-    Result<Snapshot, Trouble> ask();
+    Result<Snapshot, Trouble> ask(bool with_resources = false);
 
 private:
     template <typename Ready>

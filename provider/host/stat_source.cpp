@@ -1,4 +1,4 @@
-#include "tools/cli/stat/source.hpp"
+#include "provider/host/stat_source.hpp"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -106,9 +106,9 @@ Result<std::unique_ptr<Source>, Trouble> Source::open(int pid) {
     const auto path = mailbox_path(pid);
     if (!path) return cannot_open(pid, path.error());
     if (path->empty()) {
-        return trouble(pid,
-                       "has not opened weft0, or has stat.live off; `weft stat` lists those that can be seen",
-                       true);
+        return trouble(
+            pid, "has not opened a device, or has stat.live off; `weft stat` lists those that can be seen",
+            true);
     }
     auto file = sys::open_with(SYS_openat, AT_FDCWD, (directory_of(pid) + *path).c_str(),
                                O_RDWR | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
@@ -119,7 +119,7 @@ Result<std::unique_ptr<Source>, Trouble> Source::open(int pid) {
     if ((sys::call(SYS_fcntl, file->get(), F_GET_SEALS).value_or(0) & F_SEAL_SHRINK) == 0 ||
         fstat(file->get(), &status) != 0 || status.st_size < off_t{sizeof(Mailbox)} ||
         pread(file->get(), &version, sizeof version, 0) != sizeof version || version == 0) {
-        return trouble(pid, "has yet to finish opening weft0", true);
+        return trouble(pid, "has yet to finish opening its device", true);
     }
     if (version != Mailbox::current_version) {
         return trouble(pid, "runs another version of weft: use the `weft stat` of that one");
@@ -153,8 +153,9 @@ Result<void, Trouble> Source::await(Ready ready) {
     }
 }
 
-Result<Snapshot, Trouble> Source::ask() {
+Result<Snapshot, Trouble> Source::ask(bool with_resources) {
     WEFT_TRY(await([&](std::uint32_t) { return flock(file_.get(), LOCK_EX | LOCK_NB) == 0; }));
+    mailbox_->wants_resources = with_resources;
     auto snapshot = exchange();
     flock(file_.get(), LOCK_UN);
     return snapshot;
