@@ -135,6 +135,8 @@ provider = shared_module('weft', provider_sources,
   install: true,
   install_dir: private_dir)
 
+install_data('weft.supp', install_dir: get_option('datadir') / 'weft')
+
 # libibverbs looks for its private ABI number in the name: see abi/release.hpp.
 provider_links = []
 foreach number : ['34', '57', '59', '64', '65']

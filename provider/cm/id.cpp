@@ -83,14 +83,14 @@ void Id::on_address_gone(const Address& address) {
 }
 
 // As in Linux, a listener on a wildcard address shows on every device.
-void Id::list(std::vector<stats::ResourceRow>& rows) {
+void Id::list(std::vector<weft::stats::ResourceRow>& rows) {
     constexpr auto linux_states = std::to_array<std::uint8_t>({0, 7, 8, 2, 4, 5, 5, 5, 5, 6});
     for (const auto& id : table().ids) {
         for (const Adapter& adapter : Device::get().adapters().all()) {
             if (!id || (id->adapter_ != nullptr ? id->adapter_ != &adapter : id->state_ != State::listening))
                 continue;
-            rows.push_back({.device = stats::Name::of(adapter.spec.name),
-                            .kind = stats::ResourceRow::Kind::cm_id,
+            rows.push_back({.device = weft::stats::Name::of(adapter.spec.name),
+                            .kind = weft::stats::ResourceRow::Kind::cm_id,
                             .state = linux_states.at(static_cast<std::size_t>(id->state_)),
                             .port_space = static_cast<std::uint16_t>(id->space_),
                             .key = id->qp_number_,

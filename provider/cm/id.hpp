@@ -46,7 +46,7 @@ public:
     // Until an id has an address, it has the connector of the first device that has its port space.
     static Result<std::unique_ptr<Connector>> first_connector(rdma_ucm_port_space space, ibv_qp_type type);
     static void on_address_gone(const Address& address);
-    static void list(std::vector<stats::ResourceRow>& rows);
+    static void list(std::vector<weft::stats::ResourceRow>& rows);
 
     [[nodiscard]] std::uint32_t handle() const { return handle_; }
     [[nodiscard]] const CmChannel& channel() const { return *channel_; }

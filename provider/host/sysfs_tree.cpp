@@ -87,7 +87,8 @@ SysfsFiles device_files(const ListedDevice& device) {
         {"hw_rev", "0"},
         {"node_desc", "weft software RDMA device"},
         {"node_guid", in_groups(device.guid)},
-        {"node_type", device.is_channel_adapter() ? "1: CA" : "4: RNIC"},
+        // ibstat passes over an RNIC, and an `auto` device is a channel adapter too.
+        {"node_type", device.port.is_iwarp ? "4: RNIC" : "1: CA"},
         {"parent", interface},
         {"sys_image_guid", in_groups(device.guid)},
     };

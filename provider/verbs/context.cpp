@@ -70,6 +70,9 @@ void* open_context(ibv_device* device, int command_fd, void* /*private_data*/) {
     const auto opened = without_exceptions([&](Device& engine) -> Result<ibv_context*> {
         auto owner = std::make_unique<Context>(*engine.adapters().find(&device->name[0]));
         owner->command_fd = command_fd;
+        // Without netlink, libibverbs has taken sysfs's word, and librdmacm would end connections as on RoCE.
+        if (owner->adapter().spec.protocol == ProtocolKind::automatic)
+            device->transport_type = IBV_TRANSPORT_IWARP;
         ibv_context* context = abi::allocate_context(device, command_fd, all_operations(), owner.get());
         if (context == nullptr) return failure(std::errc::not_enough_memory);
         const auto& channel = owner->async_channel();

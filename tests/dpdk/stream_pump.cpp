@@ -6,6 +6,7 @@
 #include <iterator>
 #include <vector>
 
+#include "core/settings/setting_variables.hpp"
 #include "transport/load_dpdk.hpp"
 
 namespace weft::transport {

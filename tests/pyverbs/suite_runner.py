@@ -31,7 +31,7 @@ def unpack(folder):
 
 
 def use_loopback(test, device, port, gid):
-    """The tests look in sysfs for the device's network interface, which a software device does not name."""
+    """The tests would look for the device's address under its PCI folder in sysfs, which it lacks."""
     test.args.append([device, port, gid, "127.0.0.1", "00:00:00:00:00:00"])
 
 

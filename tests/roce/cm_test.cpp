@@ -15,8 +15,8 @@ using namespace std::chrono_literals;
 
 // One host's manager, with one observer that writes down what it is told.
 struct Side final : cm::Owner, cm::Observer {
-    explicit Side(std::uint8_t number)
-        : manager{{.guid = number, .id_prefix = number, .patience = 20s}, *this} {}
+    explicit Side(std::uint8_t number, Duration redial = {})
+        : manager{{.guid = number, .id_prefix = number, .patience = 20s, .redial = redial}, *this} {}
 
     Admission on_request(cm::Id offered, const cm::Message& /*message*/, const Path& /*path*/) override {
         if (!listening) return {.refusal = cm::Reason::invalid_service_id};
@@ -137,6 +137,18 @@ TEST(ConnectionManager, TellsSilenceFromRefusalAndFromSlowness) {
     slow.a.manager.release(slow.a.id, slow.now);
     slow.run(1s);
     EXPECT_EQ(slow.b.story, "request reject:4 ");
+}
+
+TEST(ConnectionManager, AClientThatComesJustBeforeItsServerIsNotRejected) {
+    for (const Duration late : {200ms, 300ms}) {
+        Hosts hosts{.a = Side{1, 250ms}};
+        hosts.b.listening = false;
+        hosts.connect();
+        hosts.run(late);
+        hosts.b.listening = true;
+        hosts.run(100ms);
+        EXPECT_EQ(hosts.a.story + hosts.b.story, late < 250ms ? "request " : "reject:8 ");
+    }
 }
 
 TEST(ConnectionManager, AServerThatWeAreConnectedToGetsAMomentToListenAgain) {

@@ -8,6 +8,7 @@
 #include <map>
 #include <thread>
 
+#include "core/settings/setting_variables.hpp"
 #include "tests/mpa/frames.hpp"
 #include "transport/open.hpp"
 

@@ -70,7 +70,7 @@ TEST_F(States, ResetDiscardsRequestsAndCompletionsAndFreesTheirSlots) {
 TEST_F(States, OnlyIwarpLacksDatagramsAndConnectionsByGid) {
     ibv_cq* cq = make_cq(1);
     ibv_qp_init_attr init{.send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_UD};
-    if (!iwarp) return must(ibv_destroy_qp(must(ibv_create_qp(pd, &init))));
+    if (device.max_ah != 0) return must(ibv_destroy_qp(must(ibv_create_qp(pd, &init))));
     EXPECT_EQ(error_of(ibv_create_qp(pd, &init)), EOPNOTSUPP);
     init.qp_type = IBV_QPT_UC;
     EXPECT_EQ(error_of(ibv_create_qp(pd, &init)), EOPNOTSUPP);

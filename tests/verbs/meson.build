@@ -1,6 +1,7 @@
 # It needs `weft run`, so test_verbs.py runs it.
 verbs_test_sources = files(
   'connection_test.cpp',
+  'device_test.cpp',
   'harness.cpp',
   'lifetime_test.cpp',
   'limits_test.cpp',

@@ -84,6 +84,73 @@ public:
     }
 };
 
+// These run with protocol=auto.
+class Automatic : public RoceByHand {
+public:
+    [[nodiscard]] ibv_qp_attr by_lid(std::uint32_t peer) const {
+        ibv_port_attr port{};
+        must(ibv_query_port(context, 1, &port));
+        ibv_qp_attr attributes = attributes_for(peer);
+        attributes.ah_attr = {.dlid = port.lid, .port_num = 1};
+        return attributes;
+    }
+
+    std::pair<Link, Link> connect_through_cm(const Options& options) {
+        rdma_cm_id* listener = make_listener();
+        rdma_cm_id* id = resolve(port_of(listener));
+        const Link client = make_qp(options, id);
+        must(rdma_connect(id, nullptr));
+        const Link server = make_qp(options, next_request(listener).id);
+        must(rdma_accept(server.id, nullptr));
+        expect_cm_event(id->channel, RDMA_CM_EVENT_ESTABLISHED);
+        return {client, server};
+    }
+};
+
+TEST_F(Automatic, QpsOfBothProtocolsShareACq) {
+    const Options shared{.send_cq = make_cq(256), .recv_cq = make_cq(256)};
+    const auto [client, server] = connect_through_cm(shared);
+    const Link one = make_qp(shared);
+    const Link other = make_qp(shared);
+    const Buffer buffer = make_buffer(page);
+    other.receive({buffer.sge(100, 50)});
+    connect(one, by_lid(other.qp->qp_num));
+    connect(other, by_lid(one.qp->qp_num));
+    const auto [late_client, late_server] = connect_through_cm({});
+
+    buffer.put(0, pattern(1, 50));
+    one.run({.opcode = IBV_WR_SEND_WITH_IMM, .sges = {buffer.sge(0, 50)}, .immediate_or_key = 7});
+    EXPECT_EQ(other.received().byte_len, 50U);
+    client.run({IBV_WR_RDMA_READ, {buffer.sge(200, 50)}, buffer.remote() + 100});
+    late_server.run({IBV_WR_RDMA_READ, {buffer.sge(300, 50)}, buffer.remote() + 200});
+    EXPECT_EQ(buffer.get(300, 50), pattern(1, 50));
+    EXPECT_EQ(client.try_post({IBV_WR_SEND_WITH_IMM}), EOPNOTSUPP);
+}
+
+TEST_F(Automatic, AQpMayChangeItsWayOfConnectingOnlyAfterReset) {
+    const Link link = make_qp();
+    connect(link, by_lid(link.qp->qp_num));
+    rdma_cm_id* listener = make_listener();
+    rdma_cm_id* id = resolve(port_of(listener));
+    rdma_conn_param asked = parameters();
+    asked.qp_num = link.qp->qp_num;
+    EXPECT_EQ(error_of(rdma_connect(id, &asked)), EINVAL);
+    must(link.try_move(IBV_QPS_RESET));
+    must(rdma_connect(id, &asked));
+    next_request(listener);
+}
+
+TEST_F(Automatic, ADatagramNamesItsSendersLid) {
+    const Link link = make_datagram_qp();
+    const Buffer buffer = make_buffer(page);
+    ibv_ah_attr vector = by_lid(0).ah_attr;
+    link.receive({buffer.sge()});
+    send_datagram(link, make_ah(vector), link.qp->qp_num, "by LID");
+    EXPECT_EQ(link.received().slid, vector.dlid);
+    vector.dlid = 0;
+    EXPECT_EQ(error_of(ibv_create_ah(pd, &vector)), EINVAL);
+}
+
 TEST_F(RoceByHand, TwoQpsOfOneProcessMoveDataAcrossThePsnWrap) {
     const Link one = make_qp();
     const Link other = make_qp();

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from harness.ports import free_port
 from support.roce import on_roce
 from support.stage import SOURCE
 
-PROTOCOLS = ["iwarp", "roce"]
+PROTOCOLS = ["auto", "roce"]
 PROFILES = sorted(path.stem for path in (SOURCE / "tools/cli/profiles").glob("*.toml"))
 SOURCES = "".join(path.read_text() for path in Path(__file__).parent.glob("*_test.cpp"))
 LIMIT_SUITES = ["Counts", "Sizes", "Limits"]
@@ -19,7 +20,7 @@ SETTINGS = {
     "RoundedQueues": {"queue_rounding": "power_of_two_minus_one"},
     "SilentPeer": {"mpa.setup_timeout": "100ms"},
 }
-ONLY_ON = {"SilentPeer": "iwarp", "RoceByHand": "roce", "RoceConnecting": "roce"}
+ONLY_ON = {"SilentPeer": "auto", "Automatic": "auto", "RoceByHand": "roce", "RoceConnecting": "roce"}
 
 COUNTS = ["max_pd", "max_cq", "max_qp", "max_srq", "max_mr", "max_mw"]
 UNITS = {"": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40}
@@ -58,8 +59,11 @@ def run_suites(host, suites, sanitized=False, env=None, **how):
     for name in PROTOCOLS for suite in SUITES if ONLY_ON.get(suite, name) == name
     for sanitized in (False, True)])
 def test_suite(host, path, protocol, suite, sanitized):
-    run_suites(on_roce(host) if protocol == "roce" else host, [suite], sanitized,
-               settings=SETTINGS.get(suite))
+    run_suites(on_roce(host, protocol=protocol), [suite], sanitized, settings=SETTINGS.get(suite))
+
+
+def test_strict_iwarp(host):
+    run_suites(host, ["States", "LikeLinux", "Transfer"], settings={"protocol": "iwarp"})
 
 
 @both_builds
@@ -91,11 +95,10 @@ def values_under(host, settings):
     return {key: as_number(value) for key, value in re.findall(r"^(\S+) = (\S+)", listing, re.MULTILINE)}
 
 
-@pytest.mark.parametrize("protocol, profile, sanitized", [
-    *(("iwarp", name, False) for name in PROFILES), ("roce", "rxe", False),
-    ("iwarp", "chelsio-t3", True), ("roce", "rxe", True)])
-def test_limits_are_reached_and_one_more_is_refused(host, protocol, profile, sanitized):
-    host = on_roce(host) if protocol == "roce" else host
+@pytest.mark.parametrize("profile, sanitized", [
+    *((name, False) for name in PROFILES), ("chelsio-t3", True), ("rxe", True)])
+def test_limits_are_reached_and_one_more_is_refused(host, profile, sanitized):
+    host.settings["roce.udp_port"] = free_port()
     settings = {"profile": profile}
     values = values_under(host, settings)
     if profile != "default":

@@ -51,7 +51,7 @@ def free_port() -> int:
 def _has_roce_listener(port: int, pid: int) -> bool:
     """A RoCE listener shows as a file lock: see provider/roce/services.cpp and sockets/shared_port.cpp."""
     locks = re.findall(rf"POSIX +ADVISORY +WRITE +{pid} +\S+ +(\d+)", Path("/proc/locks").read_text())
-    return any(int(start) >> 42 == 1 and int(start) >> 17 & 0xFFFF == port for start in locks)
+    return any(int(start) >> 60 == 1 and int(start) >> 35 & 0xFFFF == port for start in locks)
 
 
 def is_listening(port: int, pid: int) -> bool:
