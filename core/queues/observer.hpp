@@ -71,6 +71,8 @@ public:
 
     // The QP is in its new state, and has yet to flush or discard its requests.
     virtual void on_state_changed(QueuePair& /*qp*/, ibv_qp_state /*before*/) {}
+    // ibv_query_qp is about to report `state`, which this may change.
+    virtual void on_querying(QueuePair& /*qp*/, ibv_qp_state& /*state*/) {}
     // iWARP: the QP has been given its TCP connection, and has sent nothing over it yet.
     virtual void on_connected(QueuePair& /*qp*/, const Address& /*local*/, const Address& /*remote*/) {}
     // The QP is about to enter ERR with this asynchronous event.

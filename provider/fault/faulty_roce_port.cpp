@@ -104,7 +104,7 @@ private:
 
     // When a packet is dropped from a GSO batch, those behind it get other IP IDs, which the ICRC covers.
     void forward(const Path& path, ByteView bytes, Flip flip) {
-        if (!batch_) batch_.emplace(path.source.port, path.destination.port);
+        if (!batch_) batch_.emplace(source_port(), udp_port());
         if (!batch_->has_room()) flush();
         batch_->allow_gso(supports_gso());
         const std::uint32_t to = load_be<std::uint32_t>(bytes, 4) & roce::mask_24;

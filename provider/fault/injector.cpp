@@ -61,6 +61,10 @@ void Injector::on_state_changed(QueuePair& qp, ibv_qp_state /*before*/) {
     if (qp.state() == IBV_QPS_RESET || qp.state() == IBV_QPS_ERR) qps_to_fail_.erase(qp.number());
 }
 
+void Injector::on_querying(QueuePair& qp, ibv_qp_state& state) {
+    if (qps_to_fail_.contains(qp.number())) state = IBV_QPS_ERR;
+}
+
 Result<> Injector::on_registering() {
     if (!strikes(settings_.fault.registration, "registration", "registration", ++registrations_)) return {};
     return failure(std::errc::not_enough_memory);

@@ -61,6 +61,7 @@ public:
 private:
     void on_destroying(ObjectKind kind, Interface& object, bool abandoned) override;
     void on_state_changed(QueuePair& qp, ibv_qp_state before) override;
+    void on_querying(QueuePair& qp, ibv_qp_state& state) override;
     Result<> on_registering() override;
     void on_completing(QueuePair& qp, const SendRequest* request, ibv_wc_status& status) override;
 

@@ -181,9 +181,11 @@ int modify_qp(ibv_qp* handle, ibv_qp_attr* given, int mask) {
 
 int query_qp(ibv_qp* handle, ibv_qp_attr* attributes, int /*mask*/, ibv_qp_init_attr* init) {
     return verb([&](Device&) -> Result<> {
-        const Qp& qp = Qp::of(handle);
+        Qp& qp = Qp::of(handle);
         *attributes = qp.attributes;
-        attributes->qp_state = attributes->cur_qp_state = qp.core.state();
+        attributes->qp_state = qp.core.state();
+        Observer::tell([&](Observer& observer) { observer.on_querying(qp.core, attributes->qp_state); });
+        attributes->cur_qp_state = attributes->qp_state;
         attributes->cap = qp.core.capacity();
         qp.driver->describe(*attributes);
         *init = {.qp_context = handle->qp_context,

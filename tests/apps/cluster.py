@@ -6,7 +6,7 @@ from support.host import Host
 from support.network import Network
 from support.paths import reports_in
 
-BOTH = ["iwarp", "roce"]
+BOTH = ["auto", "roce"]
 
 
 @dataclass

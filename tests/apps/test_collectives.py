@@ -6,7 +6,7 @@ RANKS = 4
 MPI_VALUES = sum(16**n for n in range(5))
 # Debian's configuration turns ofi and ucx off, and Open MPI takes UCX by itself only on Mellanox cards.
 MPI_OPTIONS = {
-    "iwarp": "--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include verbs;ofi_rxm",
+    "auto": "--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include verbs;ofi_rxm",
     "roce": "--mca pml ucx --mca opal_common_ucx_devices any -x UCX_TLS=rc_verbs,ud_verbs,self",
 }
 
@@ -23,10 +23,10 @@ def test_open_mpi(on_path, scratch, protocol):
     assert sum(figure >= RANKS * MPI_VALUES * 8 for figure in cluster.counted("in")) == RANKS
 
 
-def test_gloo(roce, scratch):
-    ranks = [host.start(roce.program("gloo_allreduce"), rank, RANKS, scratch)
-             for rank, host in enumerate([roce.a, roce.b] * 2)]
+def test_gloo(cluster, scratch):
+    ranks = [host.start(cluster.program("gloo_allreduce"), rank, RANKS, scratch)
+             for rank, host in enumerate([cluster.a, cluster.b] * 2)]
     sums = 3 * 2**18
     for rank in ranks:
         assert rank.wait().stdout == f"{sums} of {sums} sums are right\n"
-    roce.assert_each(RANKS, "peer_write", at_least=sums * 8)
+    cluster.assert_each(RANKS, "peer_write", at_least=sums * 8)

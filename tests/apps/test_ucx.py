@@ -1,8 +1,11 @@
 """UCX's two verbs transports, which need RoCE."""
 
+import json
 import re
 
 import pytest
+
+from apps.cluster import Cluster
 
 ROUNDS = 10
 SIZE = 100_000
@@ -50,3 +53,12 @@ def test_what_is_built_from_sends(roce, port, transport, test):
 def test_the_counters_would_show_a_fallback_to_tcp(roce, port):
     run_perftest(roce, port, "tcp", "tag_bw", "-s", SIZE)
     assert not any(roce.counted("in"))
+
+
+def test_large_messages_are_spread_over_two_devices(rails, port):
+    cluster = Cluster.on(rails, "roce")
+    for host in (cluster.a, cluster.b):
+        host.settings["device"] = "first@veth0,second@rail1"
+    run_perftest(cluster, port, "rc_verbs", "tag_bw", "-s", 10 * SIZE)
+    links = json.loads(cluster.a.run("rdma", "--json", "statistic").stdout)
+    assert [link["rx_bytes"] >= ROUNDS * SIZE for link in links] == [True, True]

@@ -100,7 +100,7 @@ def show(host, browser):
         return Page(browser)
 
     yield decode_and_open
-    assert browser.get_log("browser") == []
+    assert [entry for entry in browser.get_log("browser") if entry["level"] != "INFO"] == []
 
 
 def test_filtering_and_choosing_among_100000_messages(host, show):

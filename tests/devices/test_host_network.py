@@ -14,9 +14,9 @@ both_protocols = pytest.mark.parametrize("protocol", ["iwarp", "roce"])
 def test_a_port_follows_its_interface(network, ask):
     watcher = network.a.start(ask, "watch", network.a.address).wait_for_output("ready")
     network.b.as_root("ip", "link", "set", "veth0", "down")
-    watcher.wait_for_output("port error: PORT_DOWN")
+    watcher.wait_for_output("port error: down")
     network.b.as_root("ip", "link", "set", "veth0", "up")
-    watcher.wait_for_output("port active: PORT_ACTIVE")
+    watcher.wait_for_output("port active: active")
     assert "ADDR_CHANGE" not in watcher.stdout
     network.a.as_root("ip", "address", "delete", f"{network.a.address}/24", "dev", "veth0")
     watcher.wait_for_output("RDMA_CM_EVENT_ADDR_CHANGE")
@@ -28,7 +28,7 @@ def test_the_gid_table_follows_its_interface_alone(rails, ask):
     watcher.wait_for_output("ready")
     rails.a.as_root("ip", "link", "set", "veth0", "down")
     rails.a.as_root("ip", "address", "add", "198.51.100.9/24", "dev", "rail1")
-    assert watcher.wait_for_output("GIDs").stdout == "ready\nGID table change: PORT_ACTIVE, 7 GIDs\n"
+    assert watcher.wait_for_output("GIDs").stdout == "ready\nGID table change: active, 7 GIDs\n"
 
 
 def test_an_environment_from_another_host_shows_this_one(network):
@@ -109,7 +109,7 @@ def test_resolving_honours_the_source_and_needs_a_neighbour(rails, ask, protocol
                     "ip route add 203.0.113.0/24 via 198.51.100.2 table 7")
     for source, destination, answer in [
         ("198.51.100.1", "203.0.113.5", "ADDR_RESOLVED 0 b"),
-        ("192.0.2.1", "203.0.113.5", "ADDR_ERROR -101 a"),
+        ("192.0.2.1", "203.0.113.5", "ADDR_ERROR -101 -"),
         ("-", "192.0.2.2", "ADDR_RESOLVED 0 a"),
         ("-", "2001:db8::2", "ADDR_RESOLVED 0 a"),
         ("-", "192.0.2.77", "ADDR_ERROR -110 -"),

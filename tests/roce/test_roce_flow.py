@@ -87,8 +87,13 @@ def test_hosts_that_are_gone_cost_other_peers_no_packet(roce_network):
     a.as_root("nft", f"""add table inet closed
         add chain inet closed in {{ type filter hook input priority 0; }}
         add rule inet closed in ip daddr {subnet}.201 reject""")
+    for gone in (202, 203):
+        a.as_root("ip", "address", "add", f"{subnet}.{gone}/32", "dev", a.interface)
     for qp in (1, 2, 3):
         sender.ask("connect", f"{subnet}.{200 + qp}", 0, 0, 1 << 16, qps=range(qp, qp + 1))
+    for gone in (202, 203):
+        a.as_root("ip", "address", "delete", f"{subnet}.{gone}/32", "dev", a.interface)
+        b.as_root("ip", "neighbour", "flush", "to", f"{subnet}.{gone}")
     receiver.ask("receive", 20, 5000)
     sender.ask("send", 20, 5000)
     assert sender.ask("await", 20) == "ok"

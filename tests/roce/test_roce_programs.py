@@ -82,11 +82,11 @@ def test_perftest_on_the_unreliable_services(path, roce, port, service):
 def test_the_gids_are_the_hosts_addresses(roce_network, port):
     a = roce_network.a
     report = a.run("ibv_devinfo", "-v").stdout
-    assert gids(report)[:4] == [a.address, "127.0.0.1", a.address6, "::1"]
+    assert gids(report)[:5] == [a.address] * 4 + [a.address6] and gids(report)[-3:-1] == ["127.0.0.1", "::1"]
     assert "InfiniBand (0)" in report and "active_mtu:\t\t1024" in report
 
     a.as_root("ip", "link", "delete", a.interface)
-    assert gids(a.run("ibv_devinfo", "-v").stdout) == ["127.0.0.1", "::1"]
+    assert gids(a.run("ibv_devinfo", "-v").stdout) == ["127.0.0.1"] * 4 + ["::1", "127.0.0.1"]
     server = ["ibv_rc_pingpong", "-p", port, "-g", 0, "-n", 5, "-e"]
     a.run_pair(server, [*server, "127.0.0.1"], port)
 
@@ -108,6 +108,7 @@ def test_the_doctor_moves_data(roce):
 
 
 def test_iwarp_points_to_roce(host, port):
+    host.settings["protocol"] = "iwarp"
     assert "--protocol roce" in host.run("ibv_ud_pingpong", "-g", 0, "-p", port, status=1).stderr
     server = host.start("ibv_rc_pingpong", "-g", 0, "-p", port).wait_for_listener(port)
     host.run("ibv_rc_pingpong", "-g", 0, "-p", port, host.address, status=1)

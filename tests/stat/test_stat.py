@@ -53,7 +53,7 @@ def test_it_matches_known_counts(either):
     program = start(either)
     report = stat(either, program)
     assert (report["pid"], report["program"]) == (program.pid, "known_counts")
-    assert report["protocol"] == either.settings.get("protocol", "iwarp")
+    assert report["protocol"] == either.settings.get("protocol", "auto")
     assert report["transport"] == "auto"
     # One PD is librdmacm's.
     assert report["objects"] == {"qp": 2, "cq": 2, "mr": 2, "pd": 2, "mw": 0, "srq": 0, "ah": 0}
@@ -86,7 +86,7 @@ def test_the_text_shows_every_process_of_the_user(host):
     first, second = start(host), start(host)
     text = host.command("stat", "--interval=1ms").stdout
     for program in first, second:
-        assert f"known_counts (pid {program.pid}): iwarp on auto" in text
+        assert f"known_counts (pid {program.pid}): auto on auto" in text
     text = host.command("stat", "--interval=1ms", first.pid).stdout
     assert "2 qp, 2 mr, 2 cq, 2 pd; 256.0KiB registered" in text
     assert re.search(r"(?m)^3 +RC +RTS +127.0.0.1:\d+ +memory +0/16 +3/16 +4/64 +4/64 "
@@ -105,7 +105,7 @@ def test_watching_gives_rates_until_the_program_ends(host):
     watcher.wait_until(lambda: any(report["rates"]["bytes_out"] for report in reports()[1:]), "a rate")
     beside = host.command("stat", "--count=3", "--json", "--interval=1ms", program.pid)
     assert len(lines_of(beside.stdout)) == 3
-    assert "has not opened weft0" in host.command("stat", watcher.pid, status=1).stderr
+    assert "has not opened a device" in host.command("stat", watcher.pid, status=1).stderr
     program.kill()
     watcher.wait()
     for before, after in zip(reports(), reports()[1:]):

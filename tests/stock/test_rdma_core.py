@@ -176,11 +176,13 @@ def test_a_port_in_use_is_reported(host, port):
 
 @pytest.mark.parametrize("program, kind", [("ibv_ud_pingpong", "UD"), ("ibv_uc_pingpong", "UC")])
 def test_iwarp_says_why_it_has_no_unreliable_queue_pairs(host, port, program, kind):
+    host.settings["protocol"] = "iwarp"
     (line,) = weft_lines(host.run(program, "-p", port, status=1))
     assert kind in line and "iWARP" in line
 
 
 def test_iwarp_says_why_it_cannot_connect_by_gid(host, port):
+    host.settings["protocol"] = "iwarp"
     server = host.start("ibv_rc_pingpong", "-g", 0, "-p", port).wait_for_listener(port)
     host.run("ibv_rc_pingpong", "-g", 0, "-p", port, "127.0.0.1", status=1)
     (line,) = weft_lines(server.wait(status=1))
@@ -188,6 +190,7 @@ def test_iwarp_says_why_it_cannot_connect_by_gid(host, port):
 
 
 def test_the_log_level_is_obeyed(host, port):
+    host.settings["protocol"] = "iwarp"
     assert weft_lines(host.run("ibv_ud_pingpong", "-p", port, status=1, env={"WEFT_LOG": "off"})) == []
     assert weft_lines(host.run(*rping("-c", port), status=None)) == []
     (line,) = weft_lines(host.run(*rping("-c", port), status=None, env={"WEFT_LOG": "info"}))

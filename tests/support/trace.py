@@ -136,7 +136,7 @@ def check_traces_of_rping(server: Host, client: Host, port: int, killed: bool) -
         assert messages_by_decode(server, path) == messages
         counts = Counter(op for _, _, op in messages)
         wanted = {"send": 4 * PINGS + killed, "write": PINGS, "read-request": PINGS, "read-response": PINGS}
-        if start["protocol"] == "iwarp":  # One more Read says that the client is ready to receive.
+        if start["protocol"] != "roce":  # One more Read says that the client is ready to receive.
             setting_up = ["mpa-request", "mpa-reply", "read-request", "read-response"]
             assert counts == Counter(wanted) + Counter(setting_up)
         else:  # Any packet may have been sent twice.

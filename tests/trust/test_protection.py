@@ -39,6 +39,8 @@ def test_files_are_private_and_a_killed_process_leaves_none(either, node, scratc
     server.ask("listen")
     assert client.ask("open 1")["established"] == 1
 
+    (counters,) = scratch.glob(".local/state/weft/counters-*")  # The ports' counters outlive a process.
+    assert stat.S_IMODE(counters.stat().st_mode) == 0o600
     for side in (server, client):
         opened = []
         for link in Path(f"/proc/{side.process.pid}/fd").iterdir():
@@ -47,7 +49,7 @@ def test_files_are_private_and_a_killed_process_leaves_none(either, node, scratc
         maps = Path(f"/proc/{side.process.pid}/maps").read_text().splitlines()
         mapped = [line.split(maxsplit=5)[-1] for line in maps if "rw-s" in line]
         named = [name for name in opened + mapped if name.startswith("/") and "(deleted)" not in name]
-        assert set(named) <= {"/dev/null", "/proc/{0}/task/{0}/maps".format(side.process.pid)}
+        assert set(named) <= {"/dev/null", "/proc/{0}/task/{0}/maps".format(side.process.pid), str(counters)}
         side.process.kill()
-    assert set(scratch.rglob("*")) == shared
+    assert set(scratch.rglob("*")) == shared | {counters}
     assert stat.S_IMODE((scratch / ".local/state/weft").stat().st_mode) == 0o700

@@ -8,6 +8,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <fstream>
+
 #include <array>
 #include <chrono>
 #include <csignal>
@@ -18,6 +20,12 @@
 
 namespace verbs_test {
 namespace {
+
+char state_of(pid_t process) {
+    std::string field;
+    std::ifstream{"/proc/" + std::to_string(process) + "/stat"} >> field >> field >> field;
+    return field.empty() ? '?' : field.front();
+}
 
 // Only a hang should reach this limit, however loaded the machine is.
 constexpr std::chrono::milliseconds time_limit{60'000};
@@ -411,7 +419,8 @@ void Pair::TearDown() {
     close(socket_);
     int status = 0;
     if (server_process_ != 0) {
-        kill(server_process_, SIGCONT);
+        // A needless SIGCONT would cancel the SIGSTOP with which LeakSanitizer attaches, and hang it.
+        if (state_of(server_process_) == 'T') kill(server_process_, SIGCONT);
         waitpid(server_process_, &status, 0);
     }
     if (status != 0 || HasFailure()) {

@@ -200,6 +200,7 @@ static void open_more(void) {
         // The id has a device only once its event has been read, and that may not be the first in line.
         struct rdma_cm_event* event = NULL;
         for (;; on_event(event)) {
+            REQUIRE(poll(&(struct pollfd){.fd = events->fd, .events = POLLIN}, 1, -1) == 1);
             REQUIRE(rdma_get_cm_event(events, &event) == 0);
             if (event->id == id) break;
         }

@@ -125,8 +125,11 @@ void MemoryStream::send(const FrameBatch& frames) try {
     if (!writes_pipe_) try_pipe();
     const std::size_t written = writes_pipe_ ? write_frames(frames) : 0;
     if (written == frames.size()) return;
+    backlog_ = reactor().take_backlog();
+    backlog_size_ = backlog_sent_ = 0;
     frames.for_each_of_last(frames.size() - written, [&](ByteView piece) {
-        backlog_.insert(backlog_.end(), piece.begin(), piece.end());
+        copy_bytes(std::span{*backlog_}.subspan(backlog_size_), piece);
+        backlog_size_ += piece.size();
     });
     flush_backlog();
     reactor().update(*this);
@@ -136,8 +139,9 @@ void MemoryStream::send(const FrameBatch& frames) try {
 }
 
 void MemoryStream::flush_backlog() {
-    while (backlog_sent_ < backlog_.size() && !cannot_send_) {
-        const ByteView rest = std::span{backlog_}.subspan(backlog_sent_);
+    if (!backlog_) return;
+    while (backlog_sent_ < backlog_size_ && !cannot_send_) {
+        const ByteView rest = std::span{*backlog_}.first(backlog_size_).subspan(backlog_sent_);
         const ByteView piece = rest.first(std::min(rest.size(), stream_piece_size));
         if (writes_pipe_) {
             cannot_send_ = !outlet_->is_open();
@@ -152,21 +156,20 @@ void MemoryStream::flush_backlog() {
         }
         backlog_sent_ += piece.size();
     }
-    backlog_ = std::vector<std::byte>{};
-    backlog_sent_ = 0;
+    reactor().give_back(std::move(backlog_));
 }
 
 void MemoryStream::on_room() {
     flush_backlog();
     if (is_released_) {
-        if (backlog_.empty() || cannot_send_) close();
+        if (!backlog_ || cannot_send_) close();
     } else if (events_ != nullptr && !busy()) {
         events_->on_drained();
     }
 }
 
 Events MemoryStream::interest() const {
-    const bool awaits_socket = !backlog_.empty() && !writes_pipe_ && !cannot_send_;
+    const bool awaits_socket = backlog_ && !writes_pipe_ && !cannot_send_;
     return (peer_closed_ ? 0 : sockets::readable) | (is_connecting_ || awaits_socket ? writable : 0);
 }
 
@@ -253,7 +256,7 @@ void MemoryStream::abort() {
 void MemoryStream::release() {
     events_ = nullptr;
     is_released_ = true;
-    if (backlog_.empty() || cannot_send_ || fd() < 0) close();
+    if (!backlog_ || cannot_send_ || fd() < 0) close();
 }
 
 // What has been sent stays with the peer, so nothing need be waited for.

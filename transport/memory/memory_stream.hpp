@@ -34,7 +34,7 @@ public:
     void settle() override;
     void send(const FrameBatch& frames) override;
     [[nodiscard]] bool busy() const override;
-    [[nodiscard]] bool holds_unsent() const override { return !backlog_.empty() || cannot_send_ || fd() < 0; }
+    [[nodiscard]] bool holds_unsent() const override { return backlog_ || cannot_send_ || fd() < 0; }
     void shutdown() override;
     void abort() override;
     [[nodiscard]] std::size_t mss() const override;
@@ -84,7 +84,8 @@ private:
     bool writes_pipe_ = false;
     mutable Outlet::Waiter turn_{[this] { on_room(); }};
 
-    std::vector<std::byte> backlog_;
+    std::unique_ptr<sockets::Backlog> backlog_;
+    std::size_t backlog_size_ = 0;
     std::size_t backlog_sent_ = 0;
 };
 
