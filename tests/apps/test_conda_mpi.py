@@ -39,11 +39,13 @@ def test_two_hosts(network, scratch, name, protocol):
         options = f"-launcher ssh -launcher-exec {ssh} -iface veth0 -hosts {hosts}"
         if protocol == "auto":
             options += " -genv MPIR_CVAR_CH4_NETMOD ofi -genv FI_PROVIDER verbs"
+            options += " -genv MPIR_CVAR_CH4_OFI_ENABLE_DATA 0"
     else:
         options = f"--allow-run-as-root --prtemca plm_ssh_agent {ssh} --host {hosts} --bind-to none "
         options += f"$({network.a.weft} env --format mpirun) "
         options += ("--mca pml ucx --mca opal_common_ucx_devices any" if protocol == "roce"
-                    else "--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include verbs")
+                    else "--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include verbs "
+                         "--mca mtl_ofi_tag_mode ofi_tag_1")
     output = cluster.a.run("sh", "-c", f"{prefix}/bin/mpirun -n 2 {options} {program}", user=0,
                            env={"TMPDIR": str(scratch)}, timeout=90).stdout
     assert f"2 ranks: {VALUES} of {VALUES} values are right" in output

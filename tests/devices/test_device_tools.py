@@ -91,9 +91,8 @@ def test_a_clean_program_is_clean_under_valgrind(network, ask, port):
     suppressions = copy_for_everyone(SOURCE / "provider/weft.supp", network.a.scratch / "weft.supp")
     valgrind = ["valgrind", "-q", "--leak-check=full", "--error-exitcode=9",
                 f"--suppressions={suppressions}"]
-    rping = [*valgrind, "rping", "-a", "127.0.0.1", "-p", port, "-C", 2]
     by_hand = network.a.start(*valgrind, ask, "send", "::ffff:192.0.2.2", 0)
-    server = network.a.start(*rping, "-s").wait_for_listener(port, timeout=60)
-    network.a.run(*rping, "-c", timeout=60)
+    server = network.a.start(*valgrind, "rdma_server", "-p", port).wait_for_listener(port, timeout=60)
+    network.a.run(*valgrind, "rdma_client", "-p", port, timeout=60)
     server.wait(timeout=60)
     by_hand.wait(timeout=60)

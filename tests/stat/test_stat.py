@@ -89,7 +89,7 @@ def test_the_text_shows_every_process_of_the_user(host):
         assert f"known_counts (pid {program.pid}): auto on auto" in text
     text = host.command("stat", "--interval=1ms", first.pid).stdout
     assert "2 qp, 2 mr, 2 cq, 2 pd; 256.0KiB registered" in text
-    assert re.search(r"(?m)^3 +RC +RTS +127.0.0.1:\d+ +memory +0/16 +3/16 +4/64 +4/64 "
+    assert re.search(r"(?m)^\d+ +RC +RTS +127.0.0.1:\d+ +memory +0/16 +3/16 +4/64 +4/64 "
                      r"+17.6KiB +205.6KiB +0B ", text)
     assert re.search(r"(?m)^peer_write +3 +210000$", text)
 

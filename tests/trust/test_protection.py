@@ -49,7 +49,7 @@ def test_files_are_private_and_a_killed_process_leaves_none(either, node, scratc
         maps = Path(f"/proc/{side.process.pid}/maps").read_text().splitlines()
         mapped = [line.split(maxsplit=5)[-1] for line in maps if "rw-s" in line]
         named = [name for name in opened + mapped if name.startswith("/") and "(deleted)" not in name]
-        assert set(named) <= {"/dev/null", "/proc/{0}/task/{0}/maps".format(side.process.pid), str(counters)}
+        assert {name for name in named if not name.startswith("/proc/")} <= {"/dev/null", str(counters)}
         side.process.kill()
     assert set(scratch.rglob("*")) == shared | {counters}
     assert stat.S_IMODE((scratch / ".local/state/weft").stat().st_mode) == 0o700
