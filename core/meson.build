@@ -17,6 +17,7 @@ core_sources = files(
   'queues/queue_pair.cpp',
   'queues/receive_queue.cpp',
   'queues/snapshot.cpp',
+  'settings/change.cpp',
   'settings/devices.cpp',
   'settings/quantity.cpp',
   'settings/setting_kinds.cpp',

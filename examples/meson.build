@@ -15,3 +15,8 @@ storage_client = static_library('storage_client', 'storage_client.c', dependenci
 foreach name : ['nfs_rdma', 'nvme_rdma']
   executable(name, name + '.c', link_with: [storage_client, example_support], dependencies: [rdmacm, weftdv])
 endforeach
+
+# docs/testing.md uses these, and tests/cluster runs them.
+foreach name : ['early_connect', 'failover', 'late_arm', 'reused_buffer']
+  executable(name, 'testing' / name + '.c', link_with: example_support, dependencies: [ibverbs, rdmacm, threads])
+endforeach

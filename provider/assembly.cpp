@@ -1,39 +1,25 @@
-// Assembles a device from its parts, which only this file knows. Packets pass through them in this order:
-//
-//     protocol -> faults -> trace -> transport
-//
-// So a trace shows what really left. With no fault and no trace, nothing stands in between.
+// Assembles a device from its parts, which only this file knows.
 #include "provider/assembly.hpp"
 
+#include "core/base/thread.hpp"
 #include "provider/automatic/automatic.hpp"
 #include "provider/check/check.hpp"
 #include "provider/cm/id.hpp"
 #include "provider/engine/shutdown.hpp"
-#include "provider/fault/faulty_transport.hpp"
+#include "provider/fault/faults.hpp"
+#include "provider/host/host_changes.hpp"
 #include "provider/iwarp/iwarp.hpp"
 #include "provider/roce/roce.hpp"
 #include "provider/stat/stat.hpp"
-#include "provider/trace/traced_transport.hpp"
 #include "provider/verbs/context.hpp"
 #include "transport/open.hpp"
 
 namespace weft::provider {
 namespace {
 
-// Like the device, these are never destroyed.
-tracing::Tracer* tracer = nullptr;
-fault::Injector* injector = nullptr;
-
-// Counting completions needs the wrapper too, which keeps them in a repeatable order.
-bool needs_wrapper(const FaultSettings& faults) {
-    return faults.strike_messages() || faults.completion.any();
-}
-
 Result<std::unique_ptr<transport::Transport>> open_transport(const Settings& settings) {
     auto opened = transport::open(settings);
-    if (opened && tracer != nullptr) opened = tracing::with_trace(std::move(*opened), *tracer);
-    if (opened && needs_wrapper(settings.fault))
-        opened = std::make_unique<fault::FaultyTransport>(std::move(*opened), *injector);
+    if (opened) opened = fault::wrap(std::move(*opened));
     // A forked child abandons its parent's transport. LeakSanitizer would fail it if nothing pointed there.
     static auto* const ever_opened = new std::vector<const transport::Transport*>;
     if (opened) ever_opened->push_back(opened->get());
@@ -45,40 +31,33 @@ std::unique_ptr<Protocol> make_protocol(ProtocolKind kind, Device& device) {
     return kind == ProtocolKind::roce ? rocev2::make_protocol(device) : automatic::make_protocol(device);
 }
 
-void add_trace_and_faults(const Settings& settings, Worker& worker) {
-    const bool traces = !settings.trace.file.empty();
-    const bool injects = needs_wrapper(settings.fault) || settings.fault.registration.any();
-    if (!traces && !injects) return;
-
-    auto* qps = new tracing::QpDirectory;
-    Observer::add(*qps);
-    if (traces) Observer::add(*(tracer = new tracing::Tracer{settings, *qps}));
-    if (injects) Observer::add(*(injector = new fault::Injector{settings, worker, *qps, tracer}));
-    // With single frames, the same requests complete before a fault, however they were batched.
-    if (needs_wrapper(settings.fault)) worker.batch().take_frames_singly();
-    pthread_atfork(nullptr, nullptr, [] {
-        if (tracer != nullptr) tracer->after_fork_in_child();
-        if (injector != nullptr) injector->after_fork_in_child();
-    });
+// On a host of a cluster, a process begins with what `weft ctl` has set there. It can be reached by then, so
+// it misses no change.
+void on_use() {
+    if (!stats::note_use()) return;
+    const Environment& environment = Device::get().adapters().environment();
+    if (!environment.contains(nodes_variable)) return;
+    const NoCancellation no_cancellation;
+    for (const Change& change : host::changes_to_this_host(environment)) (void)fault::apply(change);
 }
 
 }  // namespace
 
-void assemble_device(Settings chosen, Environment environment, const shim::Shim& shim) {
+void assemble_device(Settings chosen, const Environment& environment, const shim::Shim& shim) {
     const transport::Traits traits = transport::traits_of(chosen);
-    Device::create(std::move(chosen), std::move(environment), shim,
+    Device::create(std::move(chosen), environment, shim,
                    {open_transport,
                     traits,
                     make_protocol,
                     {raise_port_event, cm::Id::on_address_gone},
-                    stats::note_use});
+                    on_use});
     const Settings& settings = Device::get().settings();
-    add_trace_and_faults(settings, Device::get().worker());
+    fault::install(Device::get());
     arrange_shutdown(traits.closes_on_signals);
     check::install(settings.check);
-    stats::prepare(settings);
+    stats::prepare(settings, value_of(environment, ledger_variable), fault::apply);
     // RoCE has one socket for the whole process, and observers expect one event at a time.
-    if (common_protocol(settings) != ProtocolKind::roce && traits.is_divisible && !Observer::any())
+    if (common_protocol(settings) != ProtocolKind::roce && traits.is_divisible && !Observer::any() && !fault::needs_one_worker(settings))
         Device::get().workers().allow_several();
 }
 

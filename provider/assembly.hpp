@@ -5,6 +5,6 @@
 
 namespace weft::provider {
 
-void assemble_device(Settings settings, Environment environment, const shim::Shim& shim);
+void assemble_device(Settings settings, const Environment& environment, const shim::Shim& shim);
 
 }  // namespace weft::provider

@@ -20,7 +20,7 @@ namespace {
 void on_closing(int fd) {
     const auto reader = locked([&](Device& device) -> Result<pid_t> {
         const auto channel = device.find_channel<Channel>(fd);
-        return channel ? channel->last_reader : 0;
+        return channel && !device.settings().strict ? channel->last_reader : 0;
     });
     // Programs such as rping close a channel under an event thread that loops for ever, and exit if that
     // thread's next read fails. On a card, it is asleep in that read by then.

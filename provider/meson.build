@@ -24,9 +24,10 @@ shim = shared_module('weft-shim',
   install: true,
   install_dir: private_dir)
 
-# The provider needs only these two.
-counter_sources = files('host/port_counters.cpp', 'host/private_directory.cpp')
-host_lib = static_library('host', counter_sources,
+# The provider needs only these.
+shared_sources = files('host/host_changes.cpp', 'host/ledger.cpp', 'host/port_counters.cpp',
+  'host/private_directory.cpp')
+host_lib = static_library('host', shared_sources,
   'host/device_list.cpp',
   'host/nldev.cpp',
   'host/resources.cpp',
@@ -49,7 +50,7 @@ cm_id_lib = static_library('cm_id', 'abi/cm_id.cpp', include_directories: root_i
 # --check loads the library itself, if it is there.
 libdw_headers = dependency('libdw').partial_dependency(compile_args: true, includes: true)
 
-provider_sources = counter_sources + files(
+provider_sources = shared_sources + files(
   'abi/library.cpp',
   'assembly.cpp',
   'automatic/automatic.cpp',
@@ -78,9 +79,13 @@ provider_sources = counter_sources + files(
   'engine/worker_mutex.cpp',
   'engine/worker_pool.cpp',
   'exit_report.cpp',
+  'fault/faults.cpp',
   'fault/faulty_roce_port.cpp',
   'fault/faulty_stream.cpp',
   'fault/injector.cpp',
+  'fault/slow_link.cpp',
+  'fault/slow_roce_port.cpp',
+  'fault/slow_stream.cpp',
   'iwarp/connection.cpp',
   'iwarp/connector.cpp',
   'iwarp/iwarp.cpp',
@@ -118,7 +123,8 @@ provider_sources = counter_sources + files(
   'verbs/qp.cpp',
   'verbs/queries.cpp',
   'verbs/srq.cpp',
-  'verbs/staging.cpp')
+  'verbs/staging.cpp',
+  'verbs/strict.cpp')
 # It exports nothing, and is never unloaded because its thread never ends. Binding a symbol at its first call
 # would take kilobytes of the caller's stack.
 provider_link_args = ['-Wl,--version-script=' + meson.current_source_dir() / 'provider.map', '-Wl,-z,nodelete',

@@ -88,7 +88,7 @@ Result<void, ibv_wc_status> Requester::advance(PacketBatch& batch, const SendReq
     }
     if (next_ < sent_) {
         context_.counters.count(Counter::retransmission);
-        ++context_.qp.counters().retransmissions;
+        context_.qp.count(&QpCounters::retransmissions);
     }
     const auto index = static_cast<std::uint32_t>(next_ - cursor_start_);
     return request.awaits_response() ? write_query(batch, request, index) : write_data(batch, request, index);
@@ -227,7 +227,7 @@ void Requester::complete_oldest() {
 void Requester::on_progress(Count packets, Instant now) {
     // An ACK for packets that were sent before we went back can overtake the cursor.
     if (next_ < acknowledged_ || cursor_ < queue_.retired()) go_back();
-    window_.on_acknowledged(static_cast<std::uint32_t>(packets));
+    window_.on_acknowledged(static_cast<std::uint32_t>(packets), Window::largest(context_.settings.link.delay));
     if (timed_count_ != 0 && acknowledged_ >= timed_count_) {
         timer_.on_round_trip(now - timed_since_);
         timed_count_ = 0;

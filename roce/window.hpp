@@ -5,6 +5,7 @@
 #pragma once
 
 #include <algorithm>
+#include <chrono>
 #include <cstdint>
 
 namespace weft::roce {
@@ -13,16 +14,22 @@ class Window {
 public:
     static constexpr std::uint32_t smallest = 4;
     static constexpr std::uint32_t initial = 32;
-    static constexpr std::uint32_t largest = 256;
+
+    // A simulated link holds packets of its own, which fill no socket.
+    static std::uint32_t largest(std::chrono::microseconds link_delay) {
+        constexpr std::int64_t without_delay = 256;
+        constexpr std::int64_t most = 1 << 15;
+        return static_cast<std::uint32_t>(std::min(without_delay + link_delay.count(), most));
+    }
 
     [[nodiscard]] std::uint32_t size() const { return size_; }
 
-    void on_acknowledged(std::uint32_t packets) {
+    void on_acknowledged(std::uint32_t packets, std::uint32_t limit) {
         if (size_ < threshold_) {
-            size_ = std::min(size_ + packets, threshold_);
+            size_ = std::min({size_ + packets, threshold_, limit});
         } else if (credit_ += packets; credit_ >= size_) {
             credit_ = 0;
-            size_ = std::min(size_ + 1, largest);
+            size_ = std::min(size_ + 1, limit);
         }
     }
 
@@ -36,7 +43,7 @@ public:
 
 private:
     std::uint32_t size_ = initial;
-    std::uint32_t threshold_ = largest;
+    std::uint32_t threshold_ = UINT32_MAX;
     std::uint32_t credit_ = 0;
     std::uint64_t sent_at_last_cut_ = 0;
 };

@@ -9,6 +9,7 @@ public:
         : transport_(transport), inner_(std::move(inner)) {}
 
     [[nodiscard]] Address local() const override { return inner_->local(); }
+    void vacate() override { inner_->vacate(); }
 
     Result<> listen(int backlog, const StreamOptions& options, ListenerEvents& events) override {
         events_ = &events;

@@ -1,4 +1,4 @@
-// Base classes that wrap a transport, for tracing and faults. Each passes every call and event on.
+// Base classes that wrap a transport, for tracing, faults and links. Each passes every call and event on.
 #pragma once
 
 #include "transport/roce_port.hpp"
@@ -9,6 +9,7 @@ class StreamWrapper : public Stream, public StreamEvents {
 public:
     void attach(Handle<Stream> inner) { inner_ = std::move(inner); }
     void set_events(StreamEvents& events) { events_ = &events; }
+    [[nodiscard]] Stream& inner() const { return *inner_; }
     // A listener is about to be given the stream.
     virtual void on_accepted() {}
 
@@ -118,6 +119,8 @@ public:
     void postpone_wake(Instant deadline) override { inner_->postpone_wake(deadline); }
     void set_owner(Owner owner) override { inner_->set_owner(owner); }
     [[nodiscard]] int descriptor() const override { return inner_->descriptor(); }
+    void adopt(Stream& stream) override { inner_->adopt(static_cast<StreamWrapper&>(stream).inner()); }
+    void absorb(Transport& other) override { inner_->absorb(*static_cast<TransportWrapper&>(other).inner_); }
     void count(NamedCounts& counts) const override { inner_->count(counts); }
     [[nodiscard]] std::uint64_t undelivered() const override { return inner_->undelivered(); }
     void finish(Duration timeout) override { inner_->finish(timeout); }

@@ -8,6 +8,7 @@ namespace weft {
 void CompletionQueue::push(Completion completion, bool solicited) {
     if (overrun_) return;
     if (entries_.full()) {
+        reveal();
         overrun_ = true;
         Observer::tell([this](Observer& observer) { observer.on_overrun(*this); });
         events_.overrun();
@@ -16,11 +17,20 @@ void CompletionQueue::push(Completion completion, bool solicited) {
         return;
     }
     completion.timestamp = events_.timestamp();
+    completion.is_solicited = solicited;
     entries_.push(completion);
+    if (!events_.hides_completion()) return announce(completion);
+    ++hidden_;
+}
 
+void CompletionQueue::reveal() {
+    while (hidden_ != 0) announce(entries_[entries_.size() - hidden_--]);
+}
+
+void CompletionQueue::announce(const Completion& completion) {
     if (armed_ == Armed::no) return;
     if (completion.wc.status != IBV_WC_SUCCESS) return notify();
-    if (armed_ == Armed::for_solicited && !solicited) return;
+    if (armed_ == Armed::for_solicited && !completion.is_solicited) return;
     if (moderation_.period.count() == 0 || held_back_ + 1 == moderation_.count) return notify();
     if (held_back_++ == 0) events_.start_timer(moderation_.period);
 }
@@ -39,6 +49,7 @@ void CompletionQueue::remind_of_leftovers() {
 }
 
 void CompletionQueue::purge(std::uint32_t qp_number) {
+    reveal();
     entries_.erase_if([&](const Completion& completion) { return completion.wc.qp_num == qp_number; });
 }
 

@@ -13,6 +13,7 @@ struct Completion {
     // Polling this completion frees the slots before `next_position`. The queue is null for a receive.
     SendQueue* send_queue;
     SendQueue::Position next_position;
+    bool is_solicited = false;
 };
 
 // What a CQ needs from its owner. None of these may call back into a queue.
@@ -24,6 +25,8 @@ public:
     virtual void start_timer(Duration delay) = 0;
     virtual void stop_timer() = 0;
     virtual std::uint64_t timestamp() = 0;
+    // Returns whether a new completion is to stay out of sight until `CompletionQueue::reveal`.
+    virtual bool hides_completion() { return false; }
 };
 
 // An event waits until `count` completions have come, or `period` has passed since the first.
@@ -36,7 +39,7 @@ class CompletionQueue : NonMovable {
 public:
     CompletionQueue(std::uint32_t depth, CompletionEvents& events) : entries_(depth), events_(events) {}
 
-    [[nodiscard]] bool empty() const { return entries_.empty(); }
+    [[nodiscard]] bool empty() const { return entries_.size() == hidden_; }
     [[nodiscard]] std::uint32_t size() const { return static_cast<std::uint32_t>(entries_.size()); }
     [[nodiscard]] bool overrun() const { return overrun_; }
     [[nodiscard]] std::uint32_t depth() const { return static_cast<std::uint32_t>(entries_.capacity()); }
@@ -44,6 +47,7 @@ public:
     // A completion that finds the queue full is lost, and so is every later one.
     void push(Completion completion, bool solicited);
     Completion pop();
+    void reveal();
     // Call this after a poll that took completions.
     void remind_of_leftovers();
     // Forgets the completions of a QP that is being reset or destroyed.
@@ -57,6 +61,7 @@ public:
 private:
     enum class Armed : std::uint8_t { no, for_solicited, for_any };
 
+    void announce(const Completion& completion);
     void notify();
 
     Ring<Completion> entries_;
@@ -64,6 +69,7 @@ private:
     Armed armed_ = Armed::no;
     Moderation moderation_;
     std::uint32_t held_back_ = 0;  // Completions whose event is being delayed.
+    std::uint32_t hidden_ = 0;     // These are the newest entries.
     bool overrun_ = false;
 };
 

@@ -23,6 +23,12 @@ struct Tally {
     std::uint64_t messages = 0;
     std::uint64_t bytes = 0;
 
+    // Other threads may count at the same time.
+    void add_shared(std::uint64_t size, bool is_last) {
+        std::atomic_ref{bytes}.fetch_add(size, std::memory_order_relaxed);
+        if (is_last) std::atomic_ref{messages}.fetch_add(1, std::memory_order_relaxed);
+    }
+
     Tally& operator+=(const Tally& other) {
         messages += other.messages;
         bytes += other.bytes;
@@ -70,9 +76,7 @@ struct alignas(64) PortTally {
     Tally in;
 
     void count(Traffic kind, std::uint64_t bytes, bool is_last) {
-        Tally& tally = is_outbound(kind) ? out : in;
-        std::atomic_ref{tally.bytes}.fetch_add(bytes, std::memory_order_relaxed);
-        if (is_last) std::atomic_ref{tally.messages}.fetch_add(1, std::memory_order_relaxed);
+        (is_outbound(kind) ? out : in).add_shared(bytes, is_last);
     }
 };
 

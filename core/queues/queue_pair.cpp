@@ -76,14 +76,14 @@ void QueuePair::flush() {
 
 void QueuePair::fail(ibv_event_type event) {
     if (state_ == IBV_QPS_ERR) return;
-    ++counters_.fatal_events;
+    count(&QpCounters::fatal_events);
     Observer::tell([&](Observer& observer) { observer.on_fatal_event(*this, event); });
     events_.raise(event);
     set_state(IBV_QPS_ERR);
 }
 
 void QueuePair::count_failure(ibv_wc_status status) {
-    ++(status == IBV_WC_WR_FLUSH_ERR ? counters_.flushed : counters_.errors);
+    count(status == IBV_WC_WR_FLUSH_ERR ? &QpCounters::flushed : &QpCounters::errors);
 }
 
 void QueuePair::complete_send(ibv_wc_status status) {
@@ -121,7 +121,7 @@ ibv_wc_status QueuePair::status_of_failed(const SendRequest& request) {
 const Receive* QueuePair::current_receive() {
     if (!receiving_) receiving_ = receives().take(receive_);
     if (receiving_) return &receive_;
-    ++counters_.no_receive;
+    count(&QpCounters::no_receive);
     Observer::tell([this](Observer& observer) { observer.on_no_receive(*this); });
     return nullptr;
 }

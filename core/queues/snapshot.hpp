@@ -127,14 +127,24 @@ std::string to_json(const Snapshot& before, const Snapshot& now);
 // decides who may, and it goes when the process does. Both words are futexes.
 struct Mailbox {
     static constexpr const char* file_name = "weft-stat";
-    static constexpr std::uint32_t current_version = 2;
-    static constexpr std::size_t snapshot_offset = 64;
+    static constexpr std::uint32_t current_version = 3;
+    static constexpr std::size_t snapshot_offset = 1024;
 
     std::uint32_t version;
     std::atomic<std::uint32_t> asked;     // The command adds one, while it holds the file's lock.
     std::atomic<std::uint32_t> answered;  // It catches up with `asked` once the snapshot has been written.
     std::uint32_t snapshot_size;          // It is 0 if the snapshot could not be written.
     std::atomic<bool> wants_resources;
+    // With this, the question is a `Change` in `text`. The answer leaves there why it was refused, or nothing.
+    std::atomic<bool> has_change;
+    std::array<char, 960> text;
+
+    [[nodiscard]] std::string read_text() const {
+        const std::string all{text.begin(), text.end()};
+        return all.substr(0, all.find('\0'));
+    }
+    void write_text(std::string_view words) { text.at(words.copy(text.data(), text.size() - 1)) = '\0'; }
 };
+static_assert(sizeof(Mailbox) <= Mailbox::snapshot_offset);
 
 }  // namespace weft::stats

@@ -57,7 +57,9 @@ std::optional<std::vector<DeviceSpec>> parse_devices(std::string_view text, Prot
 }
 
 std::vector<DeviceSpec> devices_of(const Settings& settings) {
-    return parse_devices(settings.device, settings.protocol).value();
+    std::vector<DeviceSpec> devices = parse_devices(settings.device, settings.protocol).value();
+    for (DeviceSpec& each : devices) each.has_lid = each.protocol == ProtocolKind::automatic && !settings.strict;
+    return devices;
 }
 
 ProtocolKind common_protocol(const Settings& settings) {

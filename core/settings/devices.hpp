@@ -16,6 +16,7 @@ struct DeviceSpec {
     std::string name;
     ProtocolKind protocol{};
     std::string interface;  // If it is empty, the device has all of the host's addresses.
+    bool has_lid = false;
 };
 
 // Reads a list of NAME[:PROTOCOL][@INTERFACE].

@@ -27,6 +27,10 @@ constexpr auto size_units = std::to_array<Unit>({
     {"KB", 1'000}});
 // clang-format on
 constexpr auto time_units = std::to_array<Unit>({{"h", 3'600'000}, {"min", 60'000}, {"s", 1'000}, {"ms", 1}});
+constexpr auto fine_time_units =
+    std::to_array<Unit>({{"s", 1'000'000}, {"ms", 1'000}, {"us", 1}, {"µs", 1}, {"μs", 1}});
+constexpr auto rate_units =
+    std::to_array<Unit>({{"Gbit", 1'000'000'000}, {"Mbit", 1'000'000}, {"kbit", 1'000}, {"bit", 1}});
 
 std::optional<std::uint64_t> parse_digits(std::string_view text, int base) {
     if (text.starts_with('_') || text.ends_with('_')) return std::nullopt;
@@ -97,5 +101,22 @@ std::optional<std::chrono::milliseconds> parse_duration(std::string_view text) {
 std::string format_duration(std::chrono::milliseconds duration) {
     return format_with_unit(static_cast<std::uint64_t>(duration.count()), time_units);
 }
+
+std::optional<std::chrono::microseconds> parse_fine_duration(std::string_view text) {
+    const auto count = parse_with_unit(text, fine_time_units);
+    if (!count || *count > static_cast<std::uint64_t>(std::chrono::microseconds::max().count())) return {};
+    return std::chrono::microseconds{*count};
+}
+
+std::string format_fine_duration(std::chrono::microseconds duration) {
+    return format_with_unit(static_cast<std::uint64_t>(duration.count()), fine_time_units);
+}
+
+std::optional<std::uint64_t> parse_bit_rate(std::string_view text) {
+    if (text.ends_with("/s")) text.remove_suffix(2);
+    return parse_with_unit(text, rate_units);
+}
+
+std::string format_bit_rate(std::uint64_t rate) { return format_with_unit(rate, rate_units); }
 
 }  // namespace weft

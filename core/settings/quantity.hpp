@@ -20,4 +20,12 @@ std::string format_size(std::uint64_t bytes);
 std::optional<std::chrono::milliseconds> parse_duration(std::string_view text);
 std::string format_duration(std::chrono::milliseconds duration);
 
+// These also know "us" and "µs".
+std::optional<std::chrono::microseconds> parse_fine_duration(std::string_view text);
+std::string format_fine_duration(std::chrono::microseconds duration);
+
+// Reads bits a second: "1Gbit", "2.5 Gbit/s" or "100Mbit". "Gbps" is refused, since to tc(8) it means bytes.
+std::optional<std::uint64_t> parse_bit_rate(std::string_view text);
+std::string format_bit_rate(std::uint64_t rate);
+
 }  // namespace weft

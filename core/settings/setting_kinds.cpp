@@ -14,6 +14,8 @@ namespace {
 
 constexpr std::uint64_t smallest_page = 4096;
 constexpr std::uint64_t largest_page = 1ULL << 31;
+constexpr std::chrono::microseconds longest_link_time = std::chrono::seconds{1};
+constexpr std::uint64_t lowest_rate = 1'000'000;
 
 struct RtrType {
     std::string_view name;
@@ -80,6 +82,27 @@ std::string Time::show(Value value) { return format_duration(value); }
 
 std::string Time::accepts() const {
     return fmt::format("a time with its unit, from {} to {}", show(least), show(most));
+}
+
+std::optional<LinkTime::Value> LinkTime::parse(std::string_view text) const {
+    const auto time = text == "0" ? Value{} : parse_fine_duration(text);
+    return time == Value{} ? time : within(time, least, longest_link_time);
+}
+
+std::string LinkTime::show(Value value) { return format_fine_duration(value); }
+
+std::string LinkTime::accepts() const {
+    return fmt::format("a time with its unit, from {} to {}, or 0", show(least), show(longest_link_time));
+}
+
+std::optional<BitRate::Value> BitRate::parse(std::string_view text) {
+    return same_word(text, "unlimited") ? unlimited : within(parse_bit_rate(text), lowest_rate, unlimited);
+}
+
+std::string BitRate::show(Value value) { return value == unlimited ? "unlimited" : format_bit_rate(value); }
+
+std::string BitRate::accepts() {
+    return fmt::format("a rate from {}, such as 2.5Gbit, or unlimited", show(lowest_rate));
 }
 
 std::optional<Choice::Value> Choice::parse(std::string_view text) const {

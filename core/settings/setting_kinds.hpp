@@ -53,6 +53,23 @@ struct Time {
     [[nodiscard]] std::string accepts() const;
 };
 
+struct LinkTime {
+    using Value = std::chrono::microseconds;
+    Value least;  // 0 is accepted too.
+
+    [[nodiscard]] std::optional<Value> parse(std::string_view text) const;
+    static std::string show(Value value);
+    [[nodiscard]] std::string accepts() const;
+};
+
+struct BitRate {
+    using Value = std::uint64_t;
+
+    static std::optional<Value> parse(std::string_view text);
+    static std::string show(Value value);
+    static std::string accepts();
+};
+
 // The enumerators of an enum, by name.
 class Choice {
 public:

@@ -95,6 +95,7 @@ std::vector<Setting> device_rows() {
             "How registration checks that memory is mapped. auto takes PROCMAP_QUERY from Linux 6.11."),
         ROW(guard_memory, Switch{},
             "Also catch memory that goes away unseen by the C library, at one system call a packet."),
+        ROW(strict, Switch{}, "Be the least forgiving card that the specifications allow."),
 
         ROW(max_pd, Number{1, most_objects}, "Protection domains."),
         ROW(max_cq, Number{1, most_objects}, "Completion queues."),
@@ -209,8 +210,12 @@ std::vector<Setting> wire_rows() {
         ROW(trace.snap_length, Size{128, unlimited}, "Bytes of each packet that a trace keeps."),
         ROW(trace.max_size, Size{4096, unlimited}, "The size at which a process's trace stops."),
 
+        ROW(link.delay, LinkTime{10us}, "How long all that the process sends is under way."),
+        ROW(link.jitter, LinkTime{1us}, "How far that may vary, up or down. Nothing is reordered."),
+        ROW(link.rate, BitRate{}, "How fast the process can send, over all its QPs."),
+
         ROW(fault.seed, Number{0, unlimited},
-            "Decides the faults that strike by chance, and which bit flips."),
+            "Decides the faults that strike by chance, which bit flips, the jitter, and strict's delays."),
         ROW(fault.drop, When{}, "The messages to lose, of those that the process sends."),
         ROW(fault.delay, When{}, "The messages to hold back, with all that follows on their connections."),
         ROW(fault.delay_time, Time{1ms, 1h}, "How long they are held."),

@@ -58,7 +58,7 @@ Result<Assignments, std::string> assignments_from_files(const Environment& envir
 }
 
 std::vector<std::string> known_variables() {
-    std::vector<std::string> names{config_variable, files_variable};
+    std::vector<std::string> names{config_variable, files_variable, rank_variable, nodes_variable, ledger_variable};
     for (const Setting& setting : setting_table()) names.push_back(setting.variable());
     return names;
 }
@@ -105,6 +105,8 @@ Result<Assignments, std::string> assignments_in(const Environment& environment) 
     // The environment is not weft's alone: WEFT_HOME may be the user's own. The prefix is left out of the
     // comparison, so that it does not count as likeness.
     std::vector<std::string> endings = known_variables();
+    // The user's own WEFT_NODE or WEFT_RANKS is no misspelt setting.
+    for (const char* name : {rank_variable, nodes_variable, ledger_variable}) std::erase(endings, name);
     for (std::string& name : endings) name.erase(0, prefix.size());
     for (const std::string& name : unknown_variables(environment)) {
         if (const auto guess = closest_word(name.substr(prefix.size()), endings)) {
@@ -125,6 +127,11 @@ Result<Settings, std::string> settings_from(const Assignments& assignments) {
         const auto assigned = setting->assign(settings, text);
         if (!assigned) return failure(fmt::format("{}: {}", origin, assigned.error()));
     }
+    const auto is_set = [&](std::string_view key) {
+        return std::ranges::any_of(assignments, [&](const Assignment& each) { return each.setting->key == key; });
+    };
+    if (settings.strict && !is_set("mpa.redial")) settings.mpa.redial = {};
+    if (settings.strict && !is_set("roce.redial")) settings.roce.redial = {};
     if (const auto checked = check_together(settings); !checked) return failure(checked.error());
     return settings;
 }

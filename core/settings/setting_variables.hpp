@@ -19,6 +19,10 @@ using Environment = std::map<std::string, std::string, std::less<>>;
 inline constexpr const char* profile_variable = "WEFT_PROFILE";
 inline constexpr const char* config_variable = "WEFT_CONFIG";
 inline constexpr const char* files_variable = "WEFT_FROM_FILES";
+// These three are no settings. `weft cluster` sets the first two, and --require-traffic the last.
+inline constexpr const char* rank_variable = "WEFT_RANK";
+inline constexpr const char* nodes_variable = "WEFT_NODES";
+inline constexpr const char* ledger_variable = "WEFT_LEDGER";
 
 struct Assignment {
     const Setting* setting;

@@ -114,6 +114,14 @@ struct FaultSettings {
     }
 };
 
+struct LinkSettings {
+    std::chrono::microseconds delay{0};
+    std::chrono::microseconds jitter{0};
+    std::uint64_t rate = unlimited;  // It is in bits a second.
+
+    [[nodiscard]] bool any() const { return delay.count() != 0 || jitter.count() != 0 || rate != unlimited; }
+};
+
 struct CheckSettings {
     bool enabled = false;
     bool fail = false;   // This turns checking on too.
@@ -134,6 +142,7 @@ struct Settings {
     Poller poller = Poller::automatic;
     MappingCheck mapping_check = MappingCheck::automatic;
     bool guard_memory = false;
+    bool strict = false;
 
     std::uint32_t max_pd = 65'536;
     std::uint32_t max_cq = 65'536;
@@ -171,6 +180,7 @@ struct Settings {
     RoceSettings roce;
     TraceSettings trace;
     FaultSettings fault;
+    LinkSettings link;
     CheckSettings check;
     StatSettings stat;
 };

@@ -58,6 +58,7 @@ public:
     [[nodiscard]] bool is_inherited() const override { return driver().is_inherited(); }
     void update_counters() override { driver().update_counters(); }
     void on_fatal(std::string_view reason) override { driver().on_fatal(reason); }
+    bool cut(std::string_view reason) override { return driver().cut(reason); }
     Result<> admit(const ibv_send_wr& posted, SendRequest& request) override {
         return driver().admit(posted, request);
     }

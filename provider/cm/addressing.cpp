@@ -187,6 +187,7 @@ Result<bool> Id::aim_at(const Address& remote) {
     if (state_ == State::idle) WEFT_TRY(open_connectors(*source));
     if (adapter_ == nullptr) adapter_ = adapters.serving(*source, space_);
     if (adapter_ == nullptr) return failure(std::errc::no_such_device);
+    if (adapter_->is_held_down) return failure(std::errc::network_down);
     if (connector_->protocol() != adapter_->connects_by(space_)) connector_.swap(other_connector_);
     other_connector_.reset();
     connector_->aim(*source, remote, options_);

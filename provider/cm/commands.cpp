@@ -7,6 +7,7 @@
 #include "provider/check/check.hpp"
 #include "provider/cm/id.hpp"
 #include "provider/engine/event_wait.hpp"
+#include "provider/verbs/strict.hpp"
 
 namespace weft::provider::cm {
 namespace {
@@ -221,6 +222,7 @@ Result<> get_event(int fd, const Command& command) {
         return command.respond(command.arguments<rdma_ucm_get_event>().response, Id::deliver(event));
     }));
     (void)without_exceptions([&](Device&) -> Result<> {
+        strict::delay_event();
         for (const ThreadTurn& turn : turns) turn.await();
         return {};
     });

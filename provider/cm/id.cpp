@@ -197,10 +197,16 @@ Result<> Id::listen(std::uint32_t backlog) {
 }
 
 // The next three change the state first, because the connector may report an event before it returns.
+Result<> Id::check_port_is_up() const {
+    if (adapter_ == nullptr || !adapter_->is_held_down) return {};
+    return refuse(std::errc::network_down, "{} cannot connect until `weft ctl` takes its port up", adapter_->spec.name);
+}
+
 Result<> Id::connect(const ConnectionParameters& parameters) {
     WEFT_TRY(expect(State::route_resolved, "rdma_connect"));
     WEFT_TRY(check_depths(parameters));
     WEFT_TRY(reopen_if_inherited());
+    WEFT_TRY(check_port_is_up());
     qp_number_ = parameters.qp_num;
     state_ = State::connecting;
     return connector_->connect(parameters, options_).or_else([&](auto) { state_ = State::route_resolved; });
@@ -208,6 +214,7 @@ Result<> Id::connect(const ConnectionParameters& parameters) {
 
 Result<> Id::accept(std::uint64_t user, const ConnectionParameters& parameters) {
     WEFT_TRY(expect(State::requested, "rdma_accept"));
+    WEFT_TRY(check_port_is_up());
     WEFT_TRY(check_depths(parameters));
     WEFT_TRY(reopen_if_inherited());
     user_ = user;
@@ -300,7 +307,7 @@ bool Id::report_request(std::unique_ptr<Connector> connector, const EventParamet
     adapters.catch_up();
     const Adapter* adapter =
         adapter_ != nullptr ? adapter_ : adapters.serving(connector->local(), space_, connector->protocol());
-    if (adapter == nullptr || !replenish_oom_reserve()) return false;
+    if (adapter == nullptr || adapter->is_held_down || !replenish_oom_reserve()) return false;
     if (unread_requests_ >= backlog_) {
         if (std::exchange(has_warned_of_backlog_, true)) return false;
         log::warn("{} requests wait unread at {}, so more are turned away: call rdma_get_cm_event sooner",

@@ -117,6 +117,7 @@ private:
     Result<> open_connectors(const Address& local, std::optional<ProtocolKind> only = {});
     Result<> listen_on_connectors();
     [[nodiscard]] Result<> check_port(const Address& local, bool may_share) const;
+    [[nodiscard]] Result<> check_port_is_up() const;
     void release_port();
     void try_to_resolve();
     Result<bool> aim_at(const Address& remote);

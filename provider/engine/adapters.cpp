@@ -54,6 +54,17 @@ PortTally* Adapters::tally_for(Adapter& adapter, unsigned worker) {
     return adapter.counters->part_for(static_cast<unsigned>(Device::get().process()) * spread + worker);
 }
 
+void Adapters::hold_down(Adapter& adapter, bool down) {
+    adapter.is_held_down = down;
+    if (has_begun_) refresh();
+}
+
+bool Adapters::is_held_down(const Address& local) {
+    if (std::ranges::none_of(adapters_, &Adapter::is_held_down)) return false;
+    const Adapter* adapter = serving(local, RDMA_PS_UDP, ProtocolKind::roce);
+    return adapter != nullptr && adapter->is_held_down;
+}
+
 void Adapters::catch_up() {
     bool has_changed = !std::exchange(has_begun_, true);
     if (has_changed) start_watching();
@@ -96,6 +107,7 @@ void Adapters::refresh() {
     for (Adapter& adapter : adapters_) {
         const PortState was =
             std::exchange(adapter.port, PortState::of(adapter.spec, network_, adapter.port));
+        adapter.port.is_up &= !adapter.is_held_down;
         const PortState& port = adapter.port;
         if (port.is_up != was.is_up)
             events_.on_port_event(adapter, port.is_up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);

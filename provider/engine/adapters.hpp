@@ -18,6 +18,7 @@ struct Adapter {
     std::uint32_t index = 0;
     std::uint64_t guid = 0;  // It is in network order.
     PortState port;
+    bool is_held_down = false;  // `weft ctl` has taken the port down.
     // Local addresses that rdma_cm has used, but that the GID table lacks. Their indexes count down from 255.
     std::vector<HostAddress> unlisted_gids;
     std::optional<host::PortCounters> counters;
@@ -48,8 +49,13 @@ public:
     Adapter* serving(const Address& local, rdma_ucm_port_space space,
                      std::optional<ProtocolKind> protocol = {});
     [[nodiscard]] const HostNetwork& network() const { return network_; }
+    [[nodiscard]] const Environment& environment() const { return environment_; }
     // The result may be null.
     PortTally* tally_for(Adapter& adapter, unsigned worker);
+
+    void hold_down(Adapter& adapter, bool down);
+    // Whether the RoCE port that has this address is held down.
+    bool is_held_down(const Address& local);
 
     // Takes in what has changed on the host. From the first call on, a thread does that too.
     void catch_up();

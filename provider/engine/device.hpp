@@ -34,6 +34,10 @@ public:
     static Device& get() { return *instance; }
 
     [[nodiscard]] const Settings& settings() const { return settings_; }
+    void change_settings(const FaultSettings& fault, const LinkSettings& link) {
+        settings_.fault = fault;
+        settings_.link = link;
+    }
     [[nodiscard]] const transport::Traits& traits() const { return parts_.traits; }
     [[nodiscard]] pid_t process() const { return process_; }
     WorkerPool& workers() { return workers_; }

@@ -64,6 +64,8 @@ public:
     virtual void update_counters() {}
     // The device has put the QP in the error state for a reason that is not the protocol's.
     virtual void on_fatal(std::string_view reason) = 0;
+    // Breaks the way to the peer, until the QP is reset. Returns false if there is none.
+    virtual bool cut(std::string_view reason) = 0;
 
     // Applies the protocol's own rules to a request that is being posted.
     virtual Result<> admit(const ibv_send_wr& posted, SendRequest& request) = 0;

@@ -44,6 +44,14 @@ void WorkerPool::bring_to_first(Worker& worker) {
     merge(first(), worker);
 }
 
+Result<> WorkerPool::unite() {
+    for (const auto& worker : all()) {
+        if (worker->opened_transport() != nullptr) WEFT_TRY(first().transport());
+        bring_to_first(worker->get());
+    }
+    return {};
+}
+
 // The first worker always stays. Otherwise the one that stays must have a transport if either has.
 void WorkerPool::merge(Worker& one, Worker& other) {
     if (&one == &other) return;

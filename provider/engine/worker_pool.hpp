@@ -39,6 +39,8 @@ public:
     void join(std::initializer_list<Assignment*> objects);
     // Hands a QP's worker over to the first. That one's lock includes all others, so no more are made.
     void bring_to_first(Worker& worker);
+    // Does that for every worker.
+    Result<> unite();
 
 private:
     void merge(Worker& one, Worker& other);

@@ -23,7 +23,14 @@ public:
           injector_(injector),
           delay_(injector.worker(), [this] { release_due(); }) {}
 
+    Route route_to(const Path& path, std::uint32_t peer_qp) override {
+        Route route = RocePortWrapper::route_to(path, peer_qp);
+        if (injector_.takes_messages()) route.sink = nullptr;
+        return route;
+    }
+
     std::size_t send(const PacketBatch& batch) override {
+        if (!injector_.takes_messages()) return RocePortWrapper::send(batch);
         is_urgent_ = batch.is_urgent();
         for (const PacketBatch::GsoBatch& gso_batch : batch.gso_batches()) {
             for (std::uint16_t i = 0; i < gso_batch.length; ++i) take(gso_batch.path, gso_batch.packet(i));
@@ -46,6 +53,7 @@ private:
 
     // After a cut, no request arrives either. The answers to what was sent before it still do.
     void on_packet(const Arrival& arrival, ByteView bytes) override {
+        if (!injector_.takes_messages()) return RocePortWrapper::on_packet(arrival, bytes);
         const auto packet = tracing::parse_datagram(bytes);
         if (packet && !packet->layout().is_response() && injector_.is_cut(packet->destination_qp)) return;
         RocePortWrapper::on_packet(arrival, bytes);

@@ -1,25 +1,26 @@
 #include "provider/fault/injector.hpp"
 
+#include "core/base/dice.hpp"
 #include "provider/verbs/objects.hpp"
 
 namespace weft::provider::fault {
-namespace {
 
-// SplitMix64's step.
-std::uint64_t mix(std::uint64_t value) {
-    value += 0x9e37'79b9'7f4a'7c15;
-    value = (value ^ value >> 30) * 0xbf58'476d'1ce4'e5b9;
-    value = (value ^ value >> 27) * 0x94d0'49bb'1331'11eb;
-    return value ^ value >> 31;
+std::uint64_t Injector::roll(std::string_view purpose, std::uint64_t number) const {
+    return roll_dice(settings_.fault.seed, purpose, number);
 }
 
-}  // namespace
-
-// Rolls keep no state, so turning one fault on does not move another.
-std::uint64_t Injector::roll(std::string_view purpose, std::uint64_t number) const {
-    std::uint64_t value = mix(settings_.fault.seed);
-    for (const char letter : purpose) value = mix(value ^ static_cast<unsigned char>(letter));
-    return mix(value ^ number);
+void Injector::count_from_now(FaultSettings& faults, std::string_view key) const {
+    const auto shift = [&](std::string_view name, Occasions& occasions, std::uint64_t past) {
+        if (key != name || occasions.first == 0) return;
+        occasions.first += std::min(past, unlimited - occasions.first);
+        occasions.last += std::min(past, unlimited - occasions.last);
+    };
+    shift("fault.drop", faults.drop, messages_);
+    shift("fault.delay", faults.delay, messages_);
+    shift("fault.corrupt", faults.corrupt, messages_);
+    shift("fault.cut", faults.cut, messages_);
+    shift("fault.registration", faults.registration, registrations_);
+    shift("fault.completion", faults.completion, completions_);
 }
 
 bool Injector::strikes(const Occasions& occasions, std::string_view kind, std::string_view victim,

@@ -39,6 +39,12 @@ public:
     [[nodiscard]] const tracing::QpDirectory& qps() const { return qps_; }
     [[nodiscard]] tracing::Tracer* tracer() const { return tracer_; }  // It may be null.
 
+    // Until this call, the wrappers pass everything on untouched.
+    void take_messages() { takes_messages_ = true; }
+    [[nodiscard]] bool takes_messages() const { return takes_messages_; }
+    // Makes the numbers of a fault that has just been set count from the next occasion.
+    void count_from_now(FaultSettings& faults, std::string_view key) const;
+
     // Counts a message that is about to leave for the first time.
     Fate next_message();
 
@@ -74,6 +80,7 @@ private:
     Worker& worker_;
     const tracing::QpDirectory& qps_;
     tracing::Tracer* tracer_;
+    bool takes_messages_ = false;
     std::uint64_t messages_ = 0;
     std::uint64_t registrations_ = 0;
     std::uint64_t completions_ = 0;

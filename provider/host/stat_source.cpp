@@ -90,7 +90,7 @@ auto trouble(int pid, std::string_view what, bool has_ended = false) {
 auto cannot_open(int pid, std::errc error) {
     if (error == std::errc::no_such_file_or_directory) return trouble(pid, "does not exist", true);
     if (error == std::errc::permission_denied)
-        return trouble(pid, "is not yours: only its owner may see its counters");
+        return trouble(pid, "is not yours: only its owner may see or change it");
     return trouble(pid, "cannot be read: " + log::describe(error));
 }
 
@@ -153,18 +153,44 @@ Result<void, Trouble> Source::await(Ready ready) {
     }
 }
 
+// An earlier caller may have left without its answer.
+Result<void, Trouble> Source::take_turn() {
+    return await([&](std::uint32_t answered) {
+        return flock(file_.get(), LOCK_EX | LOCK_NB) == 0 && answered == mailbox_->asked;
+    });
+}
+
+Result<void, Trouble> Source::knock() {
+    const std::uint32_t question = ++mailbox_->asked;
+    (void)sys::call(SYS_futex, &mailbox_->asked, FUTEX_WAKE, 1);
+    return await([&](std::uint32_t answered) { return answered == question; });
+}
+
 Result<Snapshot, Trouble> Source::ask(bool with_resources) {
-    WEFT_TRY(await([&](std::uint32_t) { return flock(file_.get(), LOCK_EX | LOCK_NB) == 0; }));
-    mailbox_->wants_resources = with_resources;
-    auto snapshot = exchange();
+    auto snapshot = take_turn().and_then([&] {
+        mailbox_->wants_resources = with_resources;
+        return exchange();
+    });
     flock(file_.get(), LOCK_UN);
     return snapshot;
 }
 
+Result<void, Trouble> Source::change(std::string_view text) {
+    if (text.size() >= mailbox_->text.size()) return trouble(pid_, "cannot take so long a change: split it");
+    auto done = take_turn().and_then([&] {
+        mailbox_->write_text(text);
+        mailbox_->has_change = true;
+        auto answered = knock();
+        mailbox_->has_change = false;  // A change that has not been taken up must not strike later.
+        return answered;
+    });
+    if (done && mailbox_->text.front() != '\0') done = trouble(pid_, log::printable(mailbox_->read_text()));
+    flock(file_.get(), LOCK_UN);
+    return done;
+}
+
 Result<Snapshot, Trouble> Source::exchange() {
-    const std::uint32_t question = ++mailbox_->asked;
-    (void)sys::call(SYS_futex, &mailbox_->asked, FUTEX_WAKE, 1);
-    WEFT_TRY(await([&](std::uint32_t answered) { return answered == question; }));
+    WEFT_TRY(knock());
 
     // A size costs the process nothing to claim, so a large one must be backed by pages of its own.
     constexpr std::size_t taken_on_trust = 16 << 20;

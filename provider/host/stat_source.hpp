@@ -1,4 +1,4 @@
-// Asks a running process for snapshots, through its mailbox.
+// Asks a running process for snapshots and changes, through its mailbox.
 #pragma once
 
 #include <memory>
@@ -25,8 +25,12 @@ public:
     ~Source();
 
     Result<Snapshot, Trouble> ask(bool with_resources = false);
+    // Returns once the change holds. `text` is what `Change::parse` reads.
+    Result<void, Trouble> change(std::string_view text);
 
 private:
+    Result<void, Trouble> take_turn();
+    Result<void, Trouble> knock();
     template <typename Ready>
     Result<void, Trouble> await(Ready ready);
     Result<Snapshot, Trouble> exchange();

@@ -94,7 +94,7 @@ void Connection::count_retransmissions() {
     if (qp_ == nullptr || !link_) return;
     // A socket that has been reset starts again from 0.
     const std::uint64_t total = std::max(link_->stream().retransmissions(), retransmissions_counted_);
-    qp_->core().counters().retransmissions += total - std::exchange(retransmissions_counted_, total);
+    qp_->core().count(&QpCounters::retransmissions, total - std::exchange(retransmissions_counted_, total));
 }
 
 std::size_t Connection::max_fpdu() const {

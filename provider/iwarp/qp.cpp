@@ -96,6 +96,13 @@ void IwarpQp::on_fatal(std::string_view reason) {
     if (connection_ != nullptr) connection_->abort(reason);
 }
 
+bool IwarpQp::cut(std::string_view reason) {
+    if (connection_ == nullptr) return false;
+    qp_.fail(IBV_EVENT_QP_FATAL);
+    on_fatal(reason);
+    return true;
+}
+
 Result<> IwarpQp::admit(const ibv_send_wr& /*posted*/, SendRequest& request) {
     if (request.operation == Operation::send && request.has_immediate) {
         return refuse_request(qp_, request, "iWARP has no Send with Immediate; use Write with Immediate",

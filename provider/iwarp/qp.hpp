@@ -33,6 +33,7 @@ public:
     [[nodiscard]] bool is_inherited() const override { return is_inherited_; }
     void update_counters() override;
     void on_fatal(std::string_view reason) override;
+    bool cut(std::string_view reason) override;
     Result<> admit(const ibv_send_wr& posted, SendRequest& request) override;
     void on_posted() override;
 

@@ -11,6 +11,16 @@ using roce::Service;
 constexpr Duration longest_doubt = std::chrono::seconds{10};
 constexpr Duration longest_silent_wait = std::chrono::seconds{5};
 
+class Nowhere final : public PacketSink {
+    MutableBytes begin_packet(const Path& /*path*/, std::size_t size) override {
+        return std::span{bytes_}.first(size);
+    }
+    void end_packet() override {}
+    void end_burst() override {}
+
+    std::array<std::byte, PacketBatch::max_packet_size> bytes_{};
+};
+
 Service service_of(ibv_qp_type type) {
     return type == IBV_QPT_RC ? Service::rc : type == IBV_QPT_UC ? Service::uc : Service::ud;
 }
@@ -68,6 +78,7 @@ Result<ibv_qp_state> RoceQp::check_modify(const ibv_qp_attr& attributes, int mas
 
 void RoceQp::on_modified() {
     endpoint_.on_modified();
+    if (qp_.state() == IBV_QPS_RESET) is_cut_ = false;
     endpoint_.set_lids(adapter_.port.lids);
     if (qp_.state() == IBV_QPS_RTR && !stack_.abandoned()) {
         stack_.port().review_routes();
@@ -81,6 +92,11 @@ void RoceQp::on_modified() {
     }
     if (is_awake) stack_.unpark();  // It may have left the peer that it waited for.
     on_posted();
+}
+
+bool RoceQp::cut(std::string_view /*reason*/) {
+    if (qp_.state() < IBV_QPS_RTR || qp_.state() == IBV_QPS_ERR) return false;
+    return is_cut_ = true;
 }
 
 void RoceQp::publish_state() {
@@ -149,6 +165,7 @@ Result<> RoceQp::detach_group(const ibv_gid& group) {
 }
 
 void RoceQp::on_packet(const roce::Received& received, Instant now) {
+    if (is_silenced()) return;
     endpoint_.on_packet(received, now);
     has_reported_wait_ = false;
     // An ACK that passed earlier responses would tell the peer that they were lost.
@@ -176,6 +193,10 @@ bool RoceQp::may_send() {
 }
 
 transport::RocePort::Route RoceQp::route() const {
+    if (is_silenced()) {
+        static auto* const nowhere = new Nowhere;
+        return {.path = path_, .sink = nowhere};
+    }
     if (const Destination* next = endpoint_.next_destination())
         return stack_.port().route_to(next->path, next->qp_number);
     return stack_.port().route_to(endpoint_.path(), attributes_.dest_qp_num);
@@ -205,6 +226,7 @@ void RoceQp::follow_deadline() {
 }
 
 roce::LocalCauses RoceQp::local_causes(Duration silence) {
+    if (is_silenced()) return {};
     transport::RocePort& port = stack_.port();
     const Instant now = Clock::now();
     // The peer is queried first, so that all that it has answered has arrived when we query our own socket.

@@ -18,6 +18,8 @@ public:
     [[nodiscard]] std::uint32_t number() const { return qp_.number(); }
     [[nodiscard]] const roce::Endpoint& endpoint() const { return endpoint_; }
     void on_packet(const roce::Received& received, Instant now);
+    // Nothing leaves a silenced QP, and nothing reaches it.
+    [[nodiscard]] bool is_silenced() const { return is_cut_ || adapter_.is_held_down; }
     [[nodiscard]] bool may_send();
     // Returns how the packets that `fill` would write next reach their QP.
     [[nodiscard]] transport::RocePort::Route route() const;
@@ -45,6 +47,7 @@ private:
     [[nodiscard]] bool is_inherited() const override { return stack_.abandoned(); }
     // A peer finds out when its retries run out.
     void on_fatal(std::string_view /*reason*/) override { publish_state(); }
+    bool cut(std::string_view reason) override;
     Result<> admit(const ibv_send_wr& posted, SendRequest& request) override;
     void on_posted() override;
     Result<> attach_group(const ibv_gid& group) override;
@@ -69,6 +72,7 @@ private:
     bool is_receiving_ = false;   // This is the value last given to the stack.
     bool was_served_ = false;     // `fill` has run since the last `report_congestion`.
     bool has_reported_wait_ = false;
+    bool is_cut_ = false;
     DataPath path_ = DataPath::none;
     // These number the last batches that held any of the QP's packets, and any of its responses.
     std::uint64_t last_batch_ = 0;

@@ -110,6 +110,7 @@ std::optional<std::uint16_t> Stack::source_port_of(std::uint8_t slot, Duration a
 }
 
 void Stack::probe(const RoceQp& qp) {
+    if (qp.is_silenced()) return;
     if (!batch_->has_room()) send_batch();
     qp.endpoint().write_probe(*batch_);
     flush_timer_.start_soon();
@@ -247,6 +248,7 @@ void Stack::on_process_ended() {
 }
 
 void Stack::on_management(const roce::Received& received, const Arrival& arrival, ByteView bytes) {
+    if (adapters_.is_held_down(received.path.source)) return;
     const roce::Packet& packet = received.packet;
     if (packet.service != roce::Service::ud) return counters_.count(Counter::bad_header);
     if (packet.qkey != cm::management_qkey) return counters_.count(Counter::bad_qkey);
@@ -263,12 +265,12 @@ void Stack::on_management(const roce::Received& received, const Arrival& arrival
 cm::Owner::Admission Stack::on_request(cm::Id id, const cm::Message& message, const Path& path) {
     RoceConnector* listener = services_.listener_for(message.service_id, path.source);
     if (listener != nullptr) return listener->on_request(id, message, path);
-    if (services_.may_listen_again(message.service_id, burst_start_)) return {};
+    if (!settings_.strict && services_.may_listen_again(message.service_id, burst_start_)) return {};
     return {.refusal = cm::Reason::invalid_service_id};
 }
 
 void Stack::transmit(const Path& path, const cm::Mad& mad) {
-    if (abandoned_) return;
+    if (abandoned_ || adapters_.is_held_down(path.source)) return;
     if (!batch_->has_room()) send_batch();
     const roce::Packet packet{.service = roce::Service::ud,
                               .destination_qp = roce::cm_qp_number,
@@ -301,6 +303,7 @@ void Stack::drain() {
     unpark();
     // A message that the program has seen is acknowledged only after the responses before it.
     for (std::size_t i = 0; i < awake_.size(); ++i) {
+        if (awake_[i]->is_silenced()) continue;
         do {
             awake_[i]->fill_responses(*batch_);
             send_batch();

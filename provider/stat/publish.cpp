@@ -1,4 +1,4 @@
-// Hands snapshots out: to `weft stat` whenever it asks, and to a file at exit.
+// Hands snapshots out: to `weft stat` whenever it asks, and to a file at exit. The same mailbox takes the changes of `weft ctl`.
 #include <fcntl.h>
 #include <linux/futex.h>
 #include <pthread.h>
@@ -11,6 +11,7 @@
 #include "core/base/system.hpp"
 #include "core/base/thread.hpp"
 #include "provider/engine/device.hpp"
+#include "provider/host/ledger.hpp"
 #include "provider/stat/stat.hpp"
 
 namespace weft::provider::stats {
@@ -21,6 +22,9 @@ using weft::stats::Snapshot;
 
 struct Publisher {
     std::string final_file;
+    std::string ledger;
+    ApplyChange apply = nullptr;
+    host::Ledger::Entry* entry = nullptr;
     std::optional<Instant> first_use;
     sys::Descriptor file;
     ino_t inode = 0;
@@ -59,6 +63,26 @@ std::uint32_t write_snapshot() try {
     return 0;
 }
 
+void make_change(Mailbox& mailbox) try {
+    const auto done = Change::parse(mailbox.read_text()).and_then([](const Change& change) {
+        const auto lock = Device::get().worker().lock(true);
+        return publisher->apply(change);
+    });
+    mailbox.write_text(done ? "" : done.error());
+} catch (const std::bad_alloc&) {
+    mailbox.write_text("has run out of memory");
+}
+
+void join_ledger() {
+    publisher->entry = host::Ledger::join(publisher->ledger);
+    if (publisher->entry == nullptr) return;
+    weft::stats::Overview& lasting = publisher->entry->process;
+    const weft::stats::Overview own = collect().process;
+    std::tie(lasting.pid, lasting.program, lasting.protocol, lasting.transport) =
+        std::tie(own.pid, own.program, own.protocol, own.transport);
+    QueuePair::lasting_counters = &lasting.totals;
+}
+
 void* answer_for_ever(void* argument) {
     pthread_setname_np(pthread_self(), Mailbox::file_name);
     Mailbox& mailbox = *static_cast<Mailbox*>(argument);
@@ -68,7 +92,11 @@ void* answer_for_ever(void* argument) {
             (void)sys::call(SYS_futex, &mailbox.asked, FUTEX_WAIT, asked, nullptr);
             continue;
         }
-        mailbox.snapshot_size = write_snapshot();
+        if (mailbox.has_change.exchange(false)) {
+            make_change(mailbox);
+        } else {
+            mailbox.snapshot_size = write_snapshot();
+        }
         mailbox.answered = asked;
         (void)sys::call(SYS_futex, &mailbox.answered, FUTEX_WAKE, INT_MAX);
     }
@@ -113,8 +141,8 @@ Result<> append(const std::string& path, const std::string& line) {
 
 }  // namespace
 
-void prepare(const Settings& settings) {
-    publisher = new Publisher{.final_file = settings.stat.file};
+void prepare(const Settings& settings, std::string ledger, ApplyChange apply) {
+    publisher = new Publisher{.final_file = settings.stat.file, .ledger = std::move(ledger), .apply = apply};
     // The program may change its directory before it exits.
     std::array<char, PATH_MAX> directory{};
     if (!settings.stat.file.empty() && !settings.stat.file.starts_with('/') &&
@@ -124,24 +152,29 @@ void prepare(const Settings& settings) {
     pthread_atfork(nullptr, nullptr, [] {
         close_mailbox();
         publisher->first_use.reset();
+        publisher->entry = nullptr;
+        QueuePair::lasting_counters = nullptr;
     });
 }
 
-void note_use() {
-    if (publisher->first_use) return;
+bool note_use() {
+    if (publisher->first_use) return false;
     publisher->first_use = Clock::now();
     reset_counters();  // A forked child has copies of its parent's counters.
-    if (!Device::get().settings().stat.live) return;
+    if (!publisher->ledger.empty()) join_ledger();
+    if (!Device::get().settings().stat.live) return true;
     if (const auto opened = open_mailbox(); !opened) {
         close_mailbox();
         log::info("`weft stat` will not see this process: {}", log::describe(opened.error()));
     }
+    return true;
 }
 
 bool reports_at_exit() { return publisher != nullptr && !publisher->final_file.empty(); }
 
 void finish() {
     if (!reports_at_exit() || !publisher->first_use) return;
+    if (publisher->entry != nullptr) publisher->entry->has_reported = true;
     const auto appended = append(publisher->final_file, to_json({}, take_snapshot()));
     if (!appended)
         log::error("stat.file: cannot write '{}': {}", publisher->final_file,

@@ -35,6 +35,10 @@ public:
 
     // Takes bytes off `input`, and none beyond the next frame. The frame is good until the next call.
     std::optional<MpaFrame> next(ByteView& input);
+    // Passes over an outgoing batch. A set-up frame is alone in its own.
+    void skip(const FrameBatch& batch) {
+        if (std::exchange(next_, MpaFrame::Kind::fpdu) == MpaFrame::Kind::fpdu) position_ += batch.size();
+    }
     // Returns what has come of a frame that will never be whole.
     ByteView take_rest() { return cutter_.take_gathered(); }
     // Visits the frames of an outgoing batch, which knows where they end.

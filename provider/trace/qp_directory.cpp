@@ -38,6 +38,12 @@ const QpDirectory::Entry* QpDirectory::sender_of(const Path& path, const roce::P
     return user_of(ends_towards(path.destination, packet.destination_qp));
 }
 
+void QpDirectory::add_existing(Qp& qp) {
+    on_created(ObjectKind::qp, static_cast<Object&>(qp));
+    if (qp.core.state() >= IBV_QPS_RTR && qp.attributes.dest_qp_num != 0)
+        connect(by_number_.at(qp.core.number()), ends_towards(qp.driver->peer(), qp.attributes.dest_qp_num));
+}
+
 void QpDirectory::on_created(ObjectKind kind, Interface& object) {
     if (kind != ObjectKind::qp) return;
     Qp& qp = as_qp(object);

@@ -42,6 +42,9 @@ public:
         [[nodiscard]] std::uint32_t mtu() const { return 128U << attributes->path_mtu; }
     };
 
+    // A directory that begins late is told of the QPs that exist.
+    void add_existing(Qp& qp);
+
     [[nodiscard]] const Entry* find(std::uint32_t number) const;
     [[nodiscard]] const Entry* user_of(const Ends& stream) const;
     [[nodiscard]] const Entry* sender_of(const Path& path, const roce::Packet& packet) const;

@@ -4,6 +4,7 @@
 #include "provider/engine/thread_turn.hpp"
 #include "provider/verbs/events.hpp"
 #include "provider/verbs/objects.hpp"
+#include "provider/verbs/strict.hpp"
 #include "provider/verbs/verbs.hpp"
 
 namespace weft::provider {
@@ -58,8 +59,9 @@ Result<int> poll(Cq& cq, int limit, Take take) {
     }
     int count = 0;
     for (; count < limit && !cq.queue.empty(); ++count) take(count, cq.queue.pop());
+    cq.was_found_empty = count == 0;
     if (count > 0) {
-        cq.queue.remind_of_leftovers();
+        if (!strict::is_on()) cq.queue.remind_of_leftovers();
         cq.worker->get().on_other_activity();
     }
     if (count == 0 && cq.queue.overrun()) return failure(std::errc::value_too_large);
@@ -185,6 +187,7 @@ int resize_cq(ibv_cq* handle, int entries) {
 }
 
 int arm_cq(ibv_cq* cq, int solicited_only) {
+    if (strict::is_on()) strict::delay_arming(Cq::of(cq));
     return data_verb(*Cq::of(cq).worker, [&](Device&) -> Result<> {
         Cq::of(cq).worker->get().on_arm();
         Cq::of(cq).queue.arm(solicited_only != 0);
@@ -240,6 +243,13 @@ void Cq::overrun() {
     // The QPs fail later, because one of them is in the middle of completing a request.
     (void)worker->get().transport();  // The timer needs the thread, which a connection may not have started.
     overrun_timer.hold({});
+}
+
+bool Cq::hides_completion() {
+    // The timer needs the thread, which a connection may not have started.
+    if (!strict::is_on() || !worker->get().transport()) return false;
+    if (!revealing.running()) revealing.start(strict::next_delay(strict::Step::completion));
+    return true;
 }
 
 void Cq::list_consumers(std::vector<pid_t>& threads) const {

@@ -3,6 +3,7 @@
 #include <rdma/ib_user_verbs.h>
 
 #include "provider/engine/event_wait.hpp"
+#include "provider/verbs/strict.hpp"
 #include "provider/verbs/verbs.hpp"
 
 namespace weft::provider {
@@ -48,6 +49,7 @@ ssize_t read_event(int fd, void* record, std::size_t size) {
         return {};
     };
     const auto done = read_next_event<VerbsChannel>(fd, deliver);
+    if (record_size == sizeof(ib_uverbs_async_event_desc)) strict::delay_event();
     return value_or(done.map([&] { return static_cast<ssize_t>(record_size); }), -1);
 }
 

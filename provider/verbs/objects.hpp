@@ -52,7 +52,11 @@ struct Cq final : ibv_cq_ex, Object, CompletionEvents {
 
     Cq(Context& owner, std::uint32_t depth, std::shared_ptr<VerbsChannel> completion_channel, bool stamps);
 
-    void notify() override { completion_events.raise({}); }
+    void notify() override {
+        was_found_empty = false;
+        completion_events.raise({});
+    }
+    bool hides_completion() override;
     void overrun() override;
     void start_timer(Duration delay) override { moderation_timer.start(delay); }
     void stop_timer() override { moderation_timer.stop(); }
@@ -66,6 +70,8 @@ struct Cq final : ibv_cq_ex, Object, CompletionEvents {
     EventSource async_events;
     Timer moderation_timer;
     Timer overrun_timer;
+    Timer revealing{*worker, [this] { queue.reveal(); }};
+    bool was_found_empty = false;  // This is about the last poll, unless an event has come since.
     const bool has_timestamps;
     pid_t last_poller = 0;
     Use<Pd> parent_domain{nullptr};
@@ -101,6 +107,7 @@ struct Qp final : abi::QueuePair, Object {
 
     // Hands the posted requests to the protocol.
     void send_posted();
+    void end_hold();
 
     Use<Pd> owner;
     Use<Cq> send_cq;
@@ -115,7 +122,8 @@ struct Qp final : abi::QueuePair, Object {
     weft::QueuePair core;
     std::unique_ptr<QpDriver> driver;
     Burst burst;
-    Timer held_posts{worker, [this] { send_posted(); }};
+    Timer held_posts{worker, [this] { end_hold(); }};
+    Timer late_posts{worker, [this] { send_posted(); }};  // Under `strict`, this follows the hold.
     std::unique_ptr<Builder> builder;  // The builder serves the ibv_wr_* calls.
 };
 

@@ -1,5 +1,6 @@
 // The verbs that post requests.
 #include "provider/verbs/staging.hpp"
+#include "provider/verbs/strict.hpp"
 #include "provider/verbs/verbs.hpp"
 
 namespace weft::provider {
@@ -50,6 +51,10 @@ std::uint64_t commit_sends(QueuePair& qp) {
 }
 
 void send_or_hold(Qp& qp, std::uint64_t bytes) {
+    if (strict::is_on()) {
+        if (!qp.held_posts.running()) qp.held_posts.hold(strict::longest_hold);
+        return;
+    }
     Worker& worker = qp.worker.get();
     const Burst::Action action = qp.burst.on_post(bytes, worker.waits(), Clock::now());
     if (action == Burst::Action::send) {
@@ -113,6 +118,11 @@ void Qp::send_posted() {
     if (was_held) worker.get().end_hold();
     burst.on_sent();
     burst.on_busy_until(Clock::now());
+}
+
+void Qp::end_hold() {
+    if (!strict::is_on()) return send_posted();
+    if (!late_posts.running()) late_posts.start(strict::next_delay(strict::Step::post));
 }
 
 // The whole list is queued before any of it is sent, so that it leaves in one system call.

@@ -32,8 +32,9 @@ CASES = [
 
 
 @pytest.mark.parametrize("name, profile, lines, log", CASES, ids=[f"{case[0]}-{case[1]}" for case in CASES])
-def test_example(host, name, profile, lines, log):
-    example = host.run(host.build / "examples" / name, settings={"profile": profile})
+@pytest.mark.parametrize("strict", [False, True], ids=["default", "strict"])
+def test_example(host, name, profile, lines, log, strict):
+    example = host.run(host.build / "examples" / name, settings={"profile": profile, "strict": strict})
     assert set(lines) <= set(example.stdout.splitlines())
     assert log in example.stderr if log else example.stderr == ""
 

@@ -19,8 +19,10 @@ command_lib = static_library('command',
   'command/configuration.cpp',
   'command/launch.cpp',
   'command/preloadable.cpp',
+  'command/processes.cpp',
   'command/profile.cpp',
   'command/settings_file.cpp',
+  'command/traffic_watch.cpp',
   override_options: joined_for_quick_build,
   dependencies: [host, toml, trace])
 command = declare_dependency(link_with: command_lib, dependencies: host)
@@ -31,6 +33,12 @@ subdir('probe')
 # Each subcommand registers itself, so its file is listed here, not in a library that the linker could skip.
 subcommand_sources = files(
   'command/main.cpp',
+  'cluster/cluster_command.cpp',
+  'cluster/ctl_command.cpp',
+  'cluster/hosts.cpp',
+  'cluster/jobs.cpp',
+  'cluster/network.cpp',
+  'cluster/node.cpp',
   'command/complete_command.cpp',
   'command/doctor_command.cpp',
   'command/env_command.cpp',

@@ -58,6 +58,7 @@ std::vector<Option> SettingOptions::options() {
     options.push_back(
         {"--device", &devices_, "One of the devices that the program sees.", "NAME[:PROTOCOL][@INTERFACE]"});
     options.push_back({"--check", &check_, "Report the program's mistakes with verbs.", ""});
+    options.push_back({"--strict", &strict_, "Be the least forgiving card that the specifications allow.", ""});
     options.push_back({"--trace", &trace_, "Record packets and verbs events, as pcapng.", "FILE"});
     options.push_back({"--config", &config_, "A TOML file of settings.", "FILE"});
     options.push_back({"--set", &sets_, "One setting. `weft settings` lists them.", "KEY=VALUE"});
@@ -71,6 +72,7 @@ Result<Assignments, std::string> SettingOptions::flags() const {
     }
     if (!devices_.empty()) flags.push_back({find_setting("device").value(), join(devices_, ","), "--device"});
     if (check_) flags.push_back({find_setting("check.enabled").value(), "on", "--check"});
+    if (strict_) flags.push_back({find_setting("strict").value(), "on", "--strict"});
     if (!trace_.empty()) flags.push_back({find_setting("trace.file").value(), trace_, "--trace"});
     for (const std::string_view set : sets_) {
         const std::size_t equals = set.find('=');

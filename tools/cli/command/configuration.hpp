@@ -16,7 +16,7 @@ struct Configuration {
     Environment variables;    // The WEFT_ variables that give a provider these settings.
 };
 
-// This handles --protocol, --transport, --profile, --device, --check, --trace, --config and --set.
+// This handles --protocol, --transport, --profile, --device, --check, --strict, --trace, --config and --set.
 class SettingOptions {
 public:
     std::vector<Option> options();
@@ -28,6 +28,7 @@ private:
     std::map<std::string, std::string> shortcuts_;  // From a key to the value of the option of that name.
     std::vector<std::string> devices_;
     bool check_ = false;
+    bool strict_ = false;
     std::string trace_;
     std::string config_;
     std::vector<std::string> sets_;

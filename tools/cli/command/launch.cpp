@@ -105,13 +105,19 @@ Result<Environment, std::string> launch_variables(const Configuration& configura
     return variables;
 }
 
-Result<Launch, int> prepare_launch(const SettingOptions& options) {
+Result<Configuration, int> prepare_settings(const SettingOptions& options) {
     const Environment environment = current_environment();
     auto configuration = options.resolve(environment);
     if (!configuration) return failure(stop(exit_bad_usage, configuration.error()));
     const auto traced = prepare_trace(*configuration, environment);
     if (!traced) return failure(stop(exit_bad_usage, traced.error()));
-    const auto variables = launch_variables(*configuration, environment);
+    return std::move(*configuration);
+}
+
+Result<Launch, int> prepare_launch(const SettingOptions& options) {
+    const auto configuration = prepare_settings(options);
+    if (!configuration) return failure(configuration.error());
+    const auto variables = launch_variables(*configuration, current_environment());
     if (!variables) return failure(stop(exit_failed, variables.error()));
     return Launch{configuration->settings, *variables};
 }
@@ -124,6 +130,15 @@ std::errc execute(std::vector<std::string> command, const Environment& variables
     arguments.push_back(nullptr);
     execvp(arguments.front(), arguments.data());
     return std::errc{errno};
+}
+
+// These exit statuses are the shell's.
+int become(const std::vector<std::string>& command, const Environment& variables) {
+    constexpr int exit_not_executable = 126;
+    constexpr int exit_not_found = 127;
+    const std::errc error = execute(command, variables);
+    return stop(error == std::errc::no_such_file_or_directory ? exit_not_found : exit_not_executable,
+                fmt::format("cannot run '{}': {}", command.front(), log::describe(error)));
 }
 
 }  // namespace weft::command

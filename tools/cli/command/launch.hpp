@@ -21,8 +21,12 @@ struct Launch {
 // Prepares the settings, the trace file and the variables for a user's program. On failure it has said why,
 // and returns the exit status.
 Result<Launch, int> prepare_launch(const SettingOptions& options);
+// Does the first two alone.
+Result<Configuration, int> prepare_settings(const SettingOptions& options);
 
 // Replaces this process, searching PATH. Returns only if that fails.
 std::errc execute(std::vector<std::string> command, const Environment& variables);
+// On failure this one says why, and returns the exit status.
+int become(const std::vector<std::string>& command, const Environment& variables);
 
 }  // namespace weft::command
