@@ -45,19 +45,17 @@ void on_use() {
 
 void assemble_device(Settings chosen, const Environment& environment, const shim::Shim& shim) {
     const transport::Traits traits = transport::traits_of(chosen);
-    Device::create(std::move(chosen), environment, shim,
-                   {open_transport,
-                    traits,
-                    make_protocol,
-                    {raise_port_event, cm::Id::on_address_gone},
-                    on_use});
+    Device::create(
+        std::move(chosen), environment, shim,
+        {open_transport, traits, make_protocol, {raise_port_event, cm::Id::on_address_gone}, on_use});
     const Settings& settings = Device::get().settings();
     fault::install(Device::get());
     arrange_shutdown(traits.closes_on_signals);
     check::install(settings.check);
     stats::prepare(settings, value_of(environment, ledger_variable), fault::apply);
     // RoCE has one socket for the whole process, and observers expect one event at a time.
-    if (common_protocol(settings) != ProtocolKind::roce && traits.is_divisible && !Observer::any() && !fault::needs_one_worker(settings))
+    if (common_protocol(settings) != ProtocolKind::roce && traits.is_divisible && !Observer::any() &&
+        !fault::needs_one_worker(settings))
         Device::get().workers().allow_several();
 }
 

@@ -330,7 +330,8 @@ bool Manager::redial(Exchange& exchange, Instant now) {
     });
     const Duration patience = is_connected ? std::max(config_.redial, time_to_listen_again) : config_.redial;
     const Instant end = exchange.begun + patience;
-    if (now >= end || end >= exchange.give_up) return false;
+    if (now >= end) return false;
+    exchange.give_up = now + config_.patience;  // The peer has not been silent.
     exchange.interval = first_interval;
     schedule(exchange, std::min(end, now + std::clamp<Duration>(now - exchange.begun, 1ms, 100ms)));
     return true;

@@ -227,7 +227,8 @@ void Requester::complete_oldest() {
 void Requester::on_progress(Count packets, Instant now) {
     // An ACK for packets that were sent before we went back can overtake the cursor.
     if (next_ < acknowledged_ || cursor_ < queue_.retired()) go_back();
-    window_.on_acknowledged(static_cast<std::uint32_t>(packets), Window::largest(context_.settings.link.delay));
+    window_.on_acknowledged(static_cast<std::uint32_t>(packets),
+                            Window::largest(context_.settings.link.delay));
     if (timed_count_ != 0 && acknowledged_ >= timed_count_) {
         timer_.on_round_trip(now - timed_since_);
         timed_count_ = 0;

@@ -9,6 +9,7 @@ from harness.ports import free_port
 from support.host import Host
 from support.network import veth_network
 from support.paths import TRANSPORTS, assert_took, reports_in
+from support.roce import on_roce
 from support.stage import BUILD, IS_ROOT, copy_for_everyone, make_user_directory
 
 MOST_PROCESSES_SHOWN = 8
@@ -53,6 +54,11 @@ def path(request, host):
     host.settings |= {"transport": TRANSPORTS[request.param], "stat.file": host.scratch / "paths.json"}
     yield request.param
     assert_took(request.param, reports_in(host.scratch / "paths.json"))
+
+
+@pytest.fixture(params=["iwarp", "roce"])
+def either(request, host):
+    return on_roce(host) if request.param == "roce" else host
 
 
 @pytest.fixture

@@ -38,7 +38,7 @@ public:
     // The bytes are lent for the length of the call, and may be cut anywhere. A peer on this host can change
     // them meanwhile, so each field must be read only once.
     virtual void on_received(ByteView bytes) = 0;
-    // The stream was `busy()` and has caught up.
+    // The stream is not `busy()`, and may have been.
     virtual void on_drained() = 0;
     // This is the last event. `std::errc{}` means that the peer closed in good order.
     virtual void on_closed(std::errc reason) = 0;

@@ -70,8 +70,7 @@ PortState PortState::of(const DeviceSpec& device, const HostNetwork& network, co
     }
     port.is_up = port.netdev.is_up;
     port.gids = port.is_iwarp ? std::vector{iwarp_gid(device, port.netdev)} : roce_gids(addresses);
-    if (device.has_lid && !addresses.empty())
-        port.lids = lids_around(addresses.front());
+    if (device.has_lid && !addresses.empty()) port.lids = lids_around(addresses.front());
     return port;
 }
 

@@ -62,7 +62,8 @@ public:
     void count(Traffic kind, std::uint64_t bytes, bool is_last = true) {
         counters_.count(kind, bytes, is_last);
         if (config_.port_tally != nullptr) config_.port_tally->count(kind, bytes, is_last);
-        if (lasting_counters != nullptr) lasting_counters->traffic[static_cast<std::size_t>(kind)].add_shared(bytes, is_last);
+        if (lasting_counters != nullptr)
+            lasting_counters->traffic[static_cast<std::size_t>(kind)].add_shared(bytes, is_last);
     }
     void count(std::uint64_t QpCounters::* counter, std::uint64_t amount = 1) {
         counters_.*counter += amount;

@@ -135,7 +135,8 @@ struct Mailbox {
     std::atomic<std::uint32_t> answered;  // It catches up with `asked` once the snapshot has been written.
     std::uint32_t snapshot_size;          // It is 0 if the snapshot could not be written.
     std::atomic<bool> wants_resources;
-    // With this, the question is a `Change` in `text`. The answer leaves there why it was refused, or nothing.
+    // With this, the question is a `Change` in `text`. The answer leaves there why it was refused, or
+    // nothing.
     std::atomic<bool> has_change;
     std::array<char, 960> text;
 

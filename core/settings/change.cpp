@@ -27,12 +27,14 @@ Result<Change, std::string> parse_assignments(std::span<const std::string_view> 
     Change change{.kind = Change::Kind::set};
     for (const std::string_view word : words) {
         const std::size_t equals = word.find('=');
-        if (equals == std::string_view::npos) return failure(fmt::format("set takes KEY=VALUE, not '{}'", word));
+        if (equals == std::string_view::npos)
+            return failure(fmt::format("set takes KEY=VALUE, not '{}'", word));
         const auto setting = find_setting(trim(word.substr(0, equals)));
         if (!setting) return failure(setting.error());
         const std::string_view key = (*setting)->key;
         if (!key.starts_with("fault.") && !key.starts_with("link."))
-            return failure(fmt::format("{} is fixed when a program starts; only fault.* and link.* can change", key));
+            return failure(
+                fmt::format("{} is fixed when a program starts; only fault.* and link.* can change", key));
         Settings trial;
         WEFT_TRY((*setting)->assign(trial, word.substr(equals + 1)));
         change.assignments.push_back({*setting, std::string{word.substr(equals + 1)}, "set"});
@@ -51,9 +53,10 @@ Result<Change, std::string> Change::parse(std::string_view text) {
         return Change{.kind = words[1] == "up" ? Kind::port_up : Kind::port_down,
                       .device = words.size() == 3 ? std::string{words[2]} : ""};
     }
-    return failure(fmt::format(
-        "'{}' is no change: there are `port down [DEVICE]`, `port up [DEVICE]`, `cut QP|PEER` and `set KEY=VALUE...`",
-        join(std::vector<std::string>{words.begin(), words.end()}, " ")));
+    return failure(
+        fmt::format("'{}' is no change: there are `port down [DEVICE]`, `port up [DEVICE]`, `cut QP|PEER` "
+                    "and `set KEY=VALUE...`",
+                    join(std::vector<std::string>{words.begin(), words.end()}, " ")));
 }
 
 }  // namespace weft

@@ -58,7 +58,8 @@ std::optional<std::vector<DeviceSpec>> parse_devices(std::string_view text, Prot
 
 std::vector<DeviceSpec> devices_of(const Settings& settings) {
     std::vector<DeviceSpec> devices = parse_devices(settings.device, settings.protocol).value();
-    for (DeviceSpec& each : devices) each.has_lid = each.protocol == ProtocolKind::automatic && !settings.strict;
+    for (DeviceSpec& each : devices)
+        each.has_lid = each.protocol == ProtocolKind::automatic && !settings.strict;
     return devices;
 }
 

@@ -58,7 +58,8 @@ Result<Assignments, std::string> assignments_from_files(const Environment& envir
 }
 
 std::vector<std::string> known_variables() {
-    std::vector<std::string> names{config_variable, files_variable, rank_variable, nodes_variable, ledger_variable};
+    std::vector<std::string> names{config_variable, files_variable, rank_variable, nodes_variable,
+                                   ledger_variable};
     for (const Setting& setting : setting_table()) names.push_back(setting.variable());
     return names;
 }
@@ -128,7 +129,8 @@ Result<Settings, std::string> settings_from(const Assignments& assignments) {
         if (!assigned) return failure(fmt::format("{}: {}", origin, assigned.error()));
     }
     const auto is_set = [&](std::string_view key) {
-        return std::ranges::any_of(assignments, [&](const Assignment& each) { return each.setting->key == key; });
+        return std::ranges::any_of(assignments,
+                                   [&](const Assignment& each) { return each.setting->key == key; });
     };
     if (settings.strict && !is_set("mpa.redial")) settings.mpa.redial = {};
     if (settings.strict && !is_set("roce.redial")) settings.roce.redial = {};

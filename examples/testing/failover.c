@@ -90,7 +90,8 @@ static struct rail connect_on(int rail, char* memory) {
 static enum ibv_wc_status write_chunk(const struct rail* rail, char* memory, size_t offset) {
     const uint64_t there = rail->peer.address + offset;
     struct ibv_wc done;
-    CHECK(rdma_post_write(rail->id, NULL, memory + offset, chunk_size, rail->region, 0, there, rail->peer.key) == 0);
+    CHECK(rdma_post_write(rail->id, NULL, memory + offset, chunk_size, rail->region, 0, there,
+                          rail->peer.key) == 0);
     CHECK(rdma_post_readv(rail->id, NULL, NULL, 0, IBV_SEND_SIGNALED, there, rail->peer.key) == 0);
     CHECK(rdma_get_send_comp(rail->id, &done) == 1);
     return done.status;

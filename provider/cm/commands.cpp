@@ -253,11 +253,13 @@ Result<> execute(int fd, ByteView bytes) {
     if (command.header.cmd == RDMA_USER_CM_CMD_DESTROY_ID && check::is_installed()) {
         WEFT_TRY(check_acknowledgements(command.arguments<rdma_ucm_destroy_id>().id));
     }
-    return locked([&](Device& device) -> Result<> {
+    WEFT_TRY(locked([&](Device& device) -> Result<> {
         const auto channel = device.find_channel<CmChannel>(fd);
         if (!channel) return failure(std::errc::bad_file_descriptor);
         return Interpreter{device, channel, command}.run();
-    });
+    }));
+    if (command.header.cmd == RDMA_USER_CM_CMD_DESTROY_ID && strict::is_on()) sys::sleep_for(strict::destroying_an_id);
+    return {};
 }
 
 }  // namespace

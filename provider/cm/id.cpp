@@ -199,7 +199,8 @@ Result<> Id::listen(std::uint32_t backlog) {
 // The next three change the state first, because the connector may report an event before it returns.
 Result<> Id::check_port_is_up() const {
     if (adapter_ == nullptr || !adapter_->is_held_down) return {};
-    return refuse(std::errc::network_down, "{} cannot connect until `weft ctl` takes its port up", adapter_->spec.name);
+    return refuse(std::errc::network_down, "{} cannot connect until `weft ctl` takes its port up",
+                  adapter_->spec.name);
 }
 
 Result<> Id::connect(const ConnectionParameters& parameters) {

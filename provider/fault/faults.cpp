@@ -15,9 +15,13 @@ Injector* injector = nullptr;
 bool is_injecting = false;
 
 // Counting completions needs the wrapper too, which keeps them in a repeatable order.
-bool needs_messages(const FaultSettings& faults) { return faults.strike_messages() || faults.completion.any(); }
+bool needs_messages(const FaultSettings& faults) {
+    return faults.strike_messages() || faults.completion.any();
+}
 
-bool needs_injector(const FaultSettings& faults) { return needs_messages(faults) || faults.registration.any(); }
+bool needs_injector(const FaultSettings& faults) {
+    return needs_messages(faults) || faults.registration.any();
+}
 
 void follow_settings(Device& device) {
     const FaultSettings& faults = device.settings().fault;
@@ -62,14 +66,16 @@ Result<void, std::string> cut(const Change& change) {
         });
     }
     if (has_found) return {};
-    return failure(fmt::format("has no connected QP {}; `weft stat` lists its QPs",
-                               change.peer ? "to " + change.peer->host() : std::to_string(change.qp.value_or(0))));
+    return failure(
+        fmt::format("has no connected QP {}; `weft stat` lists its QPs",
+                    change.peer ? "to " + change.peer->host() : std::to_string(change.qp.value_or(0))));
 }
 
 // RoCE QPs go silent while the port is down. A TCP connection could not come back, so it is reset at once.
 Result<void, std::string> switch_ports(Adapters& adapters, const std::string& name, bool down) {
     if (!name.empty() && adapters.find(name) == nullptr)
-        return failure(fmt::format("has no device {}; its first is {}", name, adapters.all().front().spec.name));
+        return failure(
+            fmt::format("has no device {}; its first is {}", name, adapters.all().front().spec.name));
     for (Adapter& adapter : adapters.all()) {
         if (name.empty() || adapter.spec.name == name) adapters.hold_down(adapter, down);
     }
@@ -109,7 +115,9 @@ Result<std::unique_ptr<transport::Transport>> wrap(std::unique_ptr<transport::Tr
     return wrapped;
 }
 
-bool needs_one_worker(const Settings& settings) { return needs_injector(settings.fault) || settings.link.any(); }
+bool needs_one_worker(const Settings& settings) {
+    return needs_injector(settings.fault) || settings.link.any();
+}
 
 Result<void, std::string> apply(const Change& change) {
     Device& device = Device::get();

@@ -109,7 +109,8 @@ private:
         const std::size_t payload_size = frame.ulpdu_size() - header->size();
         if (!std::exchange(inside_message_, !header->last)) {
             fate_ = injector_.next_message();
-            // A stream in memory that was set up before the fault has no CRC. It breaks, as it would with one.
+            // A stream in memory that was set up before the fault has no CRC. It breaks, as it would with
+            // one.
             if (fate_.corrupt && !needs_crc()) fate_ = {.drop = true, .cut = true};
             if (fate_.corrupt) corrupt(frame, *header, payload_size);
             if (fate_.delay) delay_.start(injector_.settings().fault.delay_time);

@@ -24,7 +24,9 @@ public:
         schedule();
     }
 
-    [[nodiscard]] bool busy() const override { return is_full_ || is_out_of_memory_ || StreamWrapper::busy(); }
+    [[nodiscard]] bool busy() const override {
+        return is_full_ || is_out_of_memory_ || StreamWrapper::busy();
+    }
     [[nodiscard]] bool holds_unsent() const override {
         return is_out_of_memory_ || (under_way_.empty() && StreamWrapper::holds_unsent());
     }
@@ -116,7 +118,8 @@ private:
     // While the inner stream is busy, its `on_drained` takes the timer's place.
     void schedule() {
         if (under_way_.empty() || StreamWrapper::busy()) return timer_.stop();
-        SlowLink::wake_on_time(timer_, std::min(under_way_.front().due, is_full_ ? lane_.has_room_at() : never));
+        SlowLink::wake_on_time(timer_,
+                               std::min(under_way_.front().due, is_full_ ? lane_.has_room_at() : never));
     }
 
     void forget() {
@@ -138,6 +141,8 @@ private:
 
 }  // namespace
 
-std::unique_ptr<transport::StreamWrapper> SlowLink::make_stream() { return std::make_unique<SlowStream>(*this); }
+std::unique_ptr<transport::StreamWrapper> SlowLink::make_stream() {
+    return std::make_unique<SlowStream>(*this);
+}
 
 }  // namespace weft::provider::fault

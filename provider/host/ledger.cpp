@@ -45,7 +45,8 @@ Ledger::Entry* Ledger::join(const std::string& address) {
         address != fmt::format("{}:{}", path, token))
         return nullptr;
     Pages* pages = map(*file).value_or(nullptr);
-    return pages != nullptr ? &pages->entries.at(std::min(pages->joined++, pages->entries.size() - 1)) : nullptr;
+    return pages != nullptr ? &pages->entries.at(std::min(pages->joined++, pages->entries.size() - 1))
+                            : nullptr;
 }
 
 std::span<const Ledger::Entry> Ledger::entries() const {

@@ -85,6 +85,7 @@ void Connection::on_drained() {
         endpoint_->on_sent();
         return transmit();
     }
+    if (unsent_terminate_.empty()) return;  // We await the peer's FIN.
     link_->send_frame(worker_.get().batch(), unsent_terminate_);
     give_up_.stop();
     link_.reset();

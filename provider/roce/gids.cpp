@@ -29,9 +29,10 @@ std::uint16_t port_of_flow(std::uint32_t label) {
 Result<Path> path_of_lid(const Adapter& adapter, std::uint16_t lid) {
     const LidSpace& lids = adapter.port.lids;
     if (!adapter.spec.has_lid) {
-        return refuse(std::errc::invalid_argument,
-                      "RoCE has no LIDs, so an address vector needs is_global and a GID "
-                      "(`-g 0` for the pingpong programs), or run with `--protocol auto` and without `--strict`");
+        return refuse(
+            std::errc::invalid_argument,
+            "RoCE has no LIDs, so an address vector needs is_global and a GID "
+            "(`-g 0` for the pingpong programs), or run with `--protocol auto` and without `--strict`");
     }
     if (lids.mask == 0 || lid > lids.mask || (lid == 0 && adapter.port.lid() != 0)) {
         return refuse(

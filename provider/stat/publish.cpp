@@ -1,4 +1,5 @@
-// Hands snapshots out: to `weft stat` whenever it asks, and to a file at exit. The same mailbox takes the changes of `weft ctl`.
+// Hands snapshots out: to `weft stat` whenever it asks, and to a file at exit. The same mailbox takes the
+// changes of `weft ctl`.
 #include <fcntl.h>
 #include <linux/futex.h>
 #include <pthread.h>

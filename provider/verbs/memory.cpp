@@ -59,9 +59,11 @@ Result<ibv_mr*> wrap_region(ibv_pd* pd, const Result<Region*>& region) {
 
 ibv_mr* register_region(ibv_pd* pd, void* address, std::size_t length, std::uint64_t iova, int flags) {
     return creating_verb([&](Device& device) -> Result<ibv_mr*> {
-        if (device.settings().strict && (iova ^ address_of(address)) % static_cast<std::uint64_t>(getpagesize()) != 0) {
+        if (device.settings().strict &&
+            (iova ^ address_of(address)) % static_cast<std::uint64_t>(getpagesize()) != 0) {
             return refuse(std::errc::invalid_argument,
-                          "iova {:#x} and address {} need the same offset in their pages, as in Linux", iova, address);
+                          "iova {:#x} and address {} need the same offset in their pages, as in Linux", iova,
+                          address);
         }
         const auto access = static_cast<Access>(flags);
         const MemoryTable::Range range{Pd::of(pd).id, static_cast<std::byte*>(address), length,

@@ -124,7 +124,7 @@ struct Qp final : abi::QueuePair, Object {
     Burst burst;
     Timer held_posts{worker, [this] { end_hold(); }};
     Timer late_posts{worker, [this] { send_posted(); }};  // Under `strict`, this follows the hold.
-    std::unique_ptr<Builder> builder;  // The builder serves the ibv_wr_* calls.
+    std::unique_ptr<Builder> builder;                     // The builder serves the ibv_wr_* calls.
 };
 
 // Posts a list up to the first request that is refused. With `all_or_none`, a refusal posts nothing.

@@ -16,8 +16,9 @@ Duration next_delay(Step step) {
     static std::array<std::atomic<std::uint64_t>, step_names.size()> counts;
     const char* name = step_names.at(static_cast<std::size_t>(step));
     const std::uint64_t number = ++counts.at(static_cast<std::size_t>(step));
-    const std::uint64_t delay = shortest_delay_us + roll_dice(Device::get().settings().fault.seed, name, number) %
-                                                        (longest_delay_us - shortest_delay_us + 1);
+    const std::uint64_t delay =
+        shortest_delay_us + roll_dice(Device::get().settings().fault.seed, name, number) %
+                                (longest_delay_us - shortest_delay_us + 1);
     log::debug("strict: {} {} waits {} us", name, number, delay);
     return std::chrono::microseconds{delay};
 }

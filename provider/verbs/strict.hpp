@@ -9,6 +9,8 @@ inline bool is_on() { return Device::get().settings().strict; }
 
 // A post that the program does not wait for leaves after this time.
 inline constexpr Duration longest_hold = std::chrono::milliseconds{5};
+// This takes a card milliseconds too, in which an event thread goes back to its read.
+inline constexpr Duration destroying_an_id = std::chrono::milliseconds{10};
 
 enum class Step : std::uint8_t { post, completion, event };
 

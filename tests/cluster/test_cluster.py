@@ -20,17 +20,17 @@ ALL_TO_ALL = """
 import os, select, socket
 nodes, me = int(os.environ["WEFT_NODES"]), socket.gethostname()
 own = socket.socket(type=socket.SOCK_DGRAM)
-own.bind(("", 7))
+own.bind(("", 7007))
 names = {socket.gethostbyname(f"node{n}"): f"node{n}" for n in range(nodes)}
 silent = {address for address, name in names.items() if name != me}
 while silent:
     for address in silent:
-        own.sendto(b"?", (address, 7))
+        own.sendto(b"?", (address, 7007))
     while silent and select.select([own], [], [], 1)[0]:
         word, (address, _) = own.recvfrom(1)
         silent.discard(address)
         if word == b"?":
-            own.sendto(b"!", (address, 7))
+            own.sendto(b"!", (address, 7007))
 print("heard", nodes - 1)
 """
 

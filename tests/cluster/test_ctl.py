@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from support.paths import TRANSPORTS
 from support.stage import IS_ROOT, SOURCE, USER_ID, copy_for_everyone
 
 
@@ -21,17 +22,21 @@ def await_progress(host, process, messages=10):
     process.wait_until(lambda: sends(host, process) >= before + messages, "sending")
 
 
+@pytest.fixture(params=TRANSPORTS)
+def transport(request, host):
+    host.settings["transport"] = TRANSPORTS[request.param]
+
+
 @pytest.fixture
 def pinging(either, port):
     rping = ["rping", "-a", "127.0.0.1", "-p", port, "-V", "-S", 9000]
-    either.settings["stat.file"] = either.scratch / "counters"
     server = either.start(*rping, "-s").wait_for_listener(port)
     client = either.start(*rping, "-c")
     await_progress(either, client)
     return server, client
 
 
-def test_the_link_changes_under_way_and_no_byte_does(path, either, pinging):
+def test_the_link_changes_under_way_and_no_byte_does(transport, either, pinging):
     for change in ("link.delay=300us link.jitter=200us", "link.rate=50Mbit", "link.delay=0 link.rate=unlimited",
                    "link.jitter=0", "fault.delay=1% fault.delay_time=1ms", "fault.delay=never"):
         for process in pinging:
@@ -40,7 +45,7 @@ def test_the_link_changes_under_way_and_no_byte_does(path, either, pinging):
     assert all("mismatch" not in process.stderr for process in pinging)
 
 
-def test_a_fault_counts_from_the_moment_that_it_is_set(path, either, pinging):
+def test_a_fault_counts_from_the_moment_that_it_is_set(transport, either, pinging):
     _, client = pinging
     either.command("ctl", client.pid, "set", "fault.drop=1000000000")
     await_progress(either, client)
@@ -49,7 +54,7 @@ def test_a_fault_counts_from_the_moment_that_it_is_set(path, either, pinging):
     client.wait_for_output("cq completion failed status 21")
 
 
-def test_a_late_corruption_is_never_delivered(path, either, pinging):
+def test_a_late_corruption_is_never_delivered(transport, either, pinging):
     server, client = pinging
     either.command("ctl", server.pid, "set", "fault.corrupt=1-8")
     if either.settings.get("protocol") == "roce":
@@ -60,9 +65,10 @@ def test_a_late_corruption_is_never_delivered(path, either, pinging):
     assert "mismatch" not in client.stderr
 
 
-@pytest.mark.parametrize("victim", ["127.0.0.1", "number"])
-def test_a_cut_fails_what_is_sent(path, either, port, victim):
-    perftest = ["ib_write_bw", "-R", "-F", "-p", port, "-D", 60, "-u", 10, "-s", 4096]
+@pytest.mark.parametrize("kind, victim", [("auto", "127.0.0.1"), ("sockets", "number")])
+def test_a_cut_fails_what_is_sent(either, port, kind, victim):
+    either.settings["transport"] = kind
+    perftest = ["ib_write_bw", "-R", "-F", "-p", port, "-n", 100_000_000, "-u", 10, "--noPeak", "-s", 4096]
     either.start(*perftest).wait_for_listener(port)
     client = either.start(*perftest, "127.0.0.1")
     client.wait_until(lambda: report_of(either, client).get("totals", {}).get("write", {}).get("bytes"), "writing")
@@ -80,7 +86,7 @@ def test_a_port_goes_down_and_up(either):
     watcher.wait_for_output("port active: active")
 
 
-def test_roce_outlasts_a_short_outage(path, host, port):
+def test_roce_outlasts_a_short_outage(transport, host, port):
     host.settings |= {"protocol": "roce", "roce.udp_port": port}
     rping = ["rping", "-a", "127.0.0.1", "-p", port, "-V"]
     host.start(*rping, "-s").wait_for_listener(port)

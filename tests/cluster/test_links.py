@@ -26,11 +26,11 @@ def test_perftest_sees_the_rate(path, either, port):
 
 
 def test_a_delay_is_a_pipeline(path, either, port):
-    """One at a time, these Writes would take 100 s."""
-    assert measure(either, port, "ib_write_bw", "-n", 2000, "-t", 1000, "-s", 1024, "-u", 18, delay="50ms")
+    """One at a time, these Writes would take 30 s."""
+    assert measure(either, port, "ib_write_bw", "-n", 6000, "-t", 1000, "-s", 1024, delay="5ms")
 
 
 def test_what_has_completed_arrives_though_the_sender_exits(path, either, port):
-    either.settings["link.delay"] = "100ms"
+    either.settings["link.delay"] = "30ms"
     server, _ = either.run_pair(["rdma_server", "-p", port], ["rdma_client", "-p", port], port)
     assert "end 0" in server.stdout

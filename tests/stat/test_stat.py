@@ -18,11 +18,6 @@ RESPONDER = {"receive": (5, 500), "peer_write": (3, 210_000), "peer_atomic": (4,
              "peer_read": (2, 18_000)}
 
 
-@pytest.fixture(params=["iwarp", "roce"])
-def either(request, host):
-    return on_roce(host) if request.param == "roce" else host
-
-
 def start(host, *commands, **how):
     program = host.start(host.build / "tests/stat/known_counts", **how)
     for command in commands:

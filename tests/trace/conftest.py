@@ -2,13 +2,6 @@
 
 import pytest
 
-from support.roce import on_roce
-
-
-@pytest.fixture(params=["iwarp", "roce"])
-def either(request, host):
-    return on_roce(host) if request.param == "roce" else host
-
 
 @pytest.fixture
 def talker(build):

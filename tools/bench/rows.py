@@ -200,6 +200,25 @@ def cliff_rows(protocol: str, settings: tuple[str, ...], is_root: bool) -> list[
     return [replace(row, name=f"Cliff, {protocol}: {row.name}") for row in rows]
 
 
+def link_rows(name: str, settings: tuple[str, ...]) -> list[Row]:
+    def near(row: str, unit: str, figure: Figure, asked: float) -> Row:
+        return Row(f"Link, {name}: {row}", unit, figure, at_least=round(0.9 * asked), at_most=round(1.1 * asked))
+
+    def delay(us: int) -> Row:
+        job = Perftest("ib_send_lat", 64, 300, (), (*settings, f"link.delay={us}us"))
+        return near(f"latency with a delay of {us} us", "us", Figure(job, "median"), us)
+
+    def rate(gbit: float, delay: str) -> Row:
+        job = Perftest("ib_write_bw", 64 * KIB, int(2000 * gbit), ("-t", "512"),
+                       (*settings, f"link.rate={gbit}Gbit", f"link.delay={delay}"))
+        return near(f"bandwidth at {gbit} Gbit/s, delay {delay}", "MiB/s", Figure(job, "MiB/s"), gbit * 1e9 / 8 / MIB)
+
+    return [delay(100), delay(1000), rate(0.1, "0"), rate(4, "0"), rate(1, "5ms")]
+
+
+LINK_ROWS = [*link_rows("iWARP", ()), *link_rows("RoCE", ROCE), *link_rows("iWARP in memory", (IN_MEMORY,)),
+             *link_rows("RoCE in memory", (*ROCE, IN_MEMORY))]
+
 REGISTRATION = Registration(1_000_000, 10_000)
 OLD_KERNEL = Registration(0, 10_000, ("mapping_check=proc_maps",))
 ALONE = Figure(REGISTRATION, "4 KiB us", "alone")
@@ -226,4 +245,4 @@ def rows_for(build: Path, is_root: bool = os.geteuid() == 0) -> list[Row]:
     return [*LATENCY_ROWS, *BANDWIDTH_ROWS, *(VETH_ROWS if is_root else []), *ROCE_ROWS,
             *(DPDK_ROWS if has_dpdk else []), *memory_rows("iWARP", ()), *memory_rows("RoCE", ROCE),
             *cliff_rows("iWARP", (), is_root),
-            *cliff_rows("RoCE", ROCE, is_root), *SCALE_ROWS, *REGISTRATION_ROWS]
+            *cliff_rows("RoCE", ROCE, is_root), *SCALE_ROWS, *LINK_ROWS, *REGISTRATION_ROWS]

@@ -21,8 +21,9 @@ Result<unsigned, int> count_in(const std::string& text, const char* option, unsi
 // Launchers pass ssh's options, of which these have an argument.
 std::span<const std::string> without_ssh_options(std::span<const std::string> words) {
     while (!words.empty() && words.front().starts_with('-')) {
-        const bool has_argument = words.size() > 1 && words.front().size() == 2 &&
-                                  std::string_view{"bcDEeFIiJLlmOopRSWw"}.find(words.front()[1]) != std::string_view::npos;
+        const bool has_argument =
+            words.size() > 1 && words.front().size() == 2 &&
+            std::string_view{"bcDEeFIiJLlmOopRSWw"}.find(words.front()[1]) != std::string_view::npos;
         words = words.subspan(has_argument ? 2 : 1);
     }
     return words;
@@ -31,14 +32,16 @@ std::span<const std::string> without_ssh_options(std::span<const std::string> wo
 class ClusterCommand : public Subcommand {
 public:
     Usage usage() override {
-        Usage usage{.options = {{"-n,--nodes", &nodes_, "The number of hosts.", "N"},
-                                {"--rails", &rails_, "The networks between them, each with a device: 1.", "R"},
-                                {"--launch", &is_launcher_, "Run the command on node0 only, such as mpirun.", ""},
-                                TrafficWatch::option(requires_traffic_),
-                                Node::option(cluster_)},
-                    .footer = "Example: weft cluster -n 4 --launch -- mpirun ./program\n"
-                              "`weft cluster exec NODE COMMAND...` runs a command on a host, as ssh would.",
-                    .command = &command_};
+        Usage usage{
+            .options = {{"-n,--nodes", &nodes_, "The number of hosts.", "N"},
+                        {"--rails", &rails_, "The networks between them, each with a device: 1.", "R"},
+                        {"--launch", &is_launcher_, "Run the command on node0 only, such as mpirun.", ""},
+                        TrafficWatch::option(requires_traffic_),
+                        Node::option(cluster_)},
+            .footer =
+                "Example: weft cluster -n 4 --launch -- mpirun ./program\n"
+                "`weft cluster exec NODE COMMAND...` runs a command on a host, as ssh would.",
+            .command = &command_};
         for (Option& option : settings_.options()) usage.options.push_back(std::move(option));
         return usage;
     }
@@ -46,7 +49,8 @@ public:
     int run() override {
         if (nodes_.empty() && !command_.empty() && command_.front() == "exec") return run_on_node();
         if (nodes_.empty() || command_.empty())
-            return stop(exit_bad_usage, "`weft cluster` needs -n and a command, as in `weft cluster -n 2 ibv_devinfo`");
+            return stop(exit_bad_usage,
+                        "`weft cluster` needs -n and a command, as in `weft cluster -n 2 ibv_devinfo`");
         const auto nodes = count_in(nodes_, "-n", Shape::most_nodes);
         if (!nodes) return nodes.error();
         const auto rails = count_in(rails_, "--rails", Shape::most_rails);
@@ -75,7 +79,8 @@ private:
     [[nodiscard]] int run_on_node() const {
         const std::span<const std::string> words = without_ssh_options(std::span{command_}.subspan(1));
         if (words.empty())
-            return stop(exit_bad_usage, "`weft cluster exec` needs a host, as in `weft cluster exec node1 hostname`");
+            return stop(exit_bad_usage,
+                        "`weft cluster exec` needs a host, as in `weft cluster exec node1 hostname`");
         const auto node = Node::find(words[0].substr(words[0].find('@') + 1), cluster_);
         if (!node) return stop(exit_failed, node.error());
         std::vector<std::string> command{"sh"};

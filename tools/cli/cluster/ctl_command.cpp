@@ -16,7 +16,8 @@ namespace {
 using stats::Source;
 
 Result<void, stats::Trouble> change_process(int pid, const std::string& text) {
-    return Source::open(pid).and_then([&](const std::unique_ptr<Source>& source) { return source->change(text); });
+    return Source::open(pid).and_then(
+        [&](const std::unique_ptr<Source>& source) { return source->change(text); });
 }
 
 struct Outcome {
@@ -50,7 +51,8 @@ int switch_ports(const Node& node, const Change& change, const std::string& text
     Outcome outcome;
     if (!up) outcome.change_this_host(text);
     for (unsigned rail = 0; rail < node.rails; ++rail) {
-        if (named != devices.end() && !named->interface.empty() && named->interface != rail_name(rail)) continue;
+        if (named != devices.end() && !named->interface.empty() && named->interface != rail_name(rail))
+            continue;
         join_namespace(1, "net");
         set_switch_port(node.rank, rail, up);
         join_namespace(here->holder, "net");
@@ -63,20 +65,23 @@ int switch_ports(const Node& node, const Change& change, const std::string& text
 class CtlCommand : public Subcommand {
 public:
     Usage usage() override {
-        return {.options = {{"TARGET", &target_, "A process ID from `weft stat`, or a host of a cluster.", ""},
-                            {"CHANGE", &words_,
-                             "port down [DEVICE], port up [DEVICE], cut QP|PEER, or set KEY=VALUE... for fault.* "
-                             "and link.*",
-                             ""},
-                            Node::option(cluster_)},
-                .footer = "Example: weft ctl node1 set link.delay=2ms"};
+        return {
+            .options = {{"TARGET", &target_, "A process ID from `weft stat`, or a host of a cluster.", ""},
+                        {"CHANGE", &words_,
+                         "port down [DEVICE], port up [DEVICE], cut QP|PEER, or set KEY=VALUE... for fault.* "
+                         "and link.*",
+                         ""},
+                        Node::option(cluster_)},
+            .footer = "Example: weft ctl node1 set link.delay=2ms"};
     }
 
     int run() override {
         if (words_.empty())
-            return stop(exit_bad_usage, "`weft ctl` needs a target and a change, as in `weft ctl node1 port down`");
+            return stop(exit_bad_usage,
+                        "`weft ctl` needs a target and a change, as in `weft ctl node1 port down`");
         if (const std::uint64_t pid = parse_number(target_).value_or(0); pid != 0 && pid <= INT_MAX) {
-            if (const auto change = Change::parse(text()); !change) return stop(exit_bad_usage, change.error());
+            if (const auto change = Change::parse(text()); !change)
+                return stop(exit_bad_usage, change.error());
             const auto done = change_process(static_cast<int>(pid), text());
             return done ? 0 : stop(exit_failed, done.error().text);
         }
@@ -90,7 +95,8 @@ private:
 
     [[nodiscard]] int change_host(const Node& node) const {
         Outcome outcome;
-        if (const auto peer = Node::find(words_.back(), ""); peer && words_.size() == 2 && words_[0] == "cut") {
+        if (const auto peer = Node::find(words_.back(), "");
+            peer && words_.size() == 2 && words_[0] == "cut") {
             for (unsigned rail = 0; rail < node.rails; ++rail)
                 outcome.change_this_host("cut\t" + address_of(peer->rank, rail));
             return status_of_cut(outcome);
@@ -109,8 +115,8 @@ private:
 
     [[nodiscard]] int status_of_cut(const Outcome& outcome) const {
         if (outcome.changed != 0) return 0;
-        return stop(exit_failed,
-                    fmt::format("{} has no connected QP that '{}' names; `weft stat` lists them", target_, words_.back()));
+        return stop(exit_failed, fmt::format("{} has no connected QP that '{}' names; `weft stat` lists them",
+                                             target_, words_.back()));
     }
 
     std::string target_;
@@ -118,7 +124,8 @@ private:
     std::string cluster_;
 };
 
-const Registration<CtlCommand> ctl_command{"ctl", "Take a port down, cut a connection or slow a link, while it runs."};
+const Registration<CtlCommand> ctl_command{
+    "ctl", "Take a port down, cut a connection or slow a link, while it runs."};
 
 }  // namespace
 }  // namespace weft::command::cluster

@@ -79,7 +79,8 @@ int become_host(Shape shape, unsigned rank, Configuration configuration, pid_t o
 
 void await_stop(pid_t holder) {
     int status = 0;
-    if (waitpid(holder, &status, WUNTRACED) != holder || !WIFSTOPPED(status)) _exit(exit_failed);  // It has said why.
+    if (waitpid(holder, &status, WUNTRACED) != holder || !WIFSTOPPED(status))
+        _exit(exit_failed);  // It has said why.
 }
 
 class Holder : public Subcommand {
@@ -128,7 +129,8 @@ std::vector<Node> make_hosts(Shape shape, Configuration configuration, pid_t own
     configuration.variables[nodes_variable] = std::to_string(shape.nodes);
     if (configuration.settings.device.empty()) {
         std::vector<std::string> devices(shape.rails);
-        for (unsigned rail = 0; rail < shape.rails; ++rail) devices[rail] = fmt::format("weft{}@{}", rail, rail_name(rail));
+        for (unsigned rail = 0; rail < shape.rails; ++rail)
+            devices[rail] = fmt::format("weft{}@{}", rail, rail_name(rail));
         configuration.variables["WEFT_DEVICE"] = configuration.settings.device = join(devices, ",");
     }
 

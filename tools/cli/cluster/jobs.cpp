@@ -59,7 +59,8 @@ public:
     Jobs() {
         const sigset_t signals = supervised_signals();
         pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-        signals_ = sys::Descriptor{static_cast<int>(must(signalfd(-1, &signals, SFD_CLOEXEC), "cannot take signals"))};
+        signals_ = sys::Descriptor{
+            static_cast<int>(must(signalfd(-1, &signals, SFD_CLOEXEC), "cannot take signals"))};
     }
 
     void start(const Node& node, const std::vector<std::string>& command) {
@@ -80,7 +81,8 @@ public:
     int finish() {
         while (!running_.empty() && Clock::now() < deadline_) wait();
         for (Output& output : outputs_) output.pass_on(true);
-        if (!running_.empty()) log::error("{}, so the cluster has ended what still ran {} s later", cause_, grace.count());
+        if (!running_.empty())
+            log::error("{}, so the cluster has ended what still ran {} s later", cause_, grace.count());
         return status_;
     }
 
@@ -105,13 +107,15 @@ private:
         if (is_from_process(signal.ssi_code)) {
             for (const auto& [job, name] : running_) kill(job, number);
         }
-        if (number != SIGCHLD && number != SIGUSR1 && number != SIGUSR2) fail(exit_status_of(number), "it was interrupted");
+        if (number != SIGCHLD && number != SIGUSR1 && number != SIGUSR2)
+            fail(exit_status_of(number), "it was interrupted");
         // Orphans end up here too.
         int status = 0;
         for (pid_t child = 0; (child = waitpid(-1, &status, WNOHANG)) > 0;) {
             const auto job = running_.extract(child);
             if (job && status != 0)
-                fail(exit_status_of(status), fmt::format("{} failed with status {}", job.mapped(), exit_status_of(status)));
+                fail(exit_status_of(status),
+                     fmt::format("{} failed with status {}", job.mapped(), exit_status_of(status)));
         }
     }
 

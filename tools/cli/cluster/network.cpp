@@ -14,7 +14,9 @@ namespace {
 
 constexpr unsigned mtu = 9000;
 
-std::string mac_of(unsigned rank, unsigned rail) { return fmt::format("02:00:00:00:{:02x}:{:02x}", rail, rank + 1); }
+std::string mac_of(unsigned rank, unsigned rail) {
+    return fmt::format("02:00:00:00:{:02x}:{:02x}", rail, rank + 1);
+}
 
 std::string switch_port(unsigned rank, unsigned rail) { return node_name(rank) + '-' + rail_name(rail); }
 
@@ -23,10 +25,12 @@ void run_ip(const std::string& commands) {
         const auto file = static_cast<int>(must(memfd_create("ip", MFD_CLOEXEC), "cannot make a file"));
         must(pwrite(file, commands.data(), commands.size(), 0), "cannot write a file");
         dup2(file, STDIN_FILENO);
-        return become({"ip", "-batch", "-"}, {{"PATH", value_of(current_environment(), "PATH") + ":/usr/sbin:/sbin"}});
+        return become({"ip", "-batch", "-"},
+                      {{"PATH", value_of(current_environment(), "PATH") + ":/usr/sbin:/sbin"}});
     });
     if (int status = 0; waitpid(child, &status, 0) != child || status != 0)
-        throw std::runtime_error{"cannot set up the network: it needs iproute2, and the modules veth and bridge"};
+        throw std::runtime_error{
+            "cannot set up the network: it needs iproute2, and the modules veth and bridge"};
 }
 
 void await_interface(const std::string& name, bool up) {
@@ -63,12 +67,15 @@ std::string hosts_file(Shape shape) {
 void build_switches(Shape shape, std::span<const pid_t> holders) {
     std::string commands;
     for (unsigned rail = 0; rail < shape.rails; ++rail) {
-        commands += fmt::format("link add {0} type bridge mcast_snooping 0\nlink set {0} addrgenmode none\n"
-                                "link set {0} up\n", rail_name(rail));
+        commands += fmt::format(
+            "link add {0} type bridge mcast_snooping 0\nlink set {0} addrgenmode none\n"
+            "link set {0} up\n",
+            rail_name(rail));
         for (unsigned rank = 0; rank < shape.nodes; ++rank) {
-            commands += fmt::format("link add {0} mtu {1} type veth peer name {2} mtu {1} address {3} netns {4}\n"
-                                    "link set {0} addrgenmode none\nlink set {0} master {2} up\n",
-                                    switch_port(rank, rail), mtu, rail_name(rail), mac_of(rank, rail), holders[rank]);
+            commands += fmt::format(
+                "link add {0} mtu {1} type veth peer name {2} mtu {1} address {3} netns {4}\n"
+                "link set {0} addrgenmode none\nlink set {0} master {2} up\n",
+                switch_port(rank, rail), mtu, rail_name(rail), mac_of(rank, rail), holders[rank]);
         }
     }
     run_ip(commands);
@@ -83,8 +90,9 @@ void set_switch_port(unsigned rank, unsigned rail, bool up) {
 void configure_host(Shape shape, unsigned rank) {
     std::string commands = "link set lo up\n";
     for (unsigned rail = 0; rail < shape.rails; ++rail) {
-        commands += fmt::format("link set {0} addrgenmode none\naddress add {1}/24 dev {0}\nlink set {0} up\n",
-                                rail_name(rail), address_of(rank, rail));
+        commands +=
+            fmt::format("link set {0} addrgenmode none\naddress add {1}/24 dev {0}\nlink set {0} up\n",
+                        rail_name(rail), address_of(rank, rail));
         for (unsigned peer = 0; peer < shape.nodes; ++peer) {
             if (peer == rank) continue;
             commands += fmt::format("neighbour add {} lladdr {} dev {}\n", address_of(peer, rail),

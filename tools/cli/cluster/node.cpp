@@ -26,7 +26,9 @@ std::vector<std::string> strings_in(const fs::path& path) {
     return strings;
 }
 
-std::string namespace_path(pid_t process, const char* kind) { return fmt::format("/proc/{}/ns/{}", process, kind); }
+std::string namespace_path(pid_t process, const char* kind) {
+    return fmt::format("/proc/{}/ns/{}", process, kind);
+}
 
 sys::Descriptor open_namespace(pid_t process, const char* kind) {
     return sys::Descriptor{static_cast<int>(
@@ -41,12 +43,14 @@ Result<Node, std::string> Node::find(const std::string& name, const std::string&
     std::vector<std::string> clusters;
     for (const fs::directory_entry& entry : fs::directory_iterator{"/proc"}) {
         const auto pid = parse_number(entry.path().filename().native());
-        const std::vector<std::string> words = pid ? strings_in(entry.path() / "cmdline") : std::vector<std::string>{};
+        const std::vector<std::string> words =
+            pid ? strings_in(entry.path() / "cmdline") : std::vector<std::string>{};
         struct stat owner{};
         if (words.size() != 5 || words[1] != holder_subcommand || stat(entry.path().c_str(), &owner) != 0 ||
             owner.st_uid != geteuid())
             continue;
-        const Node node{static_cast<pid_t>(pid.value_or(0)), static_cast<unsigned>(parse_number(words[2]).value_or(0)),
+        const Node node{static_cast<pid_t>(pid.value_or(0)),
+                        static_cast<unsigned>(parse_number(words[2]).value_or(0)),
                         static_cast<unsigned>(parse_number(words[3]).value_or(0))};
         if (!cluster.empty() && cluster != words[4]) continue;
         if (name != node_name(node.rank) && name != address_of(node.rank, 0)) continue;
@@ -55,8 +59,10 @@ Result<Node, std::string> Node::find(const std::string& name, const std::string&
     }
     if (found.size() == 1) return found.front();
     if (found.empty())
-        return failure(fmt::format("no running cluster of yours has a host '{}'; hosts are node0, node1 and so on", name));
-    return failure(fmt::format("several clusters have a {}: choose with --cluster {}", name, join(clusters, ", ", " or ")));
+        return failure(fmt::format(
+            "no running cluster of yours has a host '{}'; hosts are node0, node1 and so on", name));
+    return failure(fmt::format("several clusters have a {}: choose with --cluster {}", name,
+                               join(clusters, ", ", " or ")));
 }
 
 int Node::visit(const std::function<int()>& work) const {
@@ -90,10 +96,12 @@ void hand_down_capabilities() {
     constexpr std::array wanted{CAP_NET_ADMIN, CAP_NET_RAW, CAP_SYS_ADMIN, CAP_SYS_CHROOT};
     __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
     std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
-    must(syscall(SYS_capget, &header, sets.data()), "cannot read capabilities");
     for (const int each : wanted) sets[0].inheritable |= 1U << each;
+    // With any more, this process's files in /proc would be closed to those programs.
+    sets[0].permitted = sets[0].effective = sets[0].inheritable;
     must(syscall(SYS_capset, &header, sets.data()), "cannot keep capabilities");
-    for (const int each : wanted) must(prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, each, 0, 0), "cannot keep capabilities");
+    for (const int each : wanted)
+        must(prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, each, 0, 0), "cannot keep capabilities");
 }
 
 }  // namespace weft::command::cluster

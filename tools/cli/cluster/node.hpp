@@ -1,4 +1,5 @@
-// A host of a running cluster. An idle process, `weft cluster-node`, holds its namespaces and its environment.
+// A host of a running cluster. An idle process, `weft cluster-node`, holds its namespaces and its
+// environment.
 #pragma once
 
 #include <functional>
@@ -17,7 +18,8 @@ struct Node {
     unsigned rails = 0;
 
     static Option option(std::string& cluster) {
-        return {"--cluster", &cluster, "The process ID of the `weft cluster` that is meant, if several run.", "PID"};
+        return {"--cluster", &cluster, "The process ID of the `weft cluster` that is meant, if several run.",
+                "PID"};
     }
     // A process of a cluster sees only that one.
     static Result<Node, std::string> find(const std::string& name, const std::string& cluster);

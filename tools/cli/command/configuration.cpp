@@ -58,7 +58,8 @@ std::vector<Option> SettingOptions::options() {
     options.push_back(
         {"--device", &devices_, "One of the devices that the program sees.", "NAME[:PROTOCOL][@INTERFACE]"});
     options.push_back({"--check", &check_, "Report the program's mistakes with verbs.", ""});
-    options.push_back({"--strict", &strict_, "Be the least forgiving card that the specifications allow.", ""});
+    options.push_back(
+        {"--strict", &strict_, "Be the least forgiving card that the specifications allow.", ""});
     options.push_back({"--trace", &trace_, "Record packets and verbs events, as pcapng.", "FILE"});
     options.push_back({"--config", &config_, "A TOML file of settings.", "FILE"});
     options.push_back({"--set", &sets_, "One setting. `weft settings` lists them.", "KEY=VALUE"});

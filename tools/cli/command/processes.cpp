@@ -62,7 +62,8 @@ int run_in_child(const std::function<int()>& body) {
     int status = 0;
     while (waitpid(child, &status, WNOHANG) == 0) {
         siginfo_t signal{};
-        if (sigwaitinfo(&signals, &signal) > 0 && is_from_process(signal.si_code)) kill(child, signal.si_signo);
+        if (sigwaitinfo(&signals, &signal) > 0 && is_from_process(signal.si_code))
+            kill(child, signal.si_signo);
     }
     return exit_status_of(status);
 }

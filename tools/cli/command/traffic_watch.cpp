@@ -40,11 +40,12 @@ int TrafficWatch::conclude(int status, const Settings& settings, bool requires_t
     if (host::Ledger::Entry* outer = host::Ledger::join(outer_ledger_)) *outer = {{.totals = sum}, true};
 
     if (!requires_traffic || stats::outbound(sum).bytes + stats::inbound(sum).bytes != 0) return status;
-    log::error("--require-traffic: {}",
-               ledger_.entries().empty()
-                   ? "no process opened a device; the program may have been built or set up without RDMA"
-                   : "a device was opened, but no byte went through it; the program may have fallen back to TCP "
-                     "or shared memory");
+    log::error(
+        "--require-traffic: {}",
+        ledger_.entries().empty()
+            ? "no process opened a device; the program may have been built or set up without RDMA"
+            : "a device was opened, but no byte went through it; the program may have fallen back to TCP "
+              "or shared memory");
     return status != 0 ? status : exit_no_traffic;
 }
 
