@@ -26,7 +26,7 @@ Requester::Requester(Context& context)
       first_psn_(to_psn(context.attributes.sq_psn)),
       cursor_(queue_.retired()),
       begun_(cursor_),
-      timer_(context.attributes) {}
+      timer_(context.attributes, context.settings.link) {}
 
 std::uint32_t Requester::packets_of(const SendRequest& request) const {
     return request.is_local() ? 0 : packets_for(request.length, context_.mtu());

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "core/settings/settings.hpp"
 #include "roce/attributes.hpp"
 
 namespace weft::roce {
@@ -23,7 +24,7 @@ class RetryTimer {
 public:
     enum class Action : std::uint8_t { wait, send_again, give_up };
 
-    explicit RetryTimer(const ibv_qp_attr& attributes) : attributes_(attributes) {}
+    RetryTimer(const ibv_qp_attr& attributes, const LinkSettings& link) : attributes_(attributes), link_(link) {}
 
     [[nodiscard]] Instant deadline() const {
         return running_ && paused_at_ == never ? std::min(early_, timeout_) : never;
@@ -48,7 +49,8 @@ public:
         retries_ = 0;
         started_ = now;
         paused_at_ = never;
-        interval_ = std::clamp(std::max(4 * round_trip_, 2 * latest_), shortest_interval, longest_interval);
+        const Duration simulated = 3 * (link_.delay + link_.jitter);
+        interval_ = std::clamp(std::max({4 * round_trip_, 2 * latest_, simulated}), shortest_interval, longest_interval);
         early_ = now + interval_;
         begin_try(now);
     }
@@ -120,6 +122,7 @@ private:
     }
 
     const ibv_qp_attr& attributes_;
+    const LinkSettings& link_;
     bool running_ = false;
     bool is_overdue_ = false;
     bool has_sent_again_ = false;

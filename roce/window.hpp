@@ -14,12 +14,12 @@ class Window {
 public:
     static constexpr std::uint32_t smallest = 4;
     static constexpr std::uint32_t initial = 32;
+    static constexpr std::uint32_t usual_limit = 256;
 
     // A simulated link holds packets of its own, which fill no socket.
     static std::uint32_t largest(std::chrono::microseconds link_delay) {
-        constexpr std::int64_t without_delay = 256;
         constexpr std::int64_t most = 1 << 15;
-        return static_cast<std::uint32_t>(std::min(without_delay + link_delay.count(), most));
+        return static_cast<std::uint32_t>(std::min(std::int64_t{usual_limit} + link_delay.count(), most));
     }
 
     [[nodiscard]] std::uint32_t size() const { return size_; }
@@ -29,7 +29,7 @@ public:
             size_ = std::min({size_ + packets, threshold_, limit});
         } else if (credit_ += packets; credit_ >= size_) {
             credit_ = 0;
-            size_ = std::min(size_ + 1, limit);
+            size_ = std::min(size_ + limit / usual_limit, limit);
         }
     }
 

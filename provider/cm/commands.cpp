@@ -258,7 +258,8 @@ Result<> execute(int fd, ByteView bytes) {
         if (!channel) return failure(std::errc::bad_file_descriptor);
         return Interpreter{device, channel, command}.run();
     }));
-    if (command.header.cmd == RDMA_USER_CM_CMD_DESTROY_ID && strict::is_on()) sys::sleep_for(strict::destroying_an_id);
+    if (command.header.cmd == RDMA_USER_CM_CMD_DESTROY_ID && strict::is_on())
+        sys::sleep_for(strict::destroying_an_id);
     return {};
 }
 

@@ -41,16 +41,26 @@ public:
         bytes_under_way_ -= size;
     }
 
+    // The path beneath takes time too, mostly within the call that sends. That counts towards the delay.
+    template <typename Send>
+    void time_sending(Send send) {
+        const Instant start = Clock::now();
+        send();
+        sending_time_ += (std::min(Clock::now() - start, longest_sending_time) - sending_time_) / 8;
+    }
+
     // A sleeping thread wakes tens of microseconds late, so it spins through the last stretch.
     static void wake_on_time(Timer& timer, Instant due);
 
 private:
     static constexpr std::size_t most_bytes = std::size_t{128} << 20;
+    static constexpr Duration longest_sending_time = std::chrono::microseconds{20};
 
     const Settings& settings_;
     Worker& worker_;
     FrameBatch scratch_;
     Instant free_at_;
+    Duration sending_time_{};
     std::uint64_t entries_ = 0;
     std::uint64_t bytes_under_way_ = 0;
 };

@@ -76,7 +76,7 @@ private:
         batch_->clear();
         first.packets.bytes = first.bytes;
         batch_->borrow(first.packets);
-        lost_ += RocePortWrapper::send(*batch_);
+        link_.time_sending([&] { lost_ += RocePortWrapper::send(*batch_); });
         link_.leave(lane_, first.bytes.size());
         under_way_.pop_front();
         return true;

@@ -96,7 +96,7 @@ private:
             batch.end_frame();
         }
         if (batch.empty()) return;
-        StreamWrapper::send(batch);
+        link_.time_sending([&] { StreamWrapper::send(batch); });
         link_.leave(lane_, batch.size());
         under_way_.erase(under_way_.begin(), next);
     }

@@ -276,7 +276,7 @@ TEST(Rc, CongestionMarksShrinkTheWindow) {
         pair.a.post(remote(write, pair.b, Node::memory_size));
         pair.run();
         EXPECT_EQ(pair.a.counters[Counter::cnp_received] != 0, marking != 0);
-        EXPECT_EQ(pair.most_in_flight, marking == 0 ? Window::largest({}) : Window::initial);
+        EXPECT_EQ(pair.most_in_flight, marking == 0 ? Window::usual_limit : Window::initial);
     }
 }
 

@@ -94,8 +94,9 @@ def judge(row: Row, samples: Samples) -> Outcome:
         outcome.ratio = summarise("ratio", [ours / theirs for ours, theirs
                                             in zip(values(row.weft), values(row.baseline)) if theirs])
     judged = (outcome.ratio or outcome.weft).median
-    if row.at_most is not None:
-        outcome.goal, outcome.met = f"<= {row.at_most:g}", judged is not None and judged <= row.at_most
-    if row.at_least is not None:
-        outcome.goal, outcome.met = f">= {row.at_least:g}", judged is not None and judged >= row.at_least
+    bounds = [(">=", row.at_least), ("<=", row.at_most)]
+    if goal := ", ".join(f"{sign} {bound:g}" for sign, bound in bounds if bound is not None):
+        outcome.goal = goal
+        outcome.met = (judged is not None and (row.at_least is None or judged >= row.at_least)
+                       and (row.at_most is None or judged <= row.at_most))
     return outcome

@@ -213,7 +213,7 @@ def link_rows(name: str, settings: tuple[str, ...]) -> list[Row]:
                        (*settings, f"link.rate={gbit}Gbit", f"link.delay={delay}"))
         return near(f"bandwidth at {gbit} Gbit/s, delay {delay}", "MiB/s", Figure(job, "MiB/s"), gbit * 1e9 / 8 / MIB)
 
-    return [delay(100), delay(1000), rate(0.1, "0"), rate(4, "0"), rate(1, "5ms")]
+    return [delay(100), delay(1000), rate(0.1, "0"), rate(4, "0"), rate(1, "2ms")]
 
 
 LINK_ROWS = [*link_rows("iWARP", ()), *link_rows("RoCE", ROCE), *link_rows("iWARP in memory", (IN_MEMORY,)),
