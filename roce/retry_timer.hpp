@@ -24,7 +24,8 @@ class RetryTimer {
 public:
     enum class Action : std::uint8_t { wait, send_again, give_up };
 
-    RetryTimer(const ibv_qp_attr& attributes, const LinkSettings& link) : attributes_(attributes), link_(link) {}
+    RetryTimer(const ibv_qp_attr& attributes, const LinkSettings& link)
+        : attributes_(attributes), link_(link) {}
 
     [[nodiscard]] Instant deadline() const {
         return running_ && paused_at_ == never ? std::min(early_, timeout_) : never;
@@ -50,7 +51,8 @@ public:
         started_ = now;
         paused_at_ = never;
         const Duration simulated = 3 * (link_.delay + link_.jitter);
-        interval_ = std::clamp(std::max({4 * round_trip_, 2 * latest_, simulated}), shortest_interval, longest_interval);
+        interval_ = std::clamp(std::max({4 * round_trip_, 2 * latest_, simulated}), shortest_interval,
+                               longest_interval);
         early_ = now + interval_;
         begin_try(now);
     }

@@ -11,7 +11,8 @@ Instant SlowLink::enter(Lane& lane, std::size_t size, Instant now) {
     const auto spread = static_cast<std::uint64_t>(2 * link.jitter.count() + 1);
     const std::chrono::microseconds luck{roll_dice(settings_.fault.seed, "jitter", ++entries_) % spread};
     lane.last_departure = free_at_;
-    lane.last_arrival = std::max({lane.last_arrival, free_at_, free_at_ + link.delay - link.jitter + luck - sending_time_});
+    lane.last_arrival =
+        std::max({lane.last_arrival, free_at_, free_at_ + link.delay - link.jitter + luck - sending_time_});
     lane.bytes += size;
     bytes_under_way_ += size;
     return lane.last_arrival;

@@ -86,7 +86,10 @@ private:
     void go_on() {
         const bool was_due = !under_way_.empty() && under_way_.front().due <= Clock::now();
         if (under_way_.empty()) lost_ += resume();
-        const bool has_sent = !under_way_.empty() && pass_on_due();
+        // A message should not wait a whole slice behind the acknowledgement that left with it.
+        const auto pass_on = [this] { return !under_way_.empty() && pass_on_due(); };
+        const bool has_sent = pass_on();
+        if (has_sent) pass_on();
         if ((was_due && !has_sent) || RocePortWrapper::room() != Room::any) {
             timer_.start(pause_without_room);
         } else if (!under_way_.empty()) {
