@@ -13,6 +13,7 @@ import pytest
 from harness import perftest
 from harness.ports import free_port
 from support.capture import capture, dissect
+from support.flow import Flow
 from support.node import Node
 from support.paths import resident_in_rings
 from support.roce import on_roce
@@ -61,6 +62,17 @@ def test_both_ends_must_want_it(place, port, transports, path):
         assert paths(place, end) == [path]
         assert (stat(place, end)["device"]["memory_bytes_sent"] > 0) == (path == "memory")
     assert re.search(rf"RTS +\S+ +{path} ", place.command("stat", ends[0].process.pid).stdout)
+
+
+def test_a_peer_that_connects_its_qp_late_is_still_reached_in_memory(network):
+    early, late = (Flow(network.a, timeout=16, retries=7, settings={"protocol": "auto"}) for _ in range(2))
+    early.ask("connect", late.address, *late.grant, *late.numbers)
+    early.ask("write", 1, 64)
+    late.ask("connect", early.address, *early.grant, *early.numbers)
+    assert early.ask("await", 1) == "ok"
+    early.ask("write", 1, 64)
+    assert early.ask("await", 1) == "ok"
+    assert paths(network.a, early) == ["memory"]
 
 
 def test_another_user_is_reached_on_the_wire(network, port):

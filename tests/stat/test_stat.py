@@ -121,8 +121,11 @@ file = os.memfd_create("weft-stat", os.MFD_ALLOW_SEALING)
 os.ftruncate(file, 2**32)
 fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
 words = memoryview(mmap.mmap(file, 16)).cast("I")
-words[0], words[2], words[3] = 2, 1, 2**32 - 1  # The version, the first answer and its size.
+words[0], words[3] = 3, 2**32 - 1  # The version, and the size of an answer.
 print("ready", flush=True)
+while words[1] == 0:
+    os.sched_yield()
+words[2] = words[1]  # The question is answered.
 sys.stdin.read()
 """
 

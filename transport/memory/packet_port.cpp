@@ -176,12 +176,17 @@ private:
         if (peer.outlet && peer.outlet->has_lost_reader()) peer.outlet.reset();
         if (reactor_.abandoned() || loopback_is_captured()) return;
         // The pipe must not overtake packets that wait in the peer's socket.
-        if (const Instant now = Clock::now();
-            !was_in_memory && peer.has_used_wire &&
-            RocePortWrapper::intake_of(std::uint32_t{slot} << 16).read_up_to < now)
+        const Instant now = Clock::now();
+        const bool would_overtake = !was_in_memory && peer.has_used_wire &&
+                                    RocePortWrapper::intake_of(std::uint32_t{slot} << 16).read_up_to < now;
+        // A peer whose QP is still in INIT may have only reserved its slot.
+        const auto port = peer.outlet ? std::nullopt : source_port_of(slot);
+        if (would_overtake || port == 0) {
+            peer.review = 0;
             return;
-        if (const std::uint16_t port = peer.outlet ? 0 : source_port_of(slot).value_or(0); port != 0) {
-            peer.outlet = Outlet::open(reactor_, packet_inbox_name(port), least_packet_ring_size);
+        }
+        if (port) {
+            peer.outlet = Outlet::open(reactor_, packet_inbox_name(*port), least_packet_ring_size);
             peer.path = {};
         }
         peer.is_in_memory = peer.outlet != nullptr;
