@@ -196,6 +196,7 @@ std::vector<Setting> wire_rows() {
             "The port's address. The DPDK transport has no IPv6."),
         ROW(dpdk.gateway, Text{"an IPv4 address", is_ipv4}, "The router to other networks."),
         ROW(dpdk.mtu, Number{576, 9600}, "The largest IPv4 packet."),
+        ROW(dpdk.vlan, Number{0, 4094}, "The VLAN id that frames are tagged with, or 0 for no tag."),
         ROW(dpdk.eal, Text{"arguments separated by blanks"}, "More arguments for DPDK's EAL."),
         ROW(dpdk.offloads, Switch{}, "Use the port's checksums and segmentation, if it has them."),
         ROW(dpdk.window, Size{32 << 10, 64 << 20}, "Bytes in flight in each direction of a connection."),

@@ -65,6 +65,7 @@ struct DpdkSettings {
     std::string gateway;
     std::string eal;
     std::uint32_t mtu = 1500;
+    std::uint32_t vlan = 0;
     bool offloads = true;
     std::uint32_t window = 256 * 1024;
     std::chrono::milliseconds timeout{30'000};

@@ -74,6 +74,16 @@ def test_memif_leaves_the_program_its_descriptors_and_their_limit(memif, port):
         check_that_dpdk_is_a_quiet_guest(end)
 
 
+def test_a_memif_server_closes_the_descriptors_of_a_client_that_has_left(memif, port):
+    server = listen_with_few_descriptors(memif[0], port)
+    folder = Path(f"/proc/{server.pid}/fd")
+    before = set(folder.iterdir())
+    client = listen_with_few_descriptors(memif[1], port)
+    assert set(folder.iterdir()) > before
+    client.kill()
+    server.wait_until(lambda: set(folder.iterdir()) == before, "closing the client's descriptors")
+
+
 def test_tap_sends_the_program_no_signal_and_leaves_it_its_descriptors(wire, port):
     wire.a.settings.update({"dpdk.device": "net_tap0,iface=tap0", "dpdk.address": "203.0.113.1/24"})
     check_that_dpdk_is_a_quiet_guest(listen_with_few_descriptors(wire.a, port, user=0))

@@ -83,7 +83,6 @@ def test_exit_waits_until_a_slow_memif_peer_has_read_the_last_packets(memif, por
     threads = list(Path(f"/proc/{server.pid}/task").glob("*/status"))
     server.wait_until(lambda: all("State:\tT" in each.read_text() for each in threads), "stopping")
     client.close_input()
-    client.wait_for_output("roce: counted")
     assert not client.has_exited(within=0.5)
     server.send_signal(signal.SIGCONT)
     client.wait()
@@ -119,6 +118,7 @@ def test_unreliable_sends_leave_before_their_process_does(memif, how):
     with receiver.stopped():
         sender.ask("send", 40, 30_000)
         assert sender.ask("quit", 41, how) == "ok"
+        assert not sender.process.has_exited(within=0.2)  # memif would discard what is unread.
     assert receiver.ask("await", 40) == "ok"
 
 
@@ -159,3 +159,15 @@ def test_writes_that_overflow_the_ring_spend_no_retry(wire):
         client.ask("write", 2, 100_000)
     assert client.ask("await", 2) == "ok"
     assert client.counters()["ack_timeout"] > 0
+
+
+def test_verbs_return_while_af_packets_interface_takes_nothing(wire):
+    wire.a.settings["dpdk.device"] += ",qdisc_bypass=0,framecnt=512"
+    receiver, sender = pair(wire.b, wire.a, service="uc")
+    receiver.ask("receive", 1, 64)
+    sender.ask("send", 1, 64)
+    assert receiver.ask("await", 1) == "ok"  # So ARP is done.
+    wire.a.as_root("tc", "qdisc", "add", "dev", "veth0", "root", "tbf", "rate", "8bit", "burst", 2000, "limit", "50m")
+    assert sender.ask("send", 60, 30_000) == "ok"
+    assert sender.ask("await", 20) == "ok"
+    assert sender.ask("receive", 1, 64) == "ok"

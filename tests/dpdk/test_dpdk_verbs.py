@@ -8,6 +8,7 @@ import pytest
 
 from harness import perftest
 from harness.process import TIME_LIMIT
+from support.capture import capture, dissect
 
 PORT = 7174  # A DPDK port has all of TCP's to itself.
 PATIENT = {"mpa.redial": "1min"}  # perftest hangs if its server is slow to listen a second time.
@@ -65,6 +66,25 @@ def test_perftest(pair, program):
 
 def test_a_program_that_spins_on_memory_is_served_in_the_background(memif):
     run_perftest(*memif, "ib_write_lat", ["-s", 64, "-n", 100])
+
+
+@pytest.mark.parametrize("protocol", ["iwarp", "roce"])
+def test_frames_carry_the_vlans_tag_and_other_vlans_are_ignored(wire, protocol):
+    wire.b.as_root("ip", "address", "flush", "dev", "veth0")
+    wire.a.settings.update({"dpdk.vlan": 2748, "protocol": protocol})
+    wire.b.settings.update({**wire.a.settings, "dpdk.address": f"{wire.b.address}/24"})
+    wire.a.settings["dpdk.device"] += ",qdisc_bypass=0"  # Otherwise tcpdump misses what is sent.
+    commands = rping(wire.a.address)
+    with capture(wire.a, "not ip6") as path:
+        serving = wire.a.start(*commands[0], user=0).wait_for_output("listening")
+        stranger = wire.b.start(*commands[1], settings={"dpdk.vlan": 7, "dpdk.address": "192.0.2.7/24"}, user=0)
+        stranger.wait_until(lambda: bytes.fromhex("8100 0007 0806") in path.read_bytes(), "an ARP request")
+        stranger.kill()
+        assert wire.b.run(*commands[1], user=0).stdout.count("recv completion") == 2 * 20
+        serving.wait()
+    assert {row["vlan.id"][0] for row in dissect(path, "ip", ["vlan.id"])} == {"2748"}
+    assert not dissect(path, "arp.opcode == 2 && arp.dst.proto_ipv4 == 192.0.2.7", ["vlan.id"])
+    assert dissect(path, "iwarp_ddp_rdmap || infiniband", ["vlan.id"])
 
 
 def test_af_xdp_in_both_roles_leaves_no_program_behind(wire):
@@ -132,6 +152,30 @@ def test_a_forked_child_neither_uses_nor_holds_the_port(memif):
     assert parent.has_exited(within=TIME_LIMIT)
     assert "child binds: False" in parent.stdout
     serve(server, rping(server.address)[0])  # While the child lives.
+
+
+BINDING = FORKING_PROGRAM.partition("assert bind()")[0]
+
+
+def test_af_packet_opens_beside_a_fanout_group_with_the_number_that_dpdk_would_choose(wire):
+    wire.a.run("/usr/bin/python3", "-c", BINDING + """
+SOL_PACKET, PACKET_FANOUT = 263, 18
+other = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
+other.bind(("lo", 0x0800))
+other.setsockopt(SOL_PACKET, PACKET_FANOUT, (os.getpid() ^ socket.if_nametoindex("veth0")) & 0xffff)
+assert bind()""", user=0)
+
+
+def test_eal_leaves_the_program_its_name_in_syslog(memif):
+    process = memif[0].run("/usr/bin/python3", "-c", BINDING + """
+import syslog
+libc = ctypes.CDLL(None)
+name = ctypes.create_string_buffer(b"mine")
+libc.openlog(name, 0, 0)
+assert bind()
+libc.openlog(None, syslog.LOG_PERROR, 0)
+libc.syslog(syslog.LOG_DEBUG, b"a test of weft")""")
+    assert "mine: a test of weft" in process.stderr
 
 
 def test_sockets_do_not_load_dpdk(host, port):

@@ -88,3 +88,25 @@ def test_a_virtio_card_bound_to_vfio(kernel_peer, port, monkeypatch, request, ho
     serving = host.start(*server).wait_for_listener(port)
     check("ib_send_bw", guest.run(*client).stdout)
     serving.wait()
+
+
+@pytest.mark.parametrize("driver, protocol", [("siw", "iwarp"), ("rxe", "roce")])
+def test_rping_with_linux_over_a_vlan(request, port, driver, protocol, kernel_peer):
+    lab = request.getfixturevalue(driver)
+    kernel_peer.driver = None  # The guest's device moves, so the next test boots another.
+    lab.guest.shell("ip link add link eth0 name eth0.5 up type vlan id 5; ip address add 198.51.100.11/24 dev eth0.5")
+    if driver == "siw":  # rxe serves the VLANs of its interface.
+        lab.guest.shell("rdma link delete siw0; rdma link add siw0 type siw netdev eth0.5")
+    dpdk = lab.add_host(addressed=False)
+    dpdk.settings.update({**DPDK, "protocol": protocol, "mpa.settle": "100ms", "dpdk.vlan": 5,
+                          "dpdk.device": "net_af_packet0,iface=veth0", "dpdk.address": "198.51.100.2/24"})
+
+    server, client = commands("rping", "198.51.100.11", port)
+    serving = lab.guest.serve(*server, port=port)
+    check("rping", dpdk.run(*client, user=0).stdout)
+    serving.wait()
+
+    server, client = commands("rping", "198.51.100.2", port + 1)
+    serving = dpdk.start(*server, user=0).wait_for_output("listening")
+    check("rping", lab.guest.spawn(*client).wait().stdout)
+    serving.wait()

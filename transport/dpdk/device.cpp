@@ -2,6 +2,7 @@
 #include "transport/dpdk/device.hpp"
 
 #include <rte_pci.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -15,7 +16,6 @@ namespace {
 
 constexpr std::size_t min_buffer_size = 2048;
 constexpr std::size_t buffer_overhead = 128;  // Ethernet's header, and AF_PACKET's before it.
-constexpr std::size_t page_size = 4096;
 
 Result<Device::Kind, std::string> virtual_kind(std::string_view name) {
     using enum Device::Kind;
@@ -81,7 +81,8 @@ Result<Device, std::string> Device::parse(const DpdkSettings& settings) {
     } else if (device.kind == Kind::af_packet) {
         WEFT_TRY(fit_buffers(device, "framesz", settings.mtu));
         if (!device.argument("blocksz")) {
-            device.arguments.push_back(fmt::format("blocksz={}", std::max(page_size, device.buffer_size)));
+            device.arguments.push_back(
+                fmt::format("blocksz={}", std::max<std::size_t>(getpagesize(), device.buffer_size)));
         }
     }
     return device;

@@ -94,7 +94,6 @@ Result<Handle<RocePort>> DpdkTransport::bind_roce(const RoceSettings& settings, 
     const auto is_bound = [&](std::uint16_t port) { return stack_.udp().is_bound(port); };
     const auto source = choose_port(own_address(), is_bound, is_bound);
     if (!source) return failure(source.error());
-    carries_roce_ = true;
     return make_roce_port(*this, own_address().with_port(static_cast<std::uint16_t>(settings.udp_port)),
                           source->port, stack_.config().mtu, events);
 }
@@ -198,8 +197,11 @@ void DpdkTransport::linger_while(Duration limit, const std::function<bool()>& is
 
 // Closing memif discards what the peer has not read, and nothing acknowledges RoCE's last ACK.
 void DpdkTransport::let_memif_peer_read(Duration limit) {
+    if (nic_->device().kind != Device::Kind::memif || (has_given_up_on_peer_ && stack_.arp().awaits_reply()))
+        return;
     act([](tcpip::Stack& stack, Instant) { stack.arp().ask_all(); });
     linger_while(limit, [&] { return stack_.arp().awaits_reply() && nic_->link_is_up(); });
+    has_given_up_on_peer_ = stack_.arp().awaits_reply();
 }
 
 void DpdkTransport::finish(Duration timeout) {
@@ -210,7 +212,6 @@ void DpdkTransport::finish(Duration timeout) {
         for (const auto& connection : stack.tcp().connections()) connection->close(now);
     });
     timeout = std::min(timeout, stack_.config().timeout);
-    if (carries_roce_ && nic_->device().kind == Device::Kind::memif) let_memif_peer_read(timeout);
     const auto connections = stack_.tcp().connections();
     const auto owes_peer = [](const auto& one) { return one->owes_peer(); };
     linger_while(timeout, [&] { return std::ranges::any_of(connections, owes_peer); });

@@ -57,6 +57,7 @@ public:
     void set_burst_end(std::function<void()> action) { on_burst_end_ = std::move(action); }
     // Keeps polling the port for as long as `is_pending` holds, but no longer than `limit`.
     void linger_while(Duration limit, const std::function<bool()>& is_pending);
+    void let_memif_peer_read(Duration limit);
     // The NIC may be used only until the transport `has_stopped`.
     Nic& nic() { return *nic_; }
     tcpip::Stack& stack() { return stack_; }
@@ -67,7 +68,6 @@ private:
     void flush();
     void report_offloading_neighbour();
     void report_lost_bytes();
-    void let_memif_peer_read(Duration limit);
 
     std::unique_ptr<Nic> nic_;
     tcpip::Stack stack_;
@@ -77,7 +77,7 @@ private:
     std::uint32_t ports_drawn_ = 0;
     std::uint64_t lost_bytes_reported_ = 0;
     bool delivering_ = false;
-    bool carries_roce_ = false;
+    bool has_given_up_on_peer_ = false;
     bool stopped_ = false;
     bool reported_offloads_ = false;
 

@@ -92,8 +92,6 @@ int __wrap_puts(const char* text) {
     return 0;
 }
 
-int __wrap_putchar(int letter) { return letter; }
-
 // openlog would rename the application's own syslog messages.
 void __wrap_openlog(const char* /*name*/, int /*options*/, int /*facility*/) {}
 }

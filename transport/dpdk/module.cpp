@@ -15,6 +15,7 @@ Result<tcpip::Config, std::string> stack_config(const DpdkSettings& settings) {
     tcpip::Config config{.address = ip_of(own->address),
                          .prefix_length = own->prefix_length,
                          .mtu = settings.mtu,
+                         .vlan = static_cast<std::uint16_t>(settings.vlan),
                          .window = settings.window,
                          .timeout = settings.timeout};
     if (!tcpip::is_unicast(config, config.address)) {

@@ -65,10 +65,14 @@ bool Nic::restock(std::size_t needed) {
 }
 
 void Nic::send(const tcpip::Packet& packet) {
-    if (outgoing_.count == max_outgoing || !restock(packet.size() / device_.buffer_size + 1)) return;
+    if (outgoing_.count == max_outgoing || !restock((packet.size() + tag_.size()) / device_.buffer_size + 1))
+        return;
     rte_mbuf* const head = spare_.slots[--spare_.count];
     rte_mbuf* tail = head;
-    for (const ByteView bytes : {packet.headers, packet.payload.first, packet.payload.second})
+    const std::size_t before_tag = tag_.empty() ? 0 : tcpip::VlanTag::offset;
+    for (const ByteView bytes :
+         {packet.headers.first(before_tag), ByteView{tag_}, packet.headers.subspan(before_tag),
+          packet.payload.first, packet.payload.second})
         append(head, tail, bytes);
     if (packet.unfinished != tcpip::Packet::Unfinished::none && !request_offloads(head, packet)) {
         use_pool_cache(true);
@@ -95,7 +99,7 @@ void Nic::append(rte_mbuf* head, rte_mbuf*& tail, ByteView bytes) {
 
 bool Nic::request_offloads(rte_mbuf* head, const tcpip::Packet& packet) const {
     const bool tcp = packet.unfinished == tcpip::Packet::Unfinished::tcp;
-    head->l2_len = tcpip::EthernetHeader::size;
+    head->l2_len = tcpip::EthernetHeader::size + tag_.size();
     head->l3_len = Ipv4Header::size;
     head->l4_len = packet.headers.size() - tcpip::EthernetHeader::size - Ipv4Header::size;
     head->ol_flags = RTE_MBUF_F_TX_IPV4 | (tcp ? RTE_MBUF_F_TX_TCP_CKSUM : RTE_MBUF_F_TX_UDP_CKSUM);
@@ -104,7 +108,7 @@ bool Nic::request_offloads(rte_mbuf* head, const tcpip::Packet& packet) const {
         head->tso_segsz = packet.segment_size;
         if (offloads_ip_checksum_) {
             head->ol_flags |= RTE_MBUF_F_TX_IP_CKSUM;
-            rte_pktmbuf_mtod_offset(head, rte_ipv4_hdr*, tcpip::EthernetHeader::size)->hdr_checksum = 0;
+            rte_pktmbuf_mtod_offset(head, rte_ipv4_hdr*, head->l2_len)->hdr_checksum = 0;
         }
     }
     return rte_eth_tx_prepare(*port_, 0, &head, 1) == 1;

@@ -66,6 +66,7 @@ private:
     QueueLocks* queue_locks_ = nullptr;
     rte_mempool* pool_ = nullptr;
     tcpip::Mac mac_{};
+    std::vector<std::byte> tag_;  // It is empty without a VLAN.
     tcpip::Offloads offloads_;
     bool offloads_ip_checksum_ = false;
     std::size_t mbufs_for_largest_packet_ = 1;

@@ -91,10 +91,17 @@ Result<void, std::string> Nic::configure(const DpdkSettings& settings) {
         conf.rxmode.offloads = info.rx_offload_capa & receive_checksums;
         conf.txmode.offloads = choose_transmit_offloads(info.tx_offload_capa);
     }
+    if (settings.vlan != 0) {
+        const auto tag = tcpip::VlanTag{static_cast<std::uint16_t>(settings.vlan)}.bytes();
+        tag_.assign(tag.begin(), tag.end());
+        // A virtual function is given only the VLANs that it asks for.
+        conf.rxmode.offloads |= info.rx_offload_capa & RTE_ETH_RX_OFFLOAD_VLAN_FILTER;
+    }
     // The tap driver refuses to make segments whose Ethernet header does not fit within its MTU as well.
     if (device_.kind == Device::Kind::tap) {
         conf.rxmode.mtu = std::max<std::uint32_t>(settings.mtu, RTE_ETHER_MTU);
-        if (settings.mtu + RTE_ETHER_HDR_LEN > conf.rxmode.mtu) conf.txmode.offloads &= ~segmentation;
+        if (settings.mtu + RTE_ETHER_HDR_LEN + tag_.size() > conf.rxmode.mtu)
+            conf.txmode.offloads &= ~segmentation;
     }
     offloads_.checksum = has_all(conf.txmode.offloads, transmit_checksums);
     offloads_ip_checksum_ = has_all(conf.txmode.offloads, RTE_ETH_TX_OFFLOAD_IPV4_CKSUM);
@@ -122,13 +129,17 @@ Result<void, std::string> Nic::configure(const DpdkSettings& settings) {
     std::uint16_t receive_ring = receive_descriptors;
     std::uint16_t transmit_ring = transmit_descriptors;
     rte_ether_addr address{};
+    // DPDK 24.11's tap driver can segment only if the transmit queue comes first.
     if (rte_eth_dev_configure(port, 1, 1, &conf) != 0 ||
         rte_eth_dev_adjust_nb_rx_tx_desc(port, &receive_ring, &transmit_ring) != 0 ||
-        rte_eth_rx_queue_setup(port, 0, receive_ring, socket, nullptr, pool_) != 0 ||
         rte_eth_tx_queue_setup(port, 0, transmit_ring, socket, nullptr) != 0 ||
+        rte_eth_rx_queue_setup(port, 0, receive_ring, socket, nullptr, pool_) != 0 ||
         rte_eth_macaddr_get(port, &address) != 0) {
         return driver_failure(device_, "configure");
     }
+    if (has_all(conf.rxmode.offloads, RTE_ETH_RX_OFFLOAD_VLAN_FILTER) &&
+        rte_eth_dev_vlan_filter(port, settings.vlan, 1) != 0)
+        return driver_failure(device_, "set dpdk.vlan on");
     mac_ = std::bit_cast<tcpip::Mac>(address);
     return {};
 }

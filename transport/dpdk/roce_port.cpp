@@ -72,6 +72,8 @@ public:
             if (transport_.has_stopped()) return false;
             return !queue_.empty() || (transport_.nic().has_backlog() && transport_.nic().link_is_up());
         });
+        if (queue_.empty() && !transport_.has_stopped())
+            transport_.let_memif_peer_read(deadline - Clock::now());
         is_draining_ = false;
         return queue_.bytes();
     }

@@ -16,7 +16,7 @@ public:
 
     void on_acknowledged(std::size_t bytes) {
         if (window_ < threshold_) {
-            window_ = std::min(window_ + bytes, threshold_);
+            window_ = std::min(window_ + std::min(bytes, mss_), threshold_);  // Equation 2
         } else if ((credit_ += bytes) >= window_) {
             credit_ -= window_;
             window_ = std::min(window_ + mss_, max_window_);

@@ -32,6 +32,20 @@ void EthernetHeader::emit(MutableBytes out) const {
     store_be(out, 12, type);
 }
 
+std::optional<VlanTag> VlanTag::parse(ByteView frame) {
+    constexpr std::uint16_t id_bits = 0x0fff;
+    if (frame.size() < EthernetHeader::size + size || load_be<std::uint16_t>(frame, offset) != type)
+        return std::nullopt;
+    return VlanTag{static_cast<std::uint16_t>(load_be<std::uint16_t>(frame, offset + 2) & id_bits)};
+}
+
+std::array<std::byte, VlanTag::size> VlanTag::bytes() const {
+    std::array<std::byte, size> out{};
+    store_be(out, 0, type);
+    store_be(out, 2, id);
+    return out;
+}
+
 std::optional<ArpMessage> ArpMessage::parse(ByteView bytes) {
     if (bytes.size() < size || load_be<std::uint32_t>(bytes, 0) != arp_address_kinds ||
         load_be<std::uint16_t>(bytes, 4) != arp_address_lengths) {

@@ -21,6 +21,18 @@ struct EthernetHeader {  // RFC 894
     void emit(MutableBytes out) const;
 };
 
+// IEEE 802.1Q: the tag stands between a frame's addresses and its type. Id 0 gives only a priority.
+struct VlanTag {
+    static constexpr std::size_t offset = 12;
+    static constexpr std::size_t size = 4;
+    static constexpr std::uint16_t type = 0x8100;
+
+    std::uint16_t id = 0;
+
+    static std::optional<VlanTag> parse(ByteView frame);
+    [[nodiscard]] std::array<std::byte, size> bytes() const;
+};
+
 struct ArpMessage {  // RFC 826, for IPv4 on Ethernet
     static constexpr std::size_t size = 28;
     static constexpr std::uint16_t request = 1;

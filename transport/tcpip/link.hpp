@@ -36,6 +36,7 @@ struct Config {
     unsigned prefix_length = 24;
     std::optional<Ip> gateway;
     std::size_t mtu = 1500;
+    std::uint16_t vlan = 0;  // Other VLANs' frames are ignored. It is the link that tags ours.
     Offloads offloads;
     std::array<unsigned char, 16> secret{};  // Sequence numbers and ports derive from this random key.
 

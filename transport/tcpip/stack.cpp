@@ -4,10 +4,12 @@
 namespace weft::tcpip {
 
 void Stack::receive(ByteView frame, bool verified, Instant now) {
-    const auto ethernet = EthernetHeader::parse(frame);
-    if (!ethernet) return;
+    auto ethernet = EthernetHeader::parse(frame);
+    const auto tag = VlanTag::parse(frame);
+    if (!ethernet || tag.value_or(VlanTag{}).id != config_.vlan) return;
+    if (tag) ethernet->type = load_be<std::uint16_t>(frame, VlanTag::offset + VlanTag::size);
     const bool to_us = ethernet->destination == config_.mac;
-    const ByteView payload = frame.subspan(EthernetHeader::size);
+    const ByteView payload = frame.subspan(EthernetHeader::size + (tag ? VlanTag::size : 0));
     if (ethernet->type == EthernetHeader::ipv4 && to_us) {
         receive_ipv4(payload, verified, false, now);
     } else if (ethernet->type == EthernetHeader::arp && (to_us || ethernet->destination == broadcast_mac)) {

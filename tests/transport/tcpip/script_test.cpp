@@ -167,6 +167,24 @@ TEST_F(Sending, AFrameCanHaveASegmentToItself) {
     EXPECT_EQ(frames.at(0)[ip_offset + 1], std::byte{0x68});
 }
 
+TEST_F(Sending, SlowStartAddsOneSegmentHoweverMuchAnAckCovers) {  // RFC 5681 §3.1
+    open();
+    write(std::vector<std::size_t>(40, mss));
+    ASSERT_EQ(data_sent().size(), 10U);
+    arrive(at(0, 10 * mss));
+    EXPECT_EQ(data_sent().size(), 11U);
+}
+
+TEST_F(BelowTcp, ATagIsSkippedOnlyIfItNamesOurVlan) {
+    for (const auto& [control, answers] : {std::pair{0xa000, 1U}, {0x0005, 0U}}) {
+        Bytes frame = tcp_frame({.destination_port = 9, .syn = true});
+        const auto tag = VlanTag{static_cast<std::uint16_t>(control)}.bytes();
+        frame.insert(frame.begin() + VlanTag::offset, tag.begin(), tag.end());
+        arrive_frame(frame);
+        EXPECT_EQ(segments().size(), answers) << control;
+    }
+}
+
 TEST_F(Sending, ThreeDuplicateAcksRetransmitAndHalveTheWindow) {
     open();
     write(std::vector<std::size_t>(60, mss));
