@@ -28,6 +28,9 @@ joined_for_quick_build = joined + ['optimization=g']
 add_project_arguments(cxx.get_supported_arguments('-Wno-subobject-linkage'), language: 'cpp')
 
 root_include = include_directories('.')
+if get_option('self_contained')
+  subdir('tools/package')
+endif
 fmt = dependency('fmt')
 # <fmt/core.h> is the light way to fmt::format in fmt 9. Later releases give it only on request.
 if fmt.version().version_compare('>=11')
@@ -36,14 +39,13 @@ endif
 isal = dependency('libisal')
 liburing = dependency('liburing')
 threads = dependency('threads')
+# Before glibc 2.34, these are libraries of their own.
+libc = [threads, cxx.find_library('dl'), cxx.find_library('rt')]
 ibverbs = dependency('libibverbs')
 rdmacm = dependency('librdmacm')
 # The provider binds to whichever libibverbs loads it, so it takes the headers alone.
 verbs_headers = ibverbs.partial_dependency(compile_args: true, includes: true)
 
-if get_option('self_contained')
-  subdir('tools/package')
-endif
 subdir('core')
 subdir('mpa')
 subdir('ddp_rdmap')

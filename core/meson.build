@@ -31,4 +31,4 @@ core_lib = static_library('core', core_sources,
   dependencies: [fmt, verbs_headers])
 
 core = declare_dependency(link_with: core_lib, include_directories: root_include,
-  dependencies: [fmt, verbs_headers])
+  dependencies: [fmt, libc, verbs_headers])

@@ -66,7 +66,8 @@ constexpr abi::Driver driver{
                    .matches =
                        [](const void* found) {
                            return Device::get().adapters().find(
-                                      static_cast<const abi::SysfsDevice*>(found)->name.data()) != nullptr;
+                                      static_cast<const abi::SysfsDevice*>(found)->name.data()) != nullptr &&
+                                  abi::learn_layout(found);
                        },
                    .open_context = open_context,
                    .allocate_device = [](const void*) { return new (std::nothrow) abi::Device{}; },

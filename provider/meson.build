@@ -8,6 +8,7 @@ shim = shared_module('weft-shim',
   'shim/exit_and_exec.cpp',
   'shim/heap.cpp',
   'shim/kept_blocks.cpp',
+  'shim/last_thread.cpp',
   'shim/lifetimes.cpp',
   'shim/mappings.cpp',
   'shim/maps.cpp',
@@ -17,6 +18,7 @@ shim = shared_module('weft-shim',
   'shim/polling.cpp',
   'shim/truncation.cpp',
   include_directories: root_include,
+  dependencies: libc,
   cpp_args: ['-fno-rtti', '-fno-exceptions', '-fasynchronous-unwind-tables'],
   link_args: ['-Wl,-z,now', '-Wl,--no-undefined'],
   # A sanitizer's runtime calls free and mmap before it is ready for instrumented code.
@@ -51,6 +53,7 @@ cm_id_lib = static_library('cm_id', 'abi/cm_id.cpp', include_directories: root_i
 libdw_headers = dependency('libdw').partial_dependency(compile_args: true, includes: true)
 
 provider_sources = shared_sources + files(
+  'abi/layout.cpp',
   'abi/library.cpp',
   'assembly.cpp',
   'automatic/automatic.cpp',
@@ -143,7 +146,7 @@ provider = shared_module('weft', provider_sources,
 
 install_data('weft.supp', install_dir: get_option('datadir') / 'weft')
 
-# libibverbs looks for its private ABI number in the name: see abi/release.hpp.
+# The shim loads the provider. If it could not, libibverbs looks for one with its private ABI number in the name.
 provider_links = []
 foreach number : ['34', '57', '59', '64', '65']
   name = 'libweft-rdmav@0@.so'.format(number)

@@ -1,5 +1,5 @@
 # Test code takes far longer to optimise than to run.
-gtest = declare_dependency(compile_args: '-O0',
+gtest = declare_dependency(compile_args: ['-O0', '-U_FORTIFY_SOURCE'],
   dependencies: [dependency('gtest', main: true), dependency('gmock')])
 
 subdir('core')
@@ -19,7 +19,7 @@ subdir('check')
 subdir('stat')
 subdir('apps')
 subdir('trust')
-if get_option('b_sanitize') == 'none'
+if get_option('b_sanitize') == 'none' and not meson.is_cross_build()
   subdir('sanitized')
 endif
 if have_dpdk

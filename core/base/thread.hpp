@@ -5,7 +5,6 @@
 #include <pthread.h>
 #include <sched.h>
 
-#include <atomic>
 #include <csignal>
 #include <cstring>
 
@@ -24,11 +23,10 @@ private:
     int before_ = 0;
 };
 
-// If `main` calls pthread_exit, glibc ends the process when its count of threads reaches 0. It has no public
-// way to leave a thread out of that count, but exports the count for debuggers.
+// Call this once for each thread that never ends. See provider/shim/last_thread.cpp.
 inline void let_process_end_without_one_thread() {
-    if (auto* count = static_cast<unsigned*>(dlvsym(RTLD_DEFAULT, "__nptl_nthreads", "GLIBC_PRIVATE")))
-        --std::atomic_ref{*count};
+    if (void* note = dlsym(RTLD_DEFAULT, "weft_shim_note_background_thread_1"))
+        reinterpret_cast<void (*)()>(note)();
 }
 
 // The thread must never end, and does not keep the process alive. It blocks every signal, because signals are

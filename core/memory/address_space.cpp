@@ -1,8 +1,9 @@
 #include "core/memory/address_space.hpp"
 
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <linux/ioctl.h>
-#include <sys/mman.h>
+#include <linux/mman.h>
 
 #include <array>
 #include <charconv>
@@ -33,10 +34,27 @@ std::uint64_t page_size() {
     return size;
 }
 
+// These two operations on a futex read its word, or add nothing to it, and wake no thread that minds.
+Result<long> touch_word(std::uint64_t address, bool for_writing) {
+    const std::uint32_t unused = 0;
+    if (for_writing)
+        return sys::call(SYS_futex, &unused, FUTEX_WAKE_OP_PRIVATE, 0, 0L, address,
+                         FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0));
+    const auto read = sys::call(SYS_futex, address, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0L, &unused, 0);
+    return read == failure(std::errc::resource_unavailable_try_again) ? 0 : read;
+}
+
 Result<long> populate(std::uint64_t address, std::uint64_t length, bool for_writing) {
-    const std::uint64_t slack = address % page_size();
-    return sys::call(SYS_madvise, address - slack, length + slack,
-                     for_writing ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
+    const std::uint64_t start = address - address % page_size();
+    static const bool has_advice = sys::call(SYS_madvise, 0L, 0L, MADV_POPULATE_READ).has_value();
+    if (has_advice) {
+        return sys::call(SYS_madvise, start, address + length - start,
+                         for_writing ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
+    }
+    if (address + length < address) return failure(std::errc::bad_address);
+    for (std::uint64_t page = start; page < address + length; page += page_size())
+        WEFT_TRY(touch_word(page, for_writing));
+    return 0;
 }
 
 bool fits_in_memory(std::uint64_t length) {

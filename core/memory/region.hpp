@@ -101,6 +101,7 @@ public:
 
     // Removes and returns the first contiguous span.
     MutableBytes take_span() {
+        order_accesses();
         MutableBytes span;
         if (region_->kind == Region::Kind::ordinary) {
             span = {region_->base + offset_, length_};
@@ -127,6 +128,14 @@ public:
     }
 
 private:
+    // A card's accesses to memory take effect in order, and programs rely on that. On x86 this is no
+    // instruction.
+    static void order_accesses() {
+#ifndef __SANITIZE_THREAD__  // ThreadSanitizer refuses a fence.
+        std::atomic_thread_fence(std::memory_order_acq_rel);
+#endif
+    }
+
     // Programs spin on a message's last byte or word, and memcpy writes in any order.
     static void place_tail_last(MutableBytes to, ByteView from) {
         const std::uint64_t end = address_of(to.data()) + to.size();

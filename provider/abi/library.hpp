@@ -8,7 +8,8 @@
 
 namespace weft::abi {
 
-// A verb, under the name that libibverbs has for it. Verbs that are left out answer EOPNOTSUPP.
+// A verb, under the name that libibverbs has for it. It must be one that layout.cpp finds. Verbs that are
+// left out answer EOPNOTSUPP.
 struct Operation {
     template <typename Function>
     Operation(std::string_view verb, Function* implementation)
@@ -18,8 +19,9 @@ struct Operation {
     void* function;
 };
 
-// Logs why, and returns false, if the release is one that weft does not know.
-bool register_driver(const Driver& driver);
+// If the library's layout cannot be proved, one of these two logs why, and there is no device.
+void register_driver(const Driver& driver);
+bool learn_layout(const void* sysfs_device);
 
 // Takes over `command_fd`. `owner` is what `owner_of` then gives. On failure, returns null and sets errno.
 ibv_context* allocate_context(ibv_device* device, int command_fd, std::span<const Operation> operations,

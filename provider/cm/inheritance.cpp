@@ -16,7 +16,7 @@ constexpr Duration takeover_warning_delay = 2s;
 
 // A process that has exited keeps its id until it is reaped, so kill(2) would not tell.
 bool has_exited(pid_t process) {
-    const auto handle = sys::open_with(SYS_pidfd_open, process, 0);
+    const auto handle = sys::open_with(__NR_pidfd_open, process, 0);
     if (!handle) return sys::call(SYS_kill, process, 0) == failure(std::errc::no_such_process);
     pollfd watched{.fd = handle->get(), .events = POLLIN};
     timespec no_wait{};

@@ -41,7 +41,9 @@ Duration processor_time_of(pid_t thread) {
 
 }  // namespace
 
-pid_t this_thread() { return known_id != 0 ? known_id : known_id = gettid(); }
+pid_t this_thread() {
+    return known_id != 0 ? known_id : known_id = static_cast<pid_t>(::syscall(SYS_gettid));
+}
 
 void list_all_threads(std::vector<pid_t>& threads) {
     std::error_code ignored;

@@ -2,6 +2,7 @@
 //
 // glibc's does so by internal calls, and those of the sanitizers and valgrind by system calls of their own.
 // Others, such as tcmalloc and jemalloc, call munmap and madvise like any program, and need nothing here.
+#include <linux/mman.h>
 #include <malloc.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -14,6 +15,12 @@
 #include "provider/shim/interpose.hpp"
 #include "provider/shim/kept_blocks.hpp"
 #include "provider/shim/memory.hpp"
+
+extern "C" {
+void* glibc_malloc(std::size_t size) __asm__("__libc_malloc");
+void* glibc_realloc(void* data, std::size_t size) __asm__("__libc_realloc");
+void glibc_free(void* data) __asm__("__libc_free");
+}
 
 namespace weft::shim {
 namespace {
@@ -37,19 +44,28 @@ std::atomic<Reallocate> chosen_reallocate{find_next_and_reallocate};
 KeptBlocks kept_blocks;
 
 // dlsym may itself free the text of an earlier error, which is then left where it is.
-[[gnu::constructor]] void find_next() {
+[[gnu::constructor(101)]] void find_next() {
     static std::atomic<bool> has_begun;
     if (has_begun.exchange(true)) return;
     chosen_free = next_free = find<Free>(RTLD_NEXT, "free");
     chosen_reallocate = next_reallocate = find<Reallocate>(RTLD_NEXT, "realloc");
 }
 
+bool malloc_is_glibcs() {
+    void* (*volatile bound)(std::size_t) = std::malloc;  // The compiler takes two names for two functions.
+    return bound == glibc_malloc;
+}
+
+// These two serve libraries that start before the shim. Their dlerror frees too, and before glibc 2.34 it
+// crashes if dlsym is called meanwhile.
 void find_next_and_free(void* data) {
+    if (malloc_is_glibcs()) return glibc_free(data);
     find_next();
     if (const Free free = next_free; free != find_next_and_free) free(data);
 }
 
 void* find_next_and_reallocate(void* data, std::size_t size) {
+    if (malloc_is_glibcs()) return glibc_realloc(data, size);
     return find<Reallocate>(RTLD_NEXT, "realloc")(data, size);
 }
 

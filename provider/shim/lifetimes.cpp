@@ -19,7 +19,7 @@ struct Start {
     std::atomic<Routine> routine;  // It is null while the entry is free.
     void* argument;
 };
-std::array<Start, 256> starts;
+constinit std::array<Start, 256> starts{};
 
 pthread_key_t stack_key;
 bool has_stack_key;

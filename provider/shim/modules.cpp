@@ -1,4 +1,5 @@
 #include "provider/shim/modules.hpp"
+#include "provider/abi/loaded.hpp"
 
 #include <unistd.h>
 
@@ -58,11 +59,8 @@ std::string_view saved_variable(std::string_view name) {
 }
 
 void load_provider() {
-    if (provider() != nullptr) return;
-    void* verbs = dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_NOLOAD);
-    if (verbs == nullptr) return;
+    if (provider() != nullptr || abi::loaded_libibverbs() == nullptr) return;
     if (const std::string_view stem = saved_variable("RDMAV_DRIVERS"); !stem.empty()) load(stem, ".so");
-    dlclose(verbs);
 }
 
 const Host* host_module() {

@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <glob.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <array>
 #include <cerrno>
@@ -158,6 +160,13 @@ WEFT_REDIRECT(ssize_t, readlink, (to, buffer, size), const char* path, char* buf
 WEFT_REDIRECT(char*, realpath, (to, buffer), const char* path, char* buffer)
 WEFT_REDIRECT(char*, __realpath_chk, (to, buffer, size), const char* path, char* buffer, size_t size)
 
+// Which of stat and __xstat glibc exports depends on its release.
+static int stat_directly(int at, const char* path, struct stat* status, int flags) {
+    return redirected(path, [&](const char* to) {
+        return static_cast<int>(syscall(SYS_newfstatat, at, to, status, flags));
+    });
+}
+
 // libc's glob calls none of the functions above, unless it is given them.
 #define WEFT_INTERPOSE_GLOB(name)                                                                \
     WEFT_INTERPOSE(int, name, const char* pattern, int flags, int (*on_error)(const char*, int), \
@@ -167,8 +176,12 @@ WEFT_REDIRECT(char*, __realpath_chk, (to, buffer, size), const char* path, char*
         found->gl_opendir = [](const char* path) -> void* { return shim_opendir(path); };        \
         found->gl_readdir = [](void* folder) { return readdir(static_cast<DIR*>(folder)); };     \
         found->gl_closedir = [](void* folder) { closedir(static_cast<DIR*>(folder)); };          \
-        found->gl_stat = shim_stat;                                                              \
-        found->gl_lstat = shim_lstat;                                                            \
+        found->gl_stat = [](const char* path, struct stat* status) {                             \
+            return stat_directly(AT_FDCWD, path, status, 0);                                     \
+        };                                                                                       \
+        found->gl_lstat = [](const char* path, struct stat* status) {                            \
+            return stat_directly(AT_FDCWD, path, status, AT_SYMLINK_NOFOLLOW);                   \
+        };                                                                                       \
         return next_##name()(pattern, flags | GLOB_ALTDIRFUNC, on_error, found);                 \
     }
 
@@ -185,17 +198,22 @@ WEFT_INTERPOSE_GLOB(glob64)
 WEFT_INTERPOSE_FOPEN(fopen)
 WEFT_INTERPOSE_FOPEN(fopen64)
 
-// Programs built against glibc before 2.33 call these. dlsym may not find libc's, which are kept only for
-// them.
-#define WEFT_INTERPOSE_OLD_STAT(name, modern)                                                        \
-    WEFT_INTERPOSE(int, name, int version, const char* path, struct stat* status) {                  \
-        if (next_##name() == nullptr) return shim_##modern(path, status);                            \
-        return redirected(path, [&](const char* to) { return next_##name()(version, to, status); }); \
+// Programs built against glibc before 2.33 call these. In a later one, dlsym may not find them.
+#define WEFT_INTERPOSE_OLD_STAT(name, at, flags, arguments, ...)                                \
+    WEFT_INTERPOSE(int, name, int version, __VA_ARGS__) {                                       \
+        if (reinterpret_cast<void*>(next_##name()) == reinterpret_cast<void*>(not_implemented)) \
+            return stat_directly(at, path, status, flags);                                      \
+        return redirected(path, [&](const char* to) { return next_##name() arguments; });       \
     }
+#define WEFT_INTERPOSE_OLD_STATS(size)                                                             \
+    WEFT_INTERPOSE_OLD_STAT(__xstat##size, AT_FDCWD, 0, (version, to, status), const char* path,   \
+                            struct stat* status)                                                   \
+    WEFT_INTERPOSE_OLD_STAT(__lxstat##size, AT_FDCWD, AT_SYMLINK_NOFOLLOW, (version, to, status),  \
+                            const char* path, struct stat* status)                                 \
+    WEFT_INTERPOSE_OLD_STAT(__fxstatat##size, at, flags, (version, at, to, status, flags), int at, \
+                            const char* path, struct stat* status, int flags)
 
-WEFT_INTERPOSE_OLD_STAT(__xstat, stat)
-WEFT_INTERPOSE_OLD_STAT(__xstat64, stat)
-WEFT_INTERPOSE_OLD_STAT(__lxstat, lstat)
-WEFT_INTERPOSE_OLD_STAT(__lxstat64, lstat)
+WEFT_INTERPOSE_OLD_STATS()
+WEFT_INTERPOSE_OLD_STATS(64)
 
 }  // namespace weft::shim

@@ -60,10 +60,10 @@ Result<> await_acknowledgements(Object& object, pthread_mutex_t& mutex, pthread_
         return static_cast<std::int32_t>(receipts.source.delivered() - receipts.acknowledged);
     };
     timespec deadline{};
-    clock_gettime(CLOCK_MONOTONIC, &deadline);
+    clock_gettime(CLOCK_REALTIME, &deadline);
     deadline.tv_sec += Observer::seconds_until_overdue;
     pthread_mutex_lock(&mutex);
-    while (missing() > 0 && pthread_cond_clockwait(&condition, &mutex, CLOCK_MONOTONIC, &deadline) == 0) {
+    while (missing() > 0 && pthread_cond_timedwait(&condition, &mutex, &deadline) == 0) {
     }
     const std::int32_t overdue = missing();
     pthread_mutex_unlock(&mutex);

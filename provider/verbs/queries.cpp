@@ -85,6 +85,10 @@ int query_device(ibv_context* context, const ibv_query_device_ex_input* /*input*
     return 0;
 }
 
+int query_basic_attributes(ibv_context* context, ibv_device_attr* out) {
+    return query_device(context, nullptr, reinterpret_cast<ibv_device_attr_ex*>(out), sizeof *out);
+}
+
 int query_port(ibv_context* context, std::uint8_t port, ibv_port_attr* out) {
     return verb([&](Device& device) -> Result<> {
         const Adapter& adapter = Context::of(context).adapter();
@@ -121,9 +125,10 @@ int query_clock(ibv_context* /*context*/, ibv_values_ex* values) {
 }  // namespace
 
 void add_query_verbs(Operations& operations) {
-    operations.insert(
-        operations.end(),
-        {{"query_device_ex", query_device}, {"query_port", query_port}, {"query_rt_values", query_clock}});
+    operations.insert(operations.end(), {{"query_device", query_basic_attributes},
+                                         {"query_device_ex", query_device},
+                                         {"query_port", query_port},
+                                         {"query_rt_values", query_clock}});
 }
 
 int query_extensions(ibv_context* /*context*/, weftdv_device_attr* attributes) {

@@ -65,7 +65,14 @@ def test_only_the_intended_symbols_are_exported(prefix):
     assert exports_of(only(prefix, "libweftdv.so")) == documented | {"WEFTDV_1.0"}
     libc = exports_of(output_of("cc", "-print-file-name=libc.so.6").strip())
     shim = exports_of(only(prefix, "libweft-shim.so"))
-    assert shim - libc == {"weft_shim_attach_1", "weft_shim_watch_memory_1", "__asan_default_options"}
+    assert shim - libc == {"weft_shim_attach_1", "weft_shim_watch_memory_1",
+                           "weft_shim_note_background_thread_1", "__asan_default_options"}
+
+
+def test_the_shim_initialises_no_variable_at_start(build):
+    """Other libraries start first and call it, as UCX's does to make a thread. What they stored would be lost."""
+    symbols = output_of("nm", build / "provider/libweft-shim.so")
+    assert "find_next" in symbols and "_GLOBAL__sub_I" not in symbols
 
 
 def test_the_shim_brings_no_library_into_a_process(prefix):

@@ -50,14 +50,36 @@ def test_a_privileged_program_is_named_exactly_when_it_misses_the_device(host, p
         assert (f"{program} {privilege}" in process.stderr) == ("weft0" not in process.stdout)
 
 
-@pytest.mark.parametrize("suffix", [b"-rdmav%s.so", b"-rdmaX%s.so"], ids=["known ABI", "unknown ABI"])
-def test_an_unknown_release_gets_one_message(host, suffix):
+def changed_libibverbs(host, name, change):
     known = Path(re.search(r"/\S+libibverbs\.so\S+", host.command("doctor").stdout)[0]).read_bytes()
-    number = re.search(rb"-rdmav(\d+)\.so", known)[1]
-    library = host.scratch / "libibverbs.so.1.99.999.0"
-    library.write_bytes(known.replace(b"-rdmav%s.so" % number, suffix % number))
+    library = host.scratch / name
+    library.write_bytes(change(known))
     library.chmod(0o644)
-    (host.scratch / "libibverbs.so.1").symlink_to(library.name)
-    process = host.run("ibv_devices", env={"LD_LIBRARY_PATH": str(host.scratch)})
-    assert process.stderr.count(f"weft: {library} is not from rdma-core 36 to") == 1
+    return library
+
+
+def test_a_library_whose_name_tells_nothing_is_served(host):
+    changed_libibverbs(host, "libibverbs.so.1", lambda code: code)
+    assert "arrived intact" in host.command("doctor", env={"LD_LIBRARY_PATH": str(host.scratch)}).stdout
+
+
+def test_a_wheels_renamed_copy_is_served(host):
+    library = changed_libibverbs(host, "libibverbs-1a.so",
+                                 lambda code: code.replace(b"libibverbs.so.1\0", b"libibverbs-1a\0\0\0"))
+    script = f"""from ctypes import *
+verbs = CDLL("{library}")
+verbs.ibv_get_device_list.restype = POINTER(c_void_p)
+verbs.ibv_open_device.restype = verbs.ibv_alloc_pd.restype = c_void_p
+print(bool(verbs.ibv_alloc_pd(c_void_p(verbs.ibv_open_device(c_void_p(verbs.ibv_get_device_list(None)[0]))))))"""
+    process = host.run("/usr/bin/python3", "-c", script)
+    assert (process.stdout, process.stderr) == ("True\n", "")
+
+
+def test_a_library_that_cannot_be_proved_gets_one_message(host):
+    library = changed_libibverbs(host, "libibverbs.so.1",
+                                 lambda code: code.replace(b"ibv_qp_to_qp_ex\0", b"ibv_qp_to_qp_xx\0"))
+    environment = {"LD_LIBRARY_PATH": str(host.scratch)}
+    process = host.run("ibv_devices", env=environment)
+    assert process.stderr.count(f"cannot serve {library}, because it lacks ibv_qp_to_qp_ex") == 1
     assert "weft0" not in process.stdout
+    assert "cannot serve" in host.command("doctor", env=environment, status=1).stdout

@@ -270,14 +270,6 @@ def test_doctor_names_a_provider_that_does_not_load(host):
     assert re.search(r"FAILED +loading .*libweft", report) and "transfer" not in report
 
 
-def test_doctor_names_an_unknown_rdma_core(host):
-    known = re.search(r"/\S+libibverbs\.so\S+", host.command("doctor").stdout)[0]
-    copy_for_everyone(Path(known), host.scratch / "libibverbs.so.1.99.999.0")
-    (host.scratch / "libibverbs.so.1").symlink_to("libibverbs.so.1.99.999.0")
-    report = host.command("doctor", env={"LD_LIBRARY_PATH": str(host.scratch)}, status=1).stdout
-    assert re.search(r"FAILED +rdma-core .*999", report)
-
-
 def test_doctor_says_when_loopback_is_down(network):
     network.a.as_root("ip", "link", "set", "lo", "down")
     report = network.a.command("doctor", "--set=mpa.setup_timeout=200ms", status=1).stdout

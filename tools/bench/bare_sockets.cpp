@@ -2,8 +2,8 @@
 #include <arpa/inet.h>
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <linux/udp.h>
 #include <netinet/tcp.h>
-#include <netinet/udp.h>
 #include <sched.h>
 #include <sys/socket.h>
 

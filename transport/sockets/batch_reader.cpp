@@ -20,7 +20,7 @@ Result<std::unique_ptr<BatchReader>> BatchReader::open() {
     reader->descriptor_ = sys::renumbered(ring.ring_fd);
     ring.ring_fd = ring.enter_ring_fd = reader->descriptor_.get();
     // A sandbox may allow a ring and forbid its use. Made on no ring, the call only gives EBADF.
-    const auto tried = sys::call(SYS_io_uring_enter, INT_MAX, 0, 0, 0, 0, 0);
+    const auto tried = sys::call(__NR_io_uring_enter, INT_MAX, 0, 0, 0, 0, 0);
     if (!tried && tried.error() != std::errc::bad_file_descriptor) return failure(tried.error());
     io_uring_ring_dontfork(&ring);
     return reader;

@@ -1,7 +1,7 @@
 #include "transport/sockets/packet_io.hpp"
 
 #include <linux/sockios.h>
-#include <netinet/udp.h>
+#include <linux/udp.h>
 #include <sys/ioctl.h>
 
 #include "transport/sockets/socket_calls.hpp"
@@ -10,6 +10,7 @@ namespace weft::transport::sockets {
 namespace {
 
 constexpr unsigned heavy_read = 4096;
+constexpr int ipv6_multicast_all = 29;  // glibc 2.28 lacks IPV6_MULTICAST_ALL.
 // The kernel doubles this size. A longer queue would delay every QP, and the interface would drop from it.
 constexpr int usual_send_buffer_size = 128 << 10;
 constexpr int tries_per_gso_batch = 8;
@@ -108,7 +109,7 @@ Result<> PacketReader::prepare(int fd) {
     for (const int name : {IPV6_RECVPKTINFO, IPV6_RECVTCLASS, IPV6_RECVHOPLIMIT}) {
         WEFT_TRY(set_option(fd, IPPROTO_IPV6, name, 1));
     }
-    WEFT_TRY(set_option(fd, IPPROTO_IPV6, IPV6_MULTICAST_ALL, 0));
+    WEFT_TRY(set_option(fd, IPPROTO_IPV6, ipv6_multicast_all, 0));
     // Cards and rxe send no UDP checksum, since the ICRC does its work.
     return set_option(fd, IPPROTO_UDP, UDP_NO_CHECK6_RX, 1);
 }

@@ -1,7 +1,7 @@
 #include "transport/sockets/shared_port.hpp"
 
 #include <fcntl.h>
-#include <netinet/udp.h>
+#include <linux/udp.h>
 
 #include "core/settings/refusal.hpp"
 #include "transport/packet_queue.hpp"

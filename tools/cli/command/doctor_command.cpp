@@ -11,7 +11,6 @@
 #include "core/base/system.hpp"
 #include "core/settings/devices.hpp"
 #include "core/settings/spelling.hpp"
-#include "provider/abi/release.hpp"
 #include "tools/cli/command/launch.hpp"
 #include "tools/cli/command/loopback_check.hpp"
 #include "transport/memory/conditions.hpp"
@@ -38,15 +37,7 @@ Finding check_rdma_core(const Configuration& /*configuration*/) {
                 "Install rdma-core's libraries: `apt install libibverbs1 librdmacm1` or "
                 "`dnf install libibverbs librdmacm`."};
     }
-    const auto release = abi::release_from_path(*file);
-    const std::string found =
-        fmt::format("release {}, in {}", release ? std::to_string(*release) : "unknown", *file);
-    if (release && abi::layout_of(*release)) return {CheckStatus::ok, found};
-    return {CheckStatus::failed, found,
-            fmt::format(
-                "weft knows releases {} to {}, by the library's file name. Point LD_LIBRARY_PATH at one of "
-                "them, or update weft.",
-                abi::oldest_release, abi::newest_release)};
+    return {CheckStatus::ok, *file};
 }
 
 Finding check_io_uring(const Configuration& configuration) {
