@@ -1,24 +1,31 @@
-"""Builds weft once, and links and packs it twice. Arguments are passed on to `meson setup`."""
+"""Builds the Debian packages, or a tarball. Further arguments are passed on to `meson setup`."""
 
-import shutil
 import subprocess
 import sys
 
 from package import debian_packages, tarball
-from package.staging import BUILD, PackagingError
+from package.staging import BUILD, PackagingError, output_of
+from package.toolchain import MACHINES
 
 
-def main(options: list[str]) -> None:
+def main(job: str, options: list[str]) -> None:
     output = BUILD / "dist"
-    shutil.rmtree(output, ignore_errors=True)
-    output.mkdir(parents=True)
-    debian_packages.make(output, options)
-    tarball.make(output, options)
+    output.mkdir(parents=True, exist_ok=True)
+    if job == "package":
+        for old in output.glob("*.deb"):
+            old.unlink()
+        debian_packages.make(output, options)
+    else:
+        is_named = options and not options[0].startswith("-")
+        architecture = options.pop(0) if is_named else output_of("dpkg", "--print-architecture")
+        if architecture not in MACHINES:
+            raise PackagingError(f"there is no tarball for '{architecture}': choose {' or '.join(MACHINES)}")
+        tarball.make(output, architecture, options)
     print(*sorted(output.iterdir()), sep="\n")
 
 
 if __name__ == "__main__":
     try:
-        main(sys.argv[1:])
+        main(sys.argv[1], sys.argv[2:])
     except (PackagingError, subprocess.CalledProcessError) as error:
         sys.exit(f"tools/dev: {error}")

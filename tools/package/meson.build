@@ -1,16 +1,18 @@
-# For the tarball: these libraries are linked statically, as they would bring libstdc++ or D-Bus with them.
-# tools/package/tarball.py bundles the others. Little but the links differs from an ordinary build.
+# For the tarball, whose libraries toolchain.py puts on the compiler's paths. Most are linked statically, and hidden.
 add_project_link_arguments('-static-libstdc++', '-Wl,--gc-sections', '-Wl,--exclude-libs,ALL', language: 'cpp')
 
-static_fmt = static_library('static_fmt', 'static_fmt.cpp',
-  dependencies: fmt.partial_dependency(compile_args: true, includes: true))
-# It goes with fmt because everything links that.
-fmt = declare_dependency(link_with: [static_fmt, static_library('nothrow_new', 'nothrow_new.cpp')],
-  dependencies: fmt.partial_dependency(compile_args: true, includes: true))
-
+# GCC 14 finds false faults in fmt 9. nothrow_new goes with fmt because everything links that.
+meson.override_dependency('fmt', declare_dependency(version: '9.1.0',
+  link_with: [static_library('static_fmt', 'static_fmt.cpp', cpp_args: '-w'), static_library('nothrow_new', 'nothrow_new.cpp')]))
+meson.override_dependency('libdpdk', dependency('', required: false))
 meson.override_dependency('tomlplusplus', declare_dependency(compile_args: '-DTOML_HEADER_ONLY=1'))
 meson.override_dependency('libpcap', declare_dependency(
   link_with: static_library('pcap_without_dbus', 'pcap_without_dbus.c'),
-  link_args: '-Wl,--undefined=dbus_create',
-  dependencies: [cxx.find_library('pcap', static: true),
-    dependency('libpcap', static: true).partial_dependency(compile_args: true, includes: true)]))
+  link_args: ['-Wl,--undefined=dbus_create', '-l:libpcap.a']))
+foreach name, libraries : {
+  'CLI11': [], 'libdw': [], 'libibverbs': ['-libverbs'], 'libisal': ['-lisal'], 'librdmacm': ['-lrdmacm', '-libverbs'],
+  'liburing': ['-l:liburing.a'], 'zlib': ['-l:libz.a'],
+  'gmock': ['-l:libgmock.a', '-l:libgtest.a'], 'gtest': ['-l:libgtest_main.a', '-l:libgtest.a'],
+  'libsodium': ['-l:libsodium.a']}
+  meson.override_dependency(name, declare_dependency(link_args: libraries))
+endforeach

@@ -26,8 +26,8 @@ def output_of(*command: object) -> str:
     return subprocess.check_output([str(word) for word in command], cwd=SOURCE, text=True).strip()
 
 
-def version() -> str:
-    return str(json.loads(output_of("meson", "introspect", "--projectinfo", BUILD))["version"])
+def version(build: Path) -> str:
+    return str(json.loads(output_of("meson", "introspect", "--projectinfo", build))["version"])
 
 
 def empty_directory(name: str) -> Path:
@@ -36,12 +36,15 @@ def empty_directory(name: str) -> Path:
     return BUILD / name
 
 
-def install(destination: Path, options: list[str]) -> None:
-    again = ["--reconfigure"] if (BUILD / "build.ninja").exists() else []
-    run("meson", "setup", *again, BUILD, "-Dtests=false", "--prefix=/usr",
-        f"-Dc_args={HARDENING}", f"-Dcpp_args={HARDENING}", f"-Dcpp_link_args={LINK_HARDENING}", *options)
-    run("ninja", "-C", BUILD, "-j", os.environ.get("JOBS", len(os.sched_getaffinity(0))))
-    run("meson", "install", "-C", BUILD, "--no-rebuild", "--quiet", "--strip", "--destdir", destination)
+def install(build: Path, destination: Path, options: list[str]) -> None:
+    again = ["--reconfigure"] if (build / "build.ninja").exists() else []
+    run("meson", "setup", *again, build, "-Dtests=false", "--prefix=/usr", *options)
+    targets = json.loads(output_of("meson", "introspect", "--targets", build))
+    # Of the tests, only these compile against an old glibc. `tools/dev fresh-root` runs them.
+    wanted = [os.path.relpath(target["filename"][0], build) for target in targets
+              if target["installed"] or target["name"].endswith("_test")]
+    run("ninja", "-C", build, "-j", os.environ.get("JOBS", len(os.sched_getaffinity(0))), *wanted)
+    run("meson", "install", "-C", build, "--no-rebuild", "--quiet", "--strip", "--destdir", destination)
     documents = destination / "usr/share/doc/weft"
     shutil.copytree(SOURCE / "docs", documents / "docs")
     shutil.copy(SOURCE / "README.md", documents)
