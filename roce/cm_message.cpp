@@ -110,10 +110,10 @@ std::size_t Message::private_size(Type type) {
     return sizeof(Mad) - mad_header_size - format_of(type).private_offset;
 }
 
-std::optional<std::pair<std::size_t, std::size_t>> Message::bytes_of(std::uint32_t Message::* member) const {
+std::optional<std::pair<std::size_t, std::size_t>> Message::bits_of(std::uint32_t Message::* member) const {
     for (const Field& field : format_of(type).fields) {
         if (field.member == member)
-            return std::pair{mad_header_size + field.byte, (field.bit + field.width + 7) / 8};
+            return std::pair{8 * (mad_header_size + field.byte) + field.bit, field.width};
     }
     return std::nullopt;
 }

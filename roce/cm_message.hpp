@@ -86,8 +86,8 @@ struct Message {
     }
     static std::size_t private_size(Type type);
 
-    // Where a field lies in the datagram, if this type has it: its first byte, and how many it touches.
-    [[nodiscard]] std::optional<std::pair<std::size_t, std::size_t>> bytes_of(
+    // Where a field lies in the datagram, if this type has it: its first bit, and how many it has.
+    [[nodiscard]] std::optional<std::pair<std::size_t, std::size_t>> bits_of(
         std::uint32_t Message::* member) const;
     [[nodiscard]] std::optional<std::size_t> service_offset() const;
 

@@ -18,7 +18,7 @@ namespace {
 // The file's bytes, inflated if they are gzip's. zlib's own gzread would wait for a pipe to fill its buffer.
 class Input : NonMovable {
 public:
-    explicit Input(const ReadSome& read) : read_(read) {}
+    explicit Input(ReadSome read) : read_(std::move(read)) {}
     ~Input() {
         if (format_ == Format::gzip) inflateEnd(&stream_);
     }
@@ -75,7 +75,7 @@ private:
         return out.size() - stream_.avail_out;
     }
 
-    const ReadSome& read_;
+    ReadSome read_;
     Format format_ = Format::unknown;
     std::vector<std::byte> buffer_ = std::vector<std::byte>(1 << 16);
     MutableBytes waiting_;
@@ -186,12 +186,77 @@ std::chrono::nanoseconds time_of(const pcap_pkthdr& header) {
            std::chrono::nanoseconds{std::clamp<std::int64_t>(header.ts.tv_usec, 0, 1LL << 32)};
 }
 
+class PcapFile final : public CaptureFile {
+public:
+    explicit PcapFile(ReadSome read) : input_(std::move(read)) {}
+
+    Result<void, std::string> read_header() {
+        const cookie_io_functions_t functions{.read = [](void* cookie, char* out, std::size_t size) {
+            return static_cast<ssize_t>(
+                static_cast<Interfaces*>(cookie)->read(std::as_writable_bytes(std::span{out, size})));
+        }};
+        std::FILE* file = fopencookie(&interfaces_, "r", functions);
+        if (file == nullptr) return failure(log::describe(std::errc{errno}));
+        (void)std::setvbuf(file, buffer_.data(), _IOFBF, buffer_.size());
+
+        std::array<char, PCAP_ERRBUF_SIZE> error{};
+        capture_.reset(
+            pcap_fopen_offline_with_tstamp_precision(file, PCAP_TSTAMP_PRECISION_NANO, error.data()));
+        if (!capture_) {
+            (void)std::fclose(file);
+            return failure(
+                input_.problem.value_or(fmt::format("it is not a pcap or pcapng file ({})", error.data())));
+        }
+        if (!link_of(link_type())) return failure(refuse_link(link_type()));
+        return {};
+    }
+
+    std::optional<Packet> next() override {
+        pcap_pkthdr* header = nullptr;
+        const u_char* data = nullptr;
+        status_ = pcap_next_ex(capture_.get(), &header, &data);
+        if (status_ != 1) return std::nullopt;
+        // A frame of another link type still has a number.
+        const auto link = link_of(link_type());
+        has_read_ |= link.has_value();
+        return Packet{time_of(*header), link.value_or(Link::raw_ip),
+                      std::as_bytes(std::span{data, link ? header->caplen : 0}), header->len};
+    }
+
+    [[nodiscard]] Ending ending() const override {
+        if (!has_read_ && !link_of(link_type())) return failure(refuse_link(link_type()));
+        if (input_.problem || status_ == PCAP_ERROR_BREAK) return input_.problem;
+        return pcap_geterr(capture_.get());
+    }
+
+private:
+    [[nodiscard]] int link_type() const {
+        return interfaces_.link_type.value_or(pcap_datalink(capture_.get()));
+    }
+
+    Input input_;
+    Interfaces interfaces_{input_};
+    std::vector<char> buffer_ = std::vector<char>(1 << 16);
+    std::unique_ptr<pcap_t, void (*)(pcap_t*)> capture_{nullptr, pcap_close};
+    int status_ = 0;
+    bool has_read_ = false;
+};
+
 }  // namespace
 
 ReadSome read_from(int descriptor) {
     return [descriptor](MutableBytes out) -> Result<std::size_t> {
         const ssize_t size = TEMP_FAILURE_RETRY(::read(descriptor, out.data(), out.size()));
         if (size < 0) return failure(std::errc{errno});
+        return size;
+    };
+}
+
+ReadSome reread_from(int descriptor) {
+    return [descriptor, offset = off_t{0}](MutableBytes out) mutable -> Result<std::size_t> {
+        const ssize_t size = TEMP_FAILURE_RETRY(::pread(descriptor, out.data(), out.size(), offset));
+        if (size < 0) return failure(std::errc{errno});
+        offset += size;
         return size;
     };
 }
@@ -204,47 +269,17 @@ ReadSome read_from(ByteView file) {
     };
 }
 
-Result<std::optional<std::string>, std::string> read_capture(const ReadSome& read,
-                                                             const std::function<void(const Packet&)>& take) {
-    Input input{read};
-    Interfaces interfaces{input};
-    const cookie_io_functions_t functions{.read = [](void* cookie, char* out, std::size_t size) {
-        return static_cast<ssize_t>(
-            static_cast<Interfaces*>(cookie)->read(std::as_writable_bytes(std::span{out, size})));
-    }};
-    std::vector<char> buffer(1 << 16);
-    std::FILE* file = fopencookie(&interfaces, "r", functions);
-    if (file == nullptr) return failure(log::describe(std::errc{errno}));
-    (void)std::setvbuf(file, buffer.data(), _IOFBF, buffer.size());
+Result<std::unique_ptr<CaptureFile>, std::string> CaptureFile::open(ReadSome read) {
+    auto file = std::make_unique<PcapFile>(std::move(read));
+    WEFT_TRY(file->read_header());
+    return file;
+}
 
-    std::array<char, PCAP_ERRBUF_SIZE> error{};
-    const std::unique_ptr<pcap_t, void (*)(pcap_t*)> capture{
-        pcap_fopen_offline_with_tstamp_precision(file, PCAP_TSTAMP_PRECISION_NANO, error.data()), pcap_close};
-    if (!capture) {
-        (void)std::fclose(file);
-        return failure(
-            input.problem.value_or(fmt::format("it is not a pcap or pcapng file ({})", error.data())));
-    }
-
-    const int file_type = pcap_datalink(capture.get());
-    if (!link_of(file_type)) return failure(refuse_link(file_type));
-
-    pcap_pkthdr* header = nullptr;
-    const u_char* data = nullptr;
-    int status = 0;
-    bool has_read = false;
-    while ((status = pcap_next_ex(capture.get(), &header, &data)) == 1) {
-        // A frame of another link type still has a number.
-        const auto link = link_of(interfaces.link_type.value_or(file_type));
-        has_read |= link.has_value();
-        take({time_of(*header), link.value_or(Link::raw_ip),
-              std::as_bytes(std::span{data, link ? header->caplen : 0}), header->len});
-    }
-    if (!has_read && !link_of(interfaces.link_type.value_or(file_type))) {
-        return failure(refuse_link(*interfaces.link_type));
-    }
-    if (input.problem || status == PCAP_ERROR_BREAK) return input.problem;
-    return pcap_geterr(capture.get());
+Ending read_capture(const ReadSome& read, const std::function<void(const Packet&)>& take) {
+    const auto file = CaptureFile::open(read);
+    if (!file) return failure(file.error());
+    while (const auto packet = (*file)->next()) take(*packet);
+    return (*file)->ending();
 }
 
 }  // namespace weft::decode

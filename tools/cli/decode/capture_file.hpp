@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 
 #include "core/base/result.hpp"
 #include "tools/cli/decode/headers.hpp"
@@ -13,11 +14,24 @@ namespace weft::decode {
 using ReadSome = std::function<Result<std::size_t>(MutableBytes)>;
 
 ReadSome read_from(int descriptor);
+// Begins at the file's start, whatever has been read of it before.
+ReadSome reread_from(int descriptor);
 ReadSome read_from(ByteView file);
 
-// Fails if the file is no capture that can be read. If only its end is unreadable, returns why.
-Result<std::optional<std::string>, std::string> read_capture(const ReadSome& read,
-                                                             const std::function<void(const Packet&)>& take);
+// It fails if the file is no capture that can be read. If only its end is unreadable, it says why.
+using Ending = Result<std::optional<std::string>, std::string>;
+
+class CaptureFile : public Interface {
+public:
+    static Result<std::unique_ptr<CaptureFile>, std::string> open(ReadSome read);
+
+    // The packet's bytes are good until the next call.
+    virtual std::optional<Packet> next() = 0;
+    // Call this once `next` has returned nothing.
+    [[nodiscard]] virtual Ending ending() const = 0;
+};
+
+Ending read_capture(const ReadSome& read, const std::function<void(const Packet&)>& take);
 
 // Runs a `Decoder` over the file (see decoder.cpp). On failure the sink has been given nothing.
 Result<void, std::string> decode_file(const ReadSome& read, Sink& sink);

@@ -1,6 +1,7 @@
 #include "tools/cli/decode/decoder.hpp"
 
 #include "tools/cli/decode/capture_file.hpp"
+#include "tools/cli/decode/census.hpp"
 #include "tools/cli/decode/roce_flows.hpp"
 #include "tools/cli/decode/rules.hpp"
 #include "tools/cli/decode/tcp_connection.hpp"
@@ -49,20 +50,23 @@ std::optional<Address> address_in(const trace::EventText& text, std::string_view
 
 class Decoder::State {
 public:
-    explicit State(Sink& sink) : report(sink) {}
+    State(Sink& sink, std::uint32_t file) : report(sink), stamp{{file, 0}} {}
 
     void feed(const Packet& packet) {
         if (!start_) start_ = packet.time;
-        stamp = {report.count_frame(), packet.time - *start_};
+        stamp = {frame(++report.totals.frames), packet.time - *start_};
         const auto mark = packet.link == Link::ethernet ? trace::Mark::parse(packet.bytes) : std::nullopt;
         if (mark && mark->kind == trace::Mark::Kind::event) {
             if (const auto text = trace::EventText::parse(packet.bytes)) take_event(*text, mark->cause);
-            return;
+            return census_.count({"verbs events"});
         }
-        auto segment = Segment::parse(packet);
+        const auto segment = Segment::parse(packet, mark.has_value());
+        if (report.totals.messages == 0) census_.count(segment ? segment->content() : segment.error());
         if (!segment) return;
-        segment->made_up = mark.has_value();
-        report.request = mark ? mark->cause : 0;
+        report.request = frame(mark ? mark->cause : 0);
+        report.viewpoint = !mark                                   ? Viewpoint::passing
+                           : mark->kind == trace::Mark::Kind::sent ? Viewpoint::sent
+                                                                   : Viewpoint::received;
         if (segment->is_tcp) {
             take_tcp(*segment);
         } else {
@@ -71,10 +75,11 @@ public:
     }
 
     void finish() {
-        report.request = 0;
+        report.request = {};
         for (Pool* pool : {&mpa_, &others_}) {
             while (pool->connections.size() != 0) close_oldest(*pool);
         }
+        if (report.totals.messages == 0) report.totals.contents = {census_.describe()};
         report.finish();
     }
 
@@ -82,6 +87,8 @@ public:
     Stamp stamp;
 
 private:
+    [[nodiscard]] FrameId frame(std::uint64_t number) const { return {stamp.frame.file, number}; }
+
     void take_tcp(const Segment& segment) {
         const Ends ends{segment.source, segment.destination};
         Pool* pool = &mpa_;
@@ -110,9 +117,10 @@ private:
             close_oldest(home);
             if (&home == &mpa_ && !std::exchange(has_forgotten_, true)) {
                 report.add(
-                    stamp, rules::forgotten,
-                    "there are too many connections to remember: one that has long been idle gets a new "
-                    "number if it goes on");
+                    stamp,
+                    rules::forgotten.finding(
+                        "there are too many connections to remember: one that has long been idle gets a new "
+                        "number if it goes on"));
             }
         }
     }
@@ -124,8 +132,8 @@ private:
     }
 
     void take_event(const trace::EventText& text, std::uint64_t cause) {
-        Event event{.stamp = stamp, .op = ascii(text.name), .title = ascii(text.name), .cause = cause};
-        event.request = text.name == "post-send" ? stamp.frame : text.number("post").value_or(0);
+        Event event{.stamp = stamp, .op = ascii(text.name), .title = ascii(text.name), .cause = frame(cause)};
+        event.request = text.name == "post-send" ? stamp.frame : frame(text.number("post").value_or(0));
         text.for_each_field([&](std::string_view key, std::string_view value) {
             if (key == "post") return;
             Event::Detail detail{ascii(key), ascii(value)};
@@ -146,18 +154,16 @@ private:
         report.add(event);
         if (const auto port = text.number("udp_port")) roce_.expect_on(static_cast<std::uint16_t>(*port));
         if (text.name == "start" && text.number("version") > trace::format_version) {
-            report.add(stamp, rules::newer_trace,
-                       "a newer weft wrote this trace, so some of it may be misread");
+            report.add(stamp, rules::newer_trace.finding(
+                                  "a newer weft wrote this trace, so some of it may be misread"));
         }
     }
 
     void tie(std::uint64_t qp, const trace::EventText& text) {
-        constexpr std::size_t most_parties = 32'768;
         parties_.erase(qp);
         const auto local = address_in(text, "local");
         const auto remote = address_in(text, "remote");
         if (!local || !remote) return;
-        if (parties_.size() == most_parties) parties_.take_oldest();
         if (const auto remote_qp = text.number("remote_qp")) {
             parties_.put(qp, roce_.connect(*local, static_cast<std::uint32_t>(qp), *remote,
                                            static_cast<std::uint32_t>(*remote_qp)));
@@ -173,19 +179,22 @@ private:
     Pool mpa_{.budget = 32 << 20};
     Pool others_{.budget = 8 << 20};
     bool has_forgotten_ = false;
+    Census census_;
     RoceFlows roce_{report};
-    Recent<std::uint64_t, Party> parties_;  // The keys are the traced program's QP numbers.
+    Recent<std::uint64_t, Party> parties_{32'768};  // The keys are the traced program's QP numbers.
 };
 
-Decoder::Decoder(Sink& sink) : state_(std::make_unique<State>(sink)) {}
+Decoder::Decoder(Sink& sink, std::uint32_t file) : state_(std::make_unique<State>(sink, file)) {}
 Decoder::~Decoder() = default;
 
 void Decoder::feed(const Packet& packet) { state_->feed(packet); }
 
 void Decoder::cut_short(std::string_view reason) {
-    state_->report.add(state_->stamp, rules::truncated,
-                       fmt::format("the file is truncated or damaged after {}: {}",
-                                   counted(state_->stamp.frame, "frame"), ascii(reason)));
+    const FrameId last = state_->stamp.frame;
+    const std::string file = last.file == 0 ? "the file" : fmt::format("file {}", last.file);
+    state_->report.add(state_->stamp,
+                       rules::truncated.finding(fmt::format("{} is truncated or damaged after {}: {}", file,
+                                                            counted(last.number, "frame"), ascii(reason))));
 }
 
 void Decoder::finish() { state_->finish(); }

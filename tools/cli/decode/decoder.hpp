@@ -10,7 +10,8 @@ namespace weft::decode {
 
 class Decoder {
 public:
-    explicit Decoder(Sink& sink);
+    // `file` is as in `FrameId`.
+    explicit Decoder(Sink& sink, std::uint32_t file = 0);
     ~Decoder();
 
     void feed(const Packet& packet);

@@ -53,13 +53,23 @@ void write_block(std::FILE* file, std::string_view kind, const std::string& json
                                 base64(std::span{packed}.first(size))));
 }
 
+std::string without_controls(std::string_view text) {
+    std::string plain{text};
+    std::ranges::replace_if(plain, [](unsigned char letter) { return letter < ' '; }, '?');
+    return plain;
+}
+
 class HtmlOutput final : public Sink {
 public:
     HtmlOutput(std::function<std::FILE*()> open, Style style, std::string_view capture_name)
         : open_(std::move(open)), style_(style) {
-        std::string name{capture_name};
-        std::ranges::replace_if(name, [](unsigned char letter) { return letter < ' '; }, '?');
-        rows_.open_array("capture", name).close();
+        rows_.open_array("capture", without_controls(capture_name), style.summary).close();
+    }
+
+    [[nodiscard]] bool wants_summaries() const override { return true; }
+
+    void on_files(std::span<const std::string> names) override {
+        for (const std::string& name : names) rows_.open_array("file", without_controls(name)).close();
     }
 
     void on_connection(const Connection& connection) override {
@@ -75,14 +85,27 @@ public:
         add_bytes(message.bytes);
         details_.open_array();
         for (const Field& field : message.fields) {
-            details_.open_array(number_of(*field.kind), field.offset, field.length, field.value).close();
+            details_.open_array(number_of(field), field.offset, field.length, field.value);
+            if (field.bits != 0) details_.elements(field.bit, field.bits);
+            details_.close();
         }
         details_.close().close();
 
         open_row("message", message.stamp)
             .elements(message.connection.number, message.sender, message.op, message.title, message.summary)
-            .elements(message.request, 0, name_of(message.crc));
-        for (const Finding& finding : message.findings) add_finding(finding);
+            .open_object();
+        if (message.crc) rows_.member("crc", name_of(*message.crc));
+        if (message.transfer.operation && !message.transfer.is_duplicate)
+            rows_.member("bytes", message.payload_size);
+        add_frame("post", message.request);
+        if (message.answers) rows_.member("answers", message.answers->number);
+        if (!message.copies.empty()) {
+            rows_.array("copies");
+            for (const Stamp& copy : message.copies)
+                rows_.open_array(copy.frame.to_string(), copy.time.count()).close();
+            rows_.close();
+        }
+        add_findings(message.findings);
         close_row();
     }
 
@@ -96,35 +119,74 @@ public:
         open_row("event", event.stamp)
             .elements(event.connection ? event.connection->number : 0, event.end, event.op, event.title,
                       event.summary)
-            .elements(event.request, event.cause, "");
+            .open_object();
+        add_frame("post", event.request);
+        add_frame("cause", event.cause);
         close_row();
     }
 
-    void on_finding(const Stamp& stamp, const Finding& finding) override {
+    void on_finding(const Stamp& stamp, const Finding& finding, const std::optional<Party>& party) override {
         details_.open_array().close();
         open_row("finding", stamp)
-            .elements(0, 0, name_of(finding.severity), finding.rule, finding.text, 0, 0, "");
-        add_finding(finding);
+            .elements(party ? party->connection.number : 0, 0, name_of(finding.severity), finding.rule,
+                      finding.text)
+            .open_object();
+        add_findings({&finding, 1});
         close_row();
     }
 
-    void finish(const Totals& totals) override {
-        rows_.open_array("totals", totals.messages, totals.events, totals.errors, totals.warnings).close();
-        flush();
-    }
-
-private:
-    JsonWriter& open_row(std::string_view kind, const Stamp& stamp) {
-        return rows_.open_array(kind, stamp.frame, stamp.time.count());
-    }
-
-    void close_row() {
+    void on_summary(const Summary& summary) override {
+        rows_.open_array("summary", summary.connection.number, summary.shows_retransmissions);
+        for (const Summary::Side& side : summary.sides) {
+            rows_.open_array(side.retransmissions).open_array();
+            for (std::size_t i = 0; i < operation_names.size(); ++i) {
+                const auto [operations, bytes] = side.traffic.at(i);
+                if (operations != 0 || bytes != 0)
+                    rows_.open_array(operation_names.at(i), operations, bytes).close();
+            }
+            rows_.close().open_array();
+            for (std::size_t i = 0; i < stage_names.size(); ++i) {
+                const auto [count, median, worst] = side.times.at(i);
+                if (count != 0)
+                    rows_.open_array(stage_names.at(i), count, median.count(), worst.count()).close();
+            }
+            rows_.close().close();
+        }
         rows_.close();
         flush_if_full();
     }
 
-    void add_finding(const Finding& finding) {
-        rows_.open_array(name_of(finding.severity), finding.rule, finding.text, finding.source).close();
+    void finish(const Totals& totals) override {
+        rows_.open_array("totals", totals.messages, totals.events, totals.errors, totals.warnings);
+        for (const std::string& line : what_was_captured(totals)) rows_.elements(line);
+        rows_.close();
+        flush();
+    }
+
+private:
+    // A row ends with an object, for what only some rows have.
+    JsonWriter& open_row(std::string_view kind, const Stamp& stamp) {
+        return rows_.open_array(kind, stamp.frame.to_string(), stamp.time.count());
+    }
+
+    void close_row() {
+        rows_.close().close();
+        flush_if_full();
+    }
+
+    void add_frame(std::string_view key, FrameId frame) {
+        if (frame) rows_.member(key, frame.to_string());
+    }
+
+    void add_findings(std::span<const Finding> findings) {
+        if (findings.empty()) return;
+        rows_.array("findings");
+        for (const Finding& finding : findings) {
+            rows_.open_array(name_of(finding.severity), finding.rule, finding.text, finding.source);
+            if (finding.about) rows_.elements(finding.about->number);
+            rows_.close();
+        }
+        rows_.close();
     }
 
     void add_bytes(ByteView bytes) {
@@ -135,11 +197,13 @@ private:
         details_.elements(base64(start), base64(bytes.last(tail)));
     }
 
-    // A kind is described once, before the first row that uses it.
-    std::size_t number_of(const FieldKind& kind) {
-        const auto [entry, is_new] = kinds_.try_emplace(&kind, kinds_.size());
+    // A kind is described before the first row that uses it: a flag once for each value, and any other once.
+    std::size_t number_of(const Field& field) {
+        const FieldKind& kind = *field.kind;
+        const auto [entry, is_new] = kinds_.try_emplace({&kind, field.is_clear_flag()}, kinds_.size());
         if (is_new)
-            rows_.open_array("field", name_of(kind.layer), kind.name, kind.explanation, kind.source).close();
+            rows_.open_array("field", name_of(kind.layer), kind.name, field.explanation(), kind.source)
+                .close();
         return entry->second;
     }
 
@@ -161,7 +225,7 @@ private:
     std::FILE* file_ = nullptr;
     JsonWriter rows_{'['};
     JsonWriter details_{'['};
-    std::map<const FieldKind*, std::size_t> kinds_;
+    std::map<std::pair<const FieldKind*, bool>, std::size_t> kinds_;
     std::size_t bytes_kept_ = 0;
 };
 

@@ -9,22 +9,62 @@ using enum Layer;
 
 inline constexpr FieldKind key{mpa, "", "Key", "Says that MPA begins here, and which side speaks.",
                                "RFC 5044 §7.1.1"};
-inline constexpr FieldKind wants_markers{mpa, "wants_markers", "Markers (M)",
+inline constexpr FieldKind wants_markers{mpa,
+                                         "wants_markers",
+                                         "Markers (M)",
                                          "The sender wants markers in the FPDUs that it receives.",
-                                         "RFC 5044 §7.1.1"};
-inline constexpr FieldKind wants_crc{mpa, "wants_crc", "CRC (C)",
-                                     "If either side sets it, both send and check CRCs.", "RFC 5044 §7.1.1"};
-inline constexpr FieldKind rejected{mpa, "rejected", "Rejected (R)",
-                                    "In a reply: the application refused the connection.", "RFC 5044 §7.1.1"};
-inline constexpr FieldKind enhanced{mpa, "enhanced", "Enhanced (S)",
-                                    "The private data begins with IRD and ORD.", "RFC 6581 §6"};
+                                         "RFC 5044 §7.1.1",
+                                         "The sender wants no markers in the FPDUs that it receives."};
+inline constexpr FieldKind wants_crc{
+    mpa,
+    "wants_crc",
+    "CRC (C)",
+    "The sender asks for CRCs, so both sides will send and check them.",
+    "RFC 5044 §7.1.1",
+    "The sender does not ask for CRCs. They are still used if its peer does."};
+inline constexpr FieldKind rejected{mpa,
+                                    "rejected",
+                                    "Rejected (R)",
+                                    "In a reply: the application refused the connection.",
+                                    "RFC 5044 §7.1.1",
+                                    "The connection is not refused. Only a reply can refuse it."};
+inline constexpr FieldKind enhanced{mpa,
+                                    "enhanced",
+                                    "Enhanced (S)",
+                                    "The private data begins with IRD and ORD.",
+                                    "RFC 6581 §6",
+                                    "The private data has no IRD and ORD in front."};
+inline constexpr FieldKind mpa_reserved{mpa, "", "Reserved", "Sent as zero, and not checked.",
+                                        "RFC 5044 §7.1.1"};
 inline constexpr FieldKind revision{mpa, "revision", "Revision",
                                     "1 is RFC 5044's MPA; 2 adds RFC 6581's negotiation.", "RFC 5044 §7.1.1"};
 inline constexpr FieldKind private_length{mpa, "private_length", "Private data length",
                                           "How many bytes follow, at most 512.", "RFC 5044 §7.1.1"};
 inline constexpr FieldKind peer_to_peer{
-    mpa, "peer_to_peer", "Peer to peer (A)",
-    "The initiator will send an empty message first, so that either application may begin.", "RFC 6581 §9.2"};
+    mpa,
+    "peer_to_peer",
+    "Peer to peer (A)",
+    "The initiator will send an empty message first, so that either application may begin.",
+    "RFC 6581 §9.2",
+    "Client and server: the initiator's application must send first."};
+inline constexpr FieldKind rtr_send{mpa,
+                                    "",
+                                    "RTR by Send (B)",
+                                    "An empty Send may be that first message.",
+                                    "RFC 6581 §9.2",
+                                    "An empty Send is not offered as a first message."};
+inline constexpr FieldKind rtr_write{mpa,
+                                     "",
+                                     "RTR by Write (C)",
+                                     "An empty Write may be that first message.",
+                                     "RFC 6581 §9.2",
+                                     "An empty Write is not offered as a first message."};
+inline constexpr FieldKind rtr_read{mpa,
+                                    "",
+                                    "RTR by Read (D)",
+                                    "An empty Read may be that first message.",
+                                    "RFC 6581 §9.2",
+                                    "An empty Read is not offered as a first message."};
 inline constexpr FieldKind ird{
     mpa, "ird", "IRD", "How many of the peer's Reads the sender can have under way.", "RFC 6581 §9.1"};
 inline constexpr FieldKind ord{
@@ -47,10 +87,20 @@ inline constexpr FieldKind marker{
     mpa, "", "Marker", "At every 512th byte of the stream: the distance back to this FPDU's length.",
     "RFC 5044 §4.3"};
 
-inline constexpr FieldKind tagged{
-    ddp, "tagged", "Tagged (T)",
-    "1: the sender names the buffer. 0: the receiver takes the next one of a queue.", "RFC 5041 §4.1"};
-inline constexpr FieldKind last{ddp, "last", "Last (L)", "This segment ends its message.", "RFC 5041 §4.1"};
+inline constexpr FieldKind tagged{ddp,
+                                  "tagged",
+                                  "Tagged (T)",
+                                  "Tagged: the sender names the buffer.",
+                                  "RFC 5041 §4.1",
+                                  "Untagged: the receiver takes the next buffer of a queue."};
+inline constexpr FieldKind last{ddp,
+                                "last",
+                                "Last (L)",
+                                "This segment ends its message.",
+                                "RFC 5041 §4.1",
+                                "More segments of this message follow."};
+inline constexpr FieldKind ddp_reserved{ddp, "", "Reserved", "Sent as zero, and not checked.",
+                                        "RFC 5041 §4.1"};
 inline constexpr FieldKind ddp_version{ddp, "ddp_version", "Version", "Must be 1.", "RFC 5041 §4.1"};
 inline constexpr FieldKind stag{ddp, "stag", "STag", "Names the receiver's buffer. Verbs calls it the rkey.",
                                 "RFC 5041 §4.2"};
@@ -67,6 +117,8 @@ inline constexpr FieldKind message_offset{ddp, "message_offset", "Message offset
                                           "RFC 5041 §4.3"};
 
 inline constexpr FieldKind rdmap_version{rdmap, "rdmap_version", "Version", "Must be 1.", "RFC 5040 §4.1"};
+inline constexpr FieldKind rdmap_reserved{rdmap, "", "Reserved", "Sent as zero, and not checked.",
+                                          "RFC 5040 §4.1"};
 inline constexpr FieldKind opcode{rdmap, "opcode", "Opcode", "The kind of message.", "RFC 5040 §4.1"};
 inline constexpr FieldKind invalidate_stag{
     rdmap, "invalidate_stag", "Invalidate STag",

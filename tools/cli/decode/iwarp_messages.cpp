@@ -27,12 +27,15 @@ void describe_enhanced(Draft& draft, const mpa::Enhanced& enhanced) {
     constexpr std::size_t at = mpa::SetupFrame::header_size;
     const auto add_depth = [&](const FieldKind& kind, std::size_t offset, std::uint16_t depth) {
         const bool open = depth == mpa::Enhanced::not_negotiated;
-        draft.add_number(kind, {offset, 2}, depth, open ? "not negotiated" : "");
+        draft.add_number(kind, Draft::bits(offset, 2, 14), depth, open ? "not negotiated" : "");
         draft.say("{} {}", kind.name, open ? "not negotiated" : std::to_string(depth));
     };
-    draft.add_number(field::peer_to_peer, {at, 1}, enhanced.peer_to_peer);
+    draft.add_number(field::peer_to_peer, Draft::bits(at, 0, 1));
     if (enhanced.peer_to_peer) draft.add_text(field::rtr, {at, 3}, names_of(enhanced.rtr));
+    draft.add_number(field::rtr_send, Draft::bits(at, 1, 1));
     add_depth(field::ird, at, enhanced.ird);
+    draft.add_number(field::rtr_write, Draft::bits(at, 16, 1));
+    draft.add_number(field::rtr_read, Draft::bits(at, 17, 1));
     add_depth(field::ord, at + 2, enhanced.ord);
     if (enhanced.peer_to_peer) {
         draft.say("peer to peer (RTR: {})", names_of(enhanced.rtr));
@@ -59,12 +62,37 @@ std::string_view op_of(Opcode opcode) {
     return "invalid";
 }
 
-void add_header_fields(Draft& draft, const Header& header) {
-    draft.add_number(field::tagged, {ddp_at, 1}, header.tagged);
-    draft.add_number(field::last, {ddp_at, 1}, header.last);
-    draft.add_number(field::ddp_version, {ddp_at, 1}, header.ddp_version);
-    draft.add_number(field::rdmap_version, {ddp_at + 1, 1}, header.rdmap_version);
-    draft.add_number(field::opcode, {ddp_at + 1, 1}, static_cast<unsigned>(header.opcode),
+// The first number of a name says what the other two are.
+enum NameKind : std::uint8_t { tagged_place, atomic_identifier, first_queue };
+
+Transfer::Name transfer_name(const Header& header) {
+    if (header.tagged) return {tagged_place, number(header.stag), number(header.tagged_offset)};
+    return {first_queue + static_cast<std::uint64_t>(header.queue), static_cast<std::uint32_t>(header.msn),
+            header.message_offset};
+}
+
+Transfer transfer_of(const Header& header) {
+    Transfer transfer{
+        .is_response = header.opcode == Opcode::read_response || header.opcode == Opcode::atomic_response,
+        .may_continue = header.tagged,
+        .is_last = header.last,
+        .name = transfer_name(header)};
+    const std::string_view op = op_of(header.opcode);
+    for (std::size_t i = 0; i < operation_names.size(); ++i) {
+        if (op.starts_with(operation_names.at(i))) transfer.operation = static_cast<Operation>(i);
+    }
+    return transfer;
+}
+
+void add_header_fields(Draft& draft, const Header& header, ByteView ulpdu) {
+    const unsigned control = load_be<std::uint16_t>(ulpdu, 0);
+    draft.add_number(field::tagged, Draft::bits(ddp_at, 0, 1), header.tagged);
+    draft.add_number(field::last, Draft::bits(ddp_at, 1, 1), header.last);
+    draft.add_number(field::ddp_reserved, Draft::bits(ddp_at, 2, 4), control >> 10 & 0xf);
+    draft.add_number(field::ddp_version, Draft::bits(ddp_at, 6, 2), header.ddp_version);
+    draft.add_number(field::rdmap_version, Draft::bits(ddp_at, 8, 2), header.rdmap_version);
+    draft.add_number(field::rdmap_reserved, Draft::bits(ddp_at, 10, 2), control >> 4 & 3);
+    draft.add_number(field::opcode, Draft::bits(ddp_at, 12, 4), static_cast<unsigned>(header.opcode),
                      name_of(header.opcode));
     if (header.tagged) {
         draft.add_hex(field::stag, {ddp_at + 2, 4}, number(header.stag));
@@ -97,6 +125,7 @@ bool check_header(Draft& draft, const Header& header, ByteView ulpdu) {
 }
 
 void describe_read_request(Draft& draft, const rdmap::ReadRequest& read) {
+    draft.transfer.awaits = {tagged_place, number(read.sink_stag), number(read.sink_offset)};
     draft.add_hex(field::sink_stag, {body_at, 4}, number(read.sink_stag));
     draft.add_hex(field::sink_offset, {body_at + 4, 8}, number(read.sink_offset));
     draft.add_number(field::read_length, {body_at + 12, 4}, read.length);
@@ -112,6 +141,7 @@ void describe_read_request(Draft& draft, const rdmap::ReadRequest& read) {
 
 void describe_atomic_request(Draft& draft, const rdmap::AtomicRequest& atomic) {
     const AtomicOperation& operation = atomic.operation;
+    draft.transfer.awaits = {atomic_identifier, atomic.identifier, 0};
     draft.add_number(field::atomic_code, {body_at, 4}, operation.is_swap ? 2 : 0,
                      operation.is_swap ? "CmpSwap" : "FetchAdd");
     draft.add_number(field::identifier, {body_at + 4, 4}, atomic.identifier);
@@ -134,24 +164,24 @@ void describe_terminate(Draft& draft, ByteView body) {
     using rdmap::Fault;
     const auto terminate = rdmap::Terminate::parse_any_dialect(body);
     const Fault fault = terminate.fault;
-    draft.add_number(field::error_layer, {body_at, 1}, layer_of(fault));
-    draft.add_number(field::error_type, {body_at, 1}, type_of(fault));
+    const bool is_mirrored = terminate != rdmap::Terminate::parse(body);
+    draft.add_number(field::error_layer, Draft::bits(body_at, is_mirrored ? 4 : 0, 4), layer_of(fault));
+    draft.add_number(field::error_type, Draft::bits(body_at, is_mirrored ? 0 : 4, 4), type_of(fault));
     draft.add_number(field::error_code, {body_at + 1, 1}, code_of(fault));
     draft.add_hex(field::quoted_parts, {body_at + 2, 2}, load_be<std::uint16_t>(body, 2));
     draft.add_data(field::quoted, {body_at + 4, body.size() - 4}, body.subspan(4));
     draft.say("{}", terminate.describe());
 
-    const std::size_t peer = 1 - draft.sender;
     if (fault == Fault::local_catastrophic || fault == Fault::ddp_catastrophic ||
         fault == Fault::mpa_catastrophic) {
         draft.blame(rules::terminated, "ended the stream for a reason of its own");
     } else {
         draft.remark(rules::terminated,
-                     fmt::format("{} ended the stream because of what {} sent", draft.subject(draft.sender),
-                                 draft.subject(peer)),
-                     peer);
+                     fmt::format("{} ended the stream because of what {} sent", the_sender, the_receiver),
+                     1 - draft.sender);
+        if (terminate.header) draft.transfer.accuses = transfer_name(*terminate.header);
     }
-    if (terminate != rdmap::Terminate::parse(body)) {
+    if (is_mirrored) {
         draft.blame(rules::mirrored_terminate,
                     "laid the Terminate's bit fields out backwards, as Linux siw does");
     }
@@ -180,6 +210,7 @@ bool describe_body(Draft& draft, DdpSegment& segment, ByteView body) {
             const auto response = rdmap::AtomicResponse::parse(body);
             if (!response) return refuse(rules::bad_atomic, "12");
             segment.body = *response;
+            draft.transfer.name = {atomic_identifier, response->identifier, 0};
             draft.add_number(field::identifier, {body_at, 4}, response->identifier);
             draft.add_hex(field::original, {body_at + 4, 8}, response->original);
             draft.say("the value was {}", response->original);
@@ -214,7 +245,8 @@ std::optional<DdpSegment> describe_ulpdu(Draft& draft, const Fpdu& fpdu) {
     draft.op = op_of(header->opcode);
     draft.title = draft.op == "invalid" ? fmt::format("Opcode {}", static_cast<unsigned>(header->opcode))
                                         : std::string{name_of(header->opcode)};
-    add_header_fields(draft, *header);
+    draft.transfer = transfer_of(*header);
+    add_header_fields(draft, *header, ulpdu);
     const bool is_sound = check_header(draft, *header, ulpdu);
 
     DdpSegment segment{*header, fpdu.ulpdu_size() - header->size()};
@@ -254,6 +286,7 @@ void describe_trailer(Draft& draft, const Fpdu& fpdu) {
     if (fpdu.crc != Crc::bad) return;
     // Any other fault may be the same damage.
     draft.findings.clear();
+    draft.transfer = {};
     const auto due = mpa::Crc32c{}.add(fpdu.wire.first(fpdu.size - mpa::crc_size)).field();
     draft.blame(rules::bad_crc, "sent CRC {:#010x} where {:#010x} is due, or the FPDU was damaged on its way",
                 carried, load_be<std::uint32_t>(due, 0));
@@ -294,10 +327,12 @@ void describe_setup(Draft& draft, const mpa::SetupFrame& frame) {
 
     const unsigned flags = load_be<std::uint8_t>(draft.bytes, 16);
     draft.add_text(field::key, {0, 16}, is_request ? "\"MPA ID Req Frame\"" : "\"MPA ID Rep Frame\"");
-    draft.add_number(field::wants_markers, {16, 1}, frame.markers);
-    draft.add_number(field::wants_crc, {16, 1}, frame.crc);
-    draft.add_number(field::rejected, {16, 1}, frame.rejected);
-    if (frame.revision >= 2) draft.add_number(field::enhanced, {16, 1}, flags >> 4 & 1);
+    draft.add_number(field::wants_markers, Draft::bits(16, 0, 1), frame.markers);
+    draft.add_number(field::wants_crc, Draft::bits(16, 1, 1), frame.crc);
+    draft.add_number(field::rejected, Draft::bits(16, 2, 1), frame.rejected);
+    if (frame.revision >= 2) draft.add_number(field::enhanced, Draft::bits(16, 3, 1));
+    draft.add_number(field::mpa_reserved,
+                     frame.revision >= 2 ? Draft::bits(16, 4, 4) : Draft::bits(16, 3, 5));
     draft.add_number(field::revision, {17, 1}, frame.revision);
     draft.add_number(field::private_length, {18, 2}, draft.size - mpa::SetupFrame::header_size);
     if (frame.enhanced) describe_enhanced(draft, *frame.enhanced);

@@ -144,7 +144,7 @@ void IwarpRules::on_request(Draft& draft, const DdpSegment& segment) {
     const std::size_t count = end.asked.size() - (end.asked.front().is_rtr ? 1 : 0);
     if (count > ird) {
         draft.blame(rules::beyond_ird, "has {} under way, and {}'s IRD is {}", counted(count, "request"),
-                    draft.subject(1 - draft.sender), ird);
+                    the_receiver, ird);
     }
 }
 

@@ -1,6 +1,7 @@
 // A map that knows which of its entries has gone unused for longest.
 #pragma once
 
+#include <cstdint>
 #include <list>
 #include <map>
 
@@ -12,6 +13,10 @@ class Recent {
 public:
     using Entry = std::pair<Key, Value>;
 
+    Recent() = default;
+    // A new entry pushes the longest unused one out, once there are `capacity` of them.
+    explicit Recent(std::size_t capacity) : capacity_(capacity) {}
+
     // Finding an entry counts as a use.
     Value* find(const Key& key) {
         const auto found = index_.find(key);
@@ -22,6 +27,7 @@ public:
 
     Value& put(const Key& key, Value value) {
         erase(key);
+        if (size() == capacity_) take_oldest();
         return index_.emplace(key, entries_.emplace(entries_.end(), key, std::move(value)))
             .first->second->second;
     }
@@ -49,6 +55,7 @@ public:
     [[nodiscard]] std::size_t size() const { return index_.size(); }
 
 private:
+    std::size_t capacity_ = SIZE_MAX;
     std::list<Entry> entries_;
     std::map<Key, typename std::list<Entry>::iterator> index_;
 };

@@ -12,7 +12,6 @@ namespace {
 using roce::Kind;
 using roce::cm::Type;
 
-constexpr std::size_t most_flows = 32'768;
 constexpr std::size_t most_flows_searched = 256;
 constexpr std::int32_t longest_answer_lag = 4096;  // It counts PSNs.
 constexpr std::size_t least_size = roce::Packet::bth_size + roce::icrc_size;
@@ -64,7 +63,6 @@ auto RoceFlows::key_of(const Address& source, const Address& destination, std::u
 }
 
 auto RoceFlows::add(const Key& key, const Party& sender) -> Flow& {
-    if (flows_.size() == most_flows) flows_.take_oldest();
     return flows_.put(key, {.sender = sender, .qp = key.number});
 }
 
@@ -176,7 +174,6 @@ void RoceFlows::take_packet(const Segment& datagram, const Stamp& stamp, Crc crc
     draft.stamp = stamp;
     draft.source = datagram.source;
     draft.destination = datagram.destination;
-    draft.request = report_.request;
     draft.bytes = datagram.payload;
     draft.size = datagram.size;
     draft.crc = crc;
@@ -257,12 +254,12 @@ void RoceFlows::check_request(Draft& draft, Flow& flow, const roce::Packet& pack
     const std::int32_t ahead = flow.due ? distance(*flow.due, packet.psn) : 0;
     if (ahead < 0) {
         if (!std::exchange(flow.is_repeating, true)) {
-            draft.remark(rules::retransmission,
-                         fmt::format("{} went back to PSN {}, or the packet came late",
-                                     draft.subject(draft.sender), value_of(packet.psn)));
+            draft.remark(rules::retransmission, fmt::format("{} went back to PSN {}, or the packet came late",
+                                                            the_sender, value_of(packet.psn)));
         }
         // A PSN so far back comes from a QP that has been reset.
-        if (ahead > -(1 << 16)) return;
+        draft.transfer.went_back = ahead > -(1 << 16);
+        if (draft.transfer.went_back) return;
     } else if (static_cast<std::uint32_t>(ahead) > flow.slack) {
         draft.remark(rules::gap,
                      fmt::format("the capture lacks {} before this", counted(ahead - flow.slack, "PSN")));

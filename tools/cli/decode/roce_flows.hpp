@@ -9,14 +9,6 @@
 
 namespace weft::decode {
 
-// One end of a connection.
-struct Party {
-    Connection connection;
-    std::size_t end = 0;
-
-    [[nodiscard]] Party peer() const { return {connection, 1 - end}; }
-};
-
 class RoceFlows {
 public:
     explicit RoceFlows(Report& report) : report_(report) { expect_on(4791); }
@@ -64,7 +56,7 @@ private:
 
     Report& report_;
     std::bitset<1 << 16> ports_;
-    Recent<Key, Flow> flows_;
+    Recent<Key, Flow> flows_{32'768};
 };
 
 }  // namespace weft::decode

@@ -62,34 +62,90 @@ std::string meaning_of(Syndrome syndrome) {
     return "reserved syndrome";
 }
 
+// Each side's responses carry the other's PSNs, so they are kept apart from its requests.
+Transfer::Name transfer_name(const roce::Packet& packet, bool is_response) {
+    return {is_response ? 1U : 0U, value_of(packet.psn), 0};
+}
+
+std::optional<Operation> operation_of(Kind kind) {
+    switch (kind) {
+        case Kind::send: return Operation::send;
+        case Kind::write:
+        case Kind::atomic_write: return Operation::write;
+        case Kind::read_request:
+        case Kind::read_response: return Operation::read;
+        case Kind::atomic:
+        case Kind::atomic_acknowledge: return Operation::atomic;
+        default: return std::nullopt;
+    }
+}
+
+Transfer transfer_of(const roce::Packet& packet) {
+    const roce::Layout& layout = packet.layout();
+    Transfer transfer{.operation = operation_of(layout.kind)};
+    if (!transfer.operation) return transfer;
+    transfer.is_response = layout.is_response();
+    transfer.may_continue = layout.kind == Kind::read_response && !layout.first;
+    transfer.is_last = layout.last || layout.kind == Kind::atomic_acknowledge;
+    if (layout.deth) {
+        transfer.datagram_qp = packet.destination_qp;
+    } else {
+        transfer.name = transfer_name(packet, transfer.is_response);
+    }
+    if (layout.is_query()) transfer.awaits = transfer_name(packet, true);
+    return transfer;
+}
+
 void describe_nak(Draft& draft, const roce::Packet& packet) {
     draft.say("{}", meaning_of(packet.syndrome));
     const std::uint32_t psn = value_of(packet.psn);
-    const std::size_t peer = 1 - draft.sender;
     if (packet.syndrome.type == Syndrome::Type::rnr_nak) {
         draft.blame(rules::nak, "had no receive posted for PSN {}", psn);
     } else if (packet.syndrome == Syndrome::of(roce::Nak::sequence)) {
-        draft.remark(rules::nak,
-                     fmt::format("PSN {} did not reach {} in its turn", psn, draft.subject(draft.sender)));
+        draft.remark(rules::nak, fmt::format("PSN {} did not reach {} in its turn", psn, the_sender));
     } else if (packet.syndrome == Syndrome::of(roce::Nak::operation)) {
         draft.blame(rules::nak, "failed at PSN {} for a reason of its own", psn);
     } else {
         draft.remark(rules::nak,
-                     fmt::format("{} refused what {} sent with PSN {}", draft.subject(draft.sender),
-                                 draft.subject(peer), psn),
-                     peer);
+                     fmt::format("{} refused what {} sent with PSN {}", the_sender, the_receiver, psn),
+                     1 - draft.sender);
+        draft.transfer.accuses = transfer_name(packet, false);
     }
 }
 
 void add_base_fields(Draft& draft, const roce::Packet& packet) {
     draft.add_number(ib::opcode, {0, 1}, load_be<std::uint8_t>(draft.bytes, 0), draft.title);
-    draft.add_number(ib::solicited, {1, 1}, packet.solicited);
-    draft.add_number(ib::pad_count, {1, 1}, load_be<std::uint8_t>(draft.bytes, 1) >> 4 & 3);
+    draft.add_number(ib::solicited, Draft::bits(1, 0, 1));
+    draft.add_number(ib::migrated, Draft::bits(1, 1, 1));
+    draft.add_number(ib::pad_count, Draft::bits(1, 2, 2));
+    draft.add_number(ib::version, Draft::bits(1, 4, 4));
     draft.add_hex(ib::pkey, {2, 2}, packet.pkey);
-    draft.add_number(ib::congestion, {4, 1}, load_be<std::uint8_t>(draft.bytes, 4) >> 6);
+    draft.add_number(ib::fecn, Draft::bits(4, 0, 1));
+    draft.add_number(ib::becn, Draft::bits(4, 1, 1));
+    draft.add_number(ib::reserved, Draft::bits(4, 2, 6));
     draft.add_number(ib::qp, {5, 3}, packet.destination_qp);
-    draft.add_number(ib::ack_request, {8, 1}, packet.ack_request);
+    draft.add_number(ib::ack_request, Draft::bits(8, 0, 1));
+    draft.add_number(ib::reserved, Draft::bits(8, 1, 7));
     draft.add_number(ib::psn, {9, 3}, value_of(packet.psn));
+}
+
+// The counts run 0, 1, 2, 3, 4, 6, 8, 12 and so on, doubling with every second code.
+std::string credits_of(unsigned code) {
+    if (code == Syndrome::no_credit_count) return "no count";
+    return counted(code < 2 ? code : (2U + code % 2) << (code / 2 - 1), "receive");
+}
+
+void add_syndrome_fields(Draft& draft, std::size_t at, Syndrome syndrome) {
+    if (!draft.wants_fields()) return;
+    draft.add_number(ib::syndrome, {at, 1}, load_be<std::uint8_t>(draft.bytes, at), meaning_of(syndrome));
+    draft.add_number(ib::reserved, Draft::bits(at, 0, 1));
+    draft.add_number(ib::ack_type, Draft::bits(at, 1, 2));
+    const Draft::Place low = Draft::bits(at, 3, 5);
+    if (syndrome.type == Syndrome::Type::ack) {
+        draft.add_number(ib::credits, low, syndrome.value, credits_of(syndrome.value));
+    } else {
+        draft.add_number(syndrome.type == Syndrome::Type::rnr_nak ? ib::rnr_timer : ib::nak_code, low);
+    }
 }
 
 void add_extension_fields(Draft& draft, const roce::Packet& packet) {
@@ -100,7 +156,8 @@ void add_extension_fields(Draft& draft, const roce::Packet& packet) {
     };
     if (layout.deth) {
         draft.add_hex(ib::qkey, next(4), packet.qkey);
-        draft.add_number(ib::source_qp, next(4), packet.source_qp);
+        draft.add_number(ib::reserved, next(1));
+        draft.add_number(ib::source_qp, next(3), packet.source_qp);
     }
     if (layout.reth || layout.atomic_eth) {
         draft.add_hex(ib::iova, next(8), number(packet.iova));
@@ -112,13 +169,14 @@ void add_extension_fields(Draft& draft, const roce::Packet& packet) {
         draft.add_hex(ib::compare, next(8), packet.compare);
     }
     if (layout.aeth) {
-        const auto syndrome = load_be<std::uint8_t>(draft.bytes, offset);
-        draft.add_number(ib::syndrome, next(1), syndrome, meaning_of(packet.syndrome));
+        add_syndrome_fields(draft, next(1).offset, packet.syndrome);
         draft.add_number(ib::msn, next(3), packet.msn);
     }
     if (layout.atomic_ack_eth) draft.add_hex(ib::original, next(8), packet.original);
     if (layout.immediate) draft.add_hex(ib::immediate, next(4), packet.immediate_or_key);
     if (layout.invalidate) draft.add_hex(ib::invalidate, next(4), packet.immediate_or_key);
+    const Draft::Place rest = next(layout.header_size() - offset);  // Only a CNP has any.
+    draft.add_data(ib::reserved, rest, draft.bytes.subspan(rest.offset, rest.length));
 }
 
 void summarise(Draft& draft, const roce::Packet& packet) {
@@ -175,11 +233,12 @@ void describe_icrc(Draft& draft) {
     if (draft.wants_fields()) {
         draft.add_text(
             ib::icrc, {at, roce::icrc_size},
-            fmt::format("{:#010x} ({})", load_be<std::uint32_t>(draft.bytes, at), name_of(draft.crc)));
+            fmt::format("{:#010x} ({})", load_be<std::uint32_t>(draft.bytes, at), name_of(*draft.crc)));
     }
     if (draft.crc != Crc::bad) return;
     // Any other fault may be the same damage.
     draft.findings.clear();
+    draft.transfer = {};
     draft.blame(rules::bad_icrc, "sent a wrong ICRC, or the packet was damaged on its way");
 }
 
@@ -201,6 +260,7 @@ void describe_packet(Draft& draft, const roce::Packet& packet,
     if (message) {
         describe_cm(draft, *message, payload_at);
     } else {
+        draft.transfer = transfer_of(packet);
         draft.payload_size = packet.payload.size();
         add_data(ib::data, payload_at, pad_at);
         summarise(draft, packet);

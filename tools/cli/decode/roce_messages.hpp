@@ -14,5 +14,9 @@ void describe_packet(Draft& draft, const roce::Packet& packet,
 void describe_unreadable(Draft& draft, std::optional<roce::Counter> fault, bool may_be_batch);
 // `offset` is where the message lies in the packet.
 void describe_cm(Draft& draft, const roce::cm::Message& message, std::size_t offset);
+void add_cm_fields(Draft& draft, const roce::cm::Message& message, std::size_t offset);
+
+// rdma_cm's service IDs are 0x00000000 01 SPACE PORT.
+inline bool names_a_port(const roce::cm::Message& message) { return message.service_id >> 24 == 1; }
 
 }  // namespace weft::decode

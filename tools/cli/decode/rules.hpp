@@ -11,11 +11,18 @@ using enum Severity;
 inline constexpr Rule truncated{warning, "truncated"};
 inline constexpr Rule newer_trace{warning, "newer-trace"};
 inline constexpr Rule mid_connection{note, "mid-connection"};
+inline constexpr Rule no_setup{note, "no-setup"};
 inline constexpr Rule gap{note, "gap"};
 inline constexpr Rule skipped{note, "skipped"};
 inline constexpr Rule retransmission{note, "retransmission"};
 inline constexpr Rule tcp_checksum{note, "tcp-checksum"};
 inline constexpr Rule forgotten{note, "forgotten"};
+
+// Joined files
+inline constexpr Rule lost{warning, "lost"};
+inline constexpr Rule after_exit{note, "after-exit"};
+inline constexpr Rule clock_offset{note, "clock-offset"};
+inline constexpr Rule unrelated{note, "unrelated"};
 
 // MPA
 inline constexpr Rule bad_setup{error, "bad-setup", "RFC 5044 §7.1.2"};

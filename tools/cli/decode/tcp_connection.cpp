@@ -88,9 +88,11 @@ std::size_t TcpConnection::Direction::footprint() const {
 }
 
 void TcpConnection::Direction::take(const Segment& segment, const Stamp& stamp) {
+    const bool goes_back = stream.goes_back(segment);
     const std::size_t repeated =
         stream.take(segment, stamp, owner_.carries_mpa() ? patience_for_mpa : patience_for_others);
     if (!owner_.carries_mpa()) return;
+    if (goes_back) owner_.report_.add_retransmission(stamp, {owner_.connection_, end()});
     if (repeated != 0 && !std::exchange(noted_retransmission_, true)) {
         note(rules::retransmission, stamp,
              fmt::format("sent {} again; later repeats are not noted", counted(repeated, "byte")));
@@ -251,7 +253,6 @@ Draft TcpConnection::Direction::draft(const Stamp& stamp, ByteView bytes, std::s
     message.sender = end();
     message.source = source;
     message.destination = peer().source;
-    message.request = owner_.report_.request;
     message.bytes = bytes;
     message.size = size;
     return message;
@@ -261,7 +262,7 @@ void TcpConnection::Direction::publish(Draft& message, std::uint64_t skipped) {
     const std::uint64_t missing = std::exchange(missing_, 0);
     if (missing != 0) {
         message.remark(rules::gap, fmt::format("the capture lacks {} that {} sent before this",
-                                               counted(missing, "byte"), message.subject(end())));
+                                               counted(missing, "byte"), the_sender));
     }
     if (skipped > missing) {
         message.remark(rules::skipped, fmt::format("no FPDU was found in {} before this",
@@ -271,10 +272,8 @@ void TcpConnection::Direction::publish(Draft& message, std::uint64_t skipped) {
 }
 
 void TcpConnection::Direction::note(const Rule& rule, const Stamp& stamp, std::string_view text) const {
-    const Connection& connection = owner_.connection_;
-    owner_.report_.add(
-        stamp, rule,
-        fmt::format("on connection {}, {} {}", connection.number, Draft::subject(connection, end()), text));
+    owner_.report_.add(stamp, rule.finding(fmt::format("{} {}", the_sender, text)),
+                       Party{owner_.connection_, end()});
 }
 
 }  // namespace weft::decode

@@ -11,7 +11,7 @@ std::int64_t TcpStream::offset_of(std::uint32_t sequence) const {
 std::size_t TcpStream::take(const Segment& segment, const Stamp& stamp, std::size_t patience) {
     const std::uint32_t first = segment.tcp.seq.value + (segment.tcp.syn ? 1 : 0);
     if (!std::exchange(started_, true)) {
-        next_ = acknowledged_ = first;
+        next_ = acknowledged_ = highest_ = first;
         if (segment.tcp.syn) syn_ = segment.tcp.seq.value;
     }
     if (segment.size == 0 && !segment.tcp.fin) return 0;
@@ -20,6 +20,7 @@ std::size_t TcpStream::take(const Segment& segment, const Stamp& stamp, std::siz
     const std::int64_t offset = segment.made_up ? next_ : offset_of(first);
     const std::size_t repeated =
         std::min<std::size_t>(std::max<std::int64_t>(next_ - offset, 0), segment.size);
+    highest_ = std::max(highest_, offset + static_cast<std::int64_t>(segment.size));
     if (closed_) return repeated;
     if (offset > next_) {
         hold(offset, segment, stamp);
@@ -29,6 +30,10 @@ std::size_t TcpStream::take(const Segment& segment, const Stamp& stamp, std::siz
     release();
     while (held_size_ > patience) pass_gap();
     return repeated;
+}
+
+bool TcpStream::goes_back(const Segment& segment) const {
+    return started_ && !segment.made_up && segment.size != 0 && offset_of(segment.tcp.seq.value) < highest_;
 }
 
 void TcpStream::acknowledge(std::uint32_t sequence) {
@@ -58,7 +63,7 @@ void TcpStream::hold(std::int64_t offset, const Segment& segment, const Stamp& s
 void TcpStream::deliver(std::int64_t offset, ByteView bytes, std::size_t size, bool fin, const Stamp& stamp) {
     const auto old = static_cast<std::size_t>(next_ - offset);
     if (closed_ || old > size || (old == size && !fin)) return;
-    if (stamp.frame > latest_.frame) latest_ = stamp;
+    if (stamp.frame.number > latest_.frame.number) latest_ = stamp;
     next_ += static_cast<std::int64_t>(size - old);
     if (old < bytes.size()) reader_.on_bytes(bytes.subspan(old), latest_);
     if (const std::size_t cut = size - std::max(old, bytes.size())) reader_.on_hole(cut, Hole::cut, latest_);

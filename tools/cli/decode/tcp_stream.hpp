@@ -30,6 +30,8 @@ public:
     // Returns how many of its bytes had been read before. Once more than `patience` bytes wait for earlier
     // ones, those count as a gap.
     std::size_t take(const Segment& segment, const Stamp& stamp, std::size_t patience);
+    // Whether the segment begins before the end of an earlier one, as a retransmission does.
+    [[nodiscard]] bool goes_back(const Segment& segment) const;
     // What the peer has received will not be sent again, so there is no use in waiting for it.
     void acknowledge(std::uint32_t sequence);
     void flush();
@@ -63,6 +65,7 @@ private:
     // Offsets are sequence numbers that do not wrap.
     std::int64_t next_ = 0;
     std::int64_t acknowledged_ = 0;
+    std::int64_t highest_ = 0;
     Stamp latest_;
     std::map<std::int64_t, Held> held_;
     std::size_t held_size_ = 0;

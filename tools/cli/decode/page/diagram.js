@@ -5,6 +5,12 @@ const ROW_HEIGHT = 36;
 // Browsers limit an element's height. Beyond this, a pixel of scrolling stands for more than one.
 const MOST_PIXELS = 8e6;
 
+function badgeElement({severity, rule, text}) {
+  const badge = element("span", `badge ${severity}`, `${severity}: ${rule}`);
+  badge.title = `${severity}: ${text}`;
+  return badge;
+}
+
 class Diagram {
   rows = [];
   #chosen = null;
@@ -42,9 +48,9 @@ class Diagram {
 
   has(row) { return this.rows[this.positionOf(row)] === row; }
 
-  choose(row) {
+  choose(row, chain) {
     this.#chosen = row;
-    this.#related = new Set(this.capture.requests.get(row?.request));
+    this.#related = new Set(chain?.rows);
     if (row) {
       this.#reveal(this.positionOf(row) * ROW_HEIGHT);
       const {connections} = this.capture;
@@ -71,11 +77,15 @@ class Diagram {
   #nameEnds(connection) {
     if (!connection) return;
     document.querySelectorAll("#ends .end").forEach((end, i) => {
-      end.querySelector("b").textContent = connection.ends[i].name;
-      end.querySelector("small").textContent = connection.ends[i].address;
+      const {name, address, file = ""} = connection.ends[i];
+      end.querySelector("b").textContent = name;
+      end.querySelector("small").textContent = address;
+      end.querySelector("em").textContent = file;
     });
-    document.querySelector("#ends .wire").textContent =
-      `${connection.protocol}, connection ${connection.number}`;
+    const hasRoles = connection.ends[0].name === "client";
+    document.querySelector("#ends .wire").replaceChildren(
+      `${connection.protocol}, connection ${connection.number}`,
+      element("p", "", !hasRoles && "No set-up was seen, so the ends are called A and B."));
   }
 
   #draw() {
@@ -89,13 +99,15 @@ class Diagram {
   }
 
   #rowElement(row, position) {
-    // An end's lane has room for a title only.
-    const isAtEnd = row.kind === "event" && row.connection;
-    const label = element("div", "label", element("b", "", row.title), " ", !isAtEnd && row.summary);
-    const remark = isAtEnd && element("div", `remark ${row.end === 0 ? "" : "of-second"}`, row.summary);
+    const badges = row.kind === "message" ? row.findings.map(badgeElement) : [];
+    // An end's lane has room for a title only, and on a narrow screen not even for that.
+    const label = element("div", "label", element("b", "", row.title), " ", ...badges,
+                          !row.isAtEnd && row.summary);
+    const remark = row.isAtEnd &&
+      element("div", `remark ${row.end === 0 ? "" : "of-second"}`, element("b", "", `${row.title} `), row.summary);
     const drawn = element("div", `mark ${this.#shapeOf(row)}`, label);
     const gutter = element("div", "gutter",
-      element("span", "", row.kind === "message" && String(row.frame)),
+      element("span", "", row.kind !== "finding" && row.frame),
       element("span", "", (row.time / 1e6).toFixed(3)),
       this.capture.connections.size > 1 && row.connection && element("i", "", `#${row.connection}`));
     const made = element("div", `row lanes ${row.kind} ${row.severity ?? ""}`,
@@ -103,7 +115,7 @@ class Diagram {
     made.classList.toggle("related", this.#related.has(row));
     made.classList.toggle("failed", row.hasFailed === true);
     made.id = `row-${row.index}`;
-    made.title = `${row.title} ${row.summary}`;
+    made.title = [`${row.title} ${row.summary}`, ...badges.map(badge => badge.title)].join("\n");
     made.dataset.index = row.index;
     made.dataset.op = row.op;
     made.setAttribute("role", "option");
@@ -114,8 +126,8 @@ class Diagram {
   }
 
   #shapeOf(row) {
-    if (!row.connection) return "aside";
     if (row.kind === "message") return `on-wire arrow ${row.end === 0 ? "rightwards" : "leftwards"}`;
+    if (!row.isAtEnd) return "aside";
     const lane = row.end === 0 ? "at-first" : "at-second";
     const flow = EVENT_KINDS.get(row.op)?.flow;
     if (!flow) return lane;

@@ -13,3 +13,8 @@ const byId = id => document.getElementById(id);
 const withCommas = number => number.toLocaleString("en");
 
 const counted = (number, noun) => `${withCommas(number)} ${noun}${number === 1 ? "" : "s"}`;
+
+function entryOf(map, key, make) {
+  if (!map.has(key)) map.set(key, make());
+  return map.get(key);
+}

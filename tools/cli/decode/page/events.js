@@ -72,10 +72,11 @@ function operationOf({op, length}) {
 }
 
 // The summary of an event is its `key=value` pairs.
-function putIntoWords(row) {
+const valuesOf = row => Object.fromEntries(row.summary.split(" ").map(pair => pair.split("=")));
+
+function putIntoWords(row, values) {
   const kind = EVENT_KINDS.get(row.op);
   if (!kind) return;
-  const values = Object.fromEntries(row.summary.split(" ").map(pair => pair.split("=")));
   Object.assign(row, {recorded: row.summary, title: kind.title, summary: kind.say(values),
                       hasFailed: row.op === "async" || (values.status ?? "success") !== "success"});
 }

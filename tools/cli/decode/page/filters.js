@@ -6,7 +6,8 @@ const MOST_CONNECTIONS_LISTED = 500;
 
 function textOf(row) {
   row.text ??= [row.op, row.title, row.summary, row.recorded,
-                ...row.findings.flatMap(finding => [finding.rule, finding.text])].join(" ").toLowerCase();
+                ...row.findings.flatMap(({severity, rule, text, source}) => [severity, rule, text, source]),
+  ].join(" ").toLowerCase();
   return row.text;
 }
 
@@ -15,9 +16,9 @@ function testFor(word) {
     const test = testFor(word.slice(1));
     return row => !test(row);
   }
-  const [, key, number] = word.match(/^(frame:|#)(\d+)$/) ?? [];
+  const [, key, number] = word.match(/^(frame:|#)(\d+|\d+:\d+)$/) ?? [];
   if (key === "#") return row => row.connection === Number(number);
-  if (key) return row => row.kind === "message" && row.frame === Number(number);
+  if (key) return row => isInFrame(row, row.file && !number.includes(":") ? `1:${number}` : number);
   return row => textOf(row).includes(word);
 }
 
@@ -31,6 +32,11 @@ class Filters {
     }
     for (const {number, ends} of [...capture.connections.values()].slice(0, MOST_CONNECTIONS_LISTED)) {
       byId("connection").append(new Option(`#${number} ${ends[0].address} – ${ends[1].address}`, number));
+    }
+    if (capture.connections.size > MOST_CONNECTIONS_LISTED) {
+      const rest = new Option(`For the others, filter by #${MOST_CONNECTIONS_LISTED + 1} and so on`);
+      rest.disabled = true;
+      byId("connection").append(rest);
     }
 
     const counts = new Map();

@@ -5,6 +5,7 @@ const BYTES_IN_A_LINE = 16;
 // Longer runs of payload are folded, so that the trailer and the fields stay in view.
 const MOST_PAYLOAD_LINES = 3;
 const MOST_STEPS = 9;
+const MOST_CHAINS = 2;  // One ACK can be a step of any number of requests.
 
 const LAYER_NAMES = {
   MPA: "MPA: framing on TCP",
@@ -29,7 +30,7 @@ class Inspector {
     this.onChoice = onChoice;
   }
 
-  async show(row) {
+  async show(row, chain) {
     this.#row = row;
     const details = row && await this.capture.detailsOf(row).catch(() => null);
     if (this.#row !== row) return;
@@ -38,45 +39,60 @@ class Inspector {
     this.#panel.dataset.index = row?.index ?? "";
     if (!row) return this.#panel.replaceChildren(element("p", "faint", "There is no row to show."));
 
-    const parts = [element("h2", "", row.title), element("p", "faint", this.#whereabouts(row, details)),
-                   row.kind !== "finding" && element("p", "", row.summary),
-                   ...row.findings.map(findingElement), this.#steps(row)];
-    if (!details) parts.push(element("p", "faint", "The page was cut short, and lacks this row's details."));
-    else if (row.kind === "message") parts.push(...this.#message(details));
-    else parts.push(...eventElements(row, details));
-    this.#panel.replaceChildren(...parts.filter(part => part));
+    const chains = row.chains.filter((each, i) => i < MOST_CHAINS || each === chain);
+    const about = element("div", "about",
+      element("h2", "", row.title), element("p", "faint", this.#whereabouts(row, details)),
+      row.kind !== "finding" && element("p", "", row.summary), ...row.findings.map(findingElement),
+      ...chains.map(each => this.#steps(row, each, each === chain)), this.#copies(row),
+      !details && element("p", "faint", "The page was cut short, and lacks this row's details."));
+    const hasBytes = details && row.kind === "message";
+    this.#panel.classList.toggle("has-bytes", Boolean(hasBytes));
+    this.#panel.replaceChildren(about, ...(hasBytes ? this.#message(details) : eventElements(row, details ?? [])));
     this.#panel.scrollTop = 0;
   }
 
   stepField(step) {
     const count = this.#fields.length;
     if (count === 0) return;
-    this.#light(this.#current < 0 && step < 0 ? count - 1 : (this.#current + step + count) % count, true);
+    this.#light(this.#current < 0 && step < 0 ? count - 1 : (this.#current + step + count) % count);
   }
 
   #whereabouts(row, details) {
     const {ends, protocol} = this.capture.connections.get(row.connection) ?? {};
     if (row.kind === "finding") return "About the capture";
-    if (row.kind === "event") return ends ? `Verbs event at ${ends[row.end].name}` : "Verbs event";
-    return [`Frame ${row.frame}`, ends && `${ends[row.end].name} → ${ends[1 - row.end].name}`,
-            details && counted(details.size, "byte"), `${protocol === "iWARP" ? "CRC" : "ICRC"} ${row.crc}`]
-      .filter(part => part).join(" · ");
+    const parts = row.kind === "event"
+      ? [ends ? `Verbs event at ${ends[row.end].name}` : "Verbs event"]
+      : [ends && `${ends[row.end].name} → ${ends[1 - row.end].name}`, details && counted(details.size, "byte"),
+         row.crc && `${protocol === "iWARP" ? "CRC" : "ICRC"} ${row.crc}`];
+    return [`Frame ${this.#inWords(row.frame)}`, ...parts].filter(part => part).join(" · ");
+  }
+
+  #inWords(frame) {
+    const [file, number] = frame.split(":");
+    return number ? `${number} of ${this.capture.files[file - 1]}` : frame;
+  }
+
+  #copies({copies, time}) {
+    const sightings = copies?.map(([frame, then]) =>
+      `frame ${this.#inWords(frame)}, ${asDuration(Math.max(0, then - time))} later`);
+    return copies && element("p", "faint", `Also ${sightings.join("; ")}`);
   }
 
   // The work request's way from post to completion. Of a long one: both ends, and the chosen row.
-  #steps(row) {
-    const all = this.capture.requests.get(row.request) ?? [];
+  #steps(row, chain, isFollowed) {
+    const all = chain.rows;
     if (all.length < 2) return null;
-    const list = element("nav", "steps");
+    const list = element("nav", `steps ${isFollowed ? "followed" : ""}`);
+    list.setAttribute("aria-label", chain.title);
     all.forEach((step, i) => {
       if (all.length > MOST_STEPS && i > 1 && i < all.length - 2 && step !== row) {
         if (list.lastChild.tagName === "BUTTON") list.append(element("span", "", "…"));
         return;
       }
-      const isAtPeer = step.kind === "event" && step.end !== all[0].end;
+      const isAtPeer = step.kind === "event" && step.end !== all[0].end && all[0].isAtEnd !== false;
       const button = element("button", "", step.title, isAtPeer && " at the peer");
       button.setAttribute("aria-current", step === row);
-      button.addEventListener("click", () => this.onChoice(step));
+      button.addEventListener("click", () => this.onChoice(step, chain));
       list.append(button);
     });
     return list;
@@ -92,13 +108,14 @@ class Inspector {
   }
 
   #fieldElement(field, number) {
-    const last = field.offset + field.length - 1;
+    const range = (first, count) => count > 1 ? `${first}–${first + count - 1}` : String(first);
+    const bits = field.bits && `, ${field.bits > 1 ? "bits" : "bit"} ${range(field.bit, field.bits)}`;
     field.line = element("div", `field ${layerClass(field.layer)}`,
-      element("span", "offset", field.length > 1 ? `${field.offset}–${last}` : String(field.offset)),
-      element("div", "", element("small", "", field.layer), element("b", "", field.name), " ",
+      element("span", "offset", range(field.offset, field.length)),
+      element("div", "", element("small", "", field.layer, bits), element("b", "", field.name), " ",
               element("code", "", field.value)),
       element("p", "", field.explanation, " ", element("cite", "", field.source)));
-    field.line.addEventListener("mousemove", () => this.#light(number, false));
+    field.line.addEventListener("mousemove", () => this.#light(number, field.line));
     return field.line;
   }
 
@@ -147,23 +164,24 @@ class Inspector {
       if (byte === undefined || !owner) continue;
       cell.classList.add(layerClass(owner.layer));
       cell.classList.toggle("starts", owners[at] !== owners[at - 1]);
-      cell.addEventListener("mousemove", () => this.#light(owners[at], false));
-      cell.addEventListener("click", () => this.#light(owners[at], true));
-      for (const field of this.#fields) {
-        const sharesByte = field.offset === owner.offset && at < field.offset + field.length;
-        if (field === owner || sharesByte) field.cells.push(cell);
+      for (const type of ["mousemove", "click"]) cell.addEventListener(type, () => this.#light(owners[at], cell));
+      for (const field of owner.name === "Marker" ? [owner] : this.#fields) {
+        if (at >= field.offset && at < field.offset + field.length) field.cells.push(cell);
       }
     }
     line.append(element("span", "text", text));
     return line;
   }
 
-  #light(number, reveal) {
+  // The field and its bytes each scroll into view, except for the one that the pointer is on.
+  #light(number, pointedAt) {
     for (const lit of this.#panel.querySelectorAll(".lit")) lit.classList.remove("lit");
     this.#current = number;
     const field = this.#fields[number];
     for (const part of [field.line, ...field.cells]) part.classList.add("lit");
-    if (reveal) field.line.scrollIntoView({block: "nearest"});
+    if (pointedAt !== field.line) field.line.scrollIntoView({block: "nearest"});
+    if (field.cells.includes(pointedAt)) return;
+    for (const cell of [field.cells.at(-1), field.cells[0]]) cell?.scrollIntoView({block: "nearest"});
   }
 }
 

@@ -1,44 +1,71 @@
-// Joins the filters, the diagram and the inspector, and handles the keyboard.
+// Joins the filters, the diagram, the inspector and the summary, and handles the keyboard.
 "use strict";
 
 class Page {
+  wanted = null;  // The row that the reader chose last. While filters hide it, `chosen` is another.
   chosen = null;
+  chain = null;   // The request whose steps are followed.
 
   constructor(capture) {
     this.capture = capture;
+    this.address = new Address(capture);
     this.diagram = new Diagram(capture, row => this.choose(row));
-    this.inspector = new Inspector(capture, row => this.choose(row));
+    this.inspector = new Inspector(capture, (row, chain) => this.choose(row, chain));
+    this.summary = new SummaryPanel(capture);
     this.filters = new Filters(capture, () => this.filter());
     document.addEventListener("keydown", event => this.onKey(event));
-    window.addEventListener("hashchange", () => this.choose(this.linkedRow() ?? this.chosen));
+    window.addEventListener("hashchange", () => this.followAddress());
 
-    document.title = `${capture.name} – weft decode`;
-    byId("name").textContent = capture.name;
+    document.title = `${capture.title} – weft decode`;
+    byId("name").textContent = capture.title;
     byId("totals").textContent = describeTotals(capture);
-    this.chosen = this.linkedRow() ?? capture.rows.find(row => row.kind === "message") ?? null;
+    this.wanted = capture.rows.find(row => row.kind === "message") ?? null;
     this.filter();
-    byId("scroller").focus();
+    this.summary.setOpen(capture.opensAtSummary);
+    this.followAddress();
   }
 
-  // `page.html#frame=12` opens at the first message of that frame.
-  linkedRow() {
-    const frame = Number(location.hash.match(/^#frame=(\d+)$/)?.[1]);
-    return this.capture.rows.find(row => row.kind === "message" && row.frame === frame);
+  followAddress() {
+    const {row, notice} = this.address.read();
+    if (row) {
+      this.summary.setOpen(false);
+      this.reveal(row);
+    }
+    this.notify(notice);
+  }
+
+  notify(notice) {
+    const contents = this.capture.totals?.contents ?? [];
+    byId("notice").textContent =
+      notice ?? (contents.length ? ["No iWARP or RoCEv2 message.", ...contents].join(" ") : "");
   }
 
   filter() {
     const rows = this.filters.matchingRows();
     this.diagram.show(rows);
+    this.summary.show(rows);
     byId("shown").textContent = `${withCommas(rows.length)} of ${counted(this.capture.rows.length, "row")}`;
-    this.choose(this.chosen && this.diagram.has(this.chosen) ? this.chosen : rows[0] ?? null);
+    this.display(this.wanted && this.diagram.has(this.wanted) ? this.wanted : rows[0] ?? null, this.chain);
   }
 
-  // A row that the filters hide can be reached through its work request, and then they give way.
-  choose(row) {
+  choose(row, chain) {
+    this.reveal(row, chain);
+    this.address.write(row);
+    this.notify();
+  }
+
+  // A row that the filters hide can be reached through its work request or its address, and then they give way.
+  reveal(row, chain) {
+    this.wanted = row;
+    if (!this.diagram.has(row)) this.clearFilters();
+    this.display(row, chain);
+  }
+
+  display(row, chain) {
     this.chosen = row;
-    if (row && !this.diagram.has(row)) return this.clearFilters();
-    this.diagram.choose(row);
-    this.inspector.show(row);
+    this.chain = row?.chains.includes(chain) ? chain : row?.chains[0];
+    this.diagram.choose(row, this.chain);
+    this.inspector.show(row, this.chain);
   }
 
   clearFilters() {
@@ -53,12 +80,12 @@ class Page {
   }
 
   // Chooses the nearest of `rows` after the chosen one, or before it.
-  jump(rows, direction) {
+  jump(rows, direction, chain) {
     if (!this.chosen) return;
     const here = this.chosen.index;
     const row = direction > 0 ? rows.find(other => other.index > here)
                               : rows.findLast(other => other.index < here);
-    if (row) this.choose(row);
+    if (row) this.choose(row, chain);
   }
 
   onKey(event) {
@@ -70,12 +97,15 @@ class Page {
   }
 
   actionFor(key, target) {
-    const toDiagram = () => byId("scroller").focus();
+    const toDiagram = () => byId(this.summary.isOpen ? "summary" : "scroller").focus();
     if (key === "Escape") return () => { this.clearFilters(); toDiagram(); };
     if (target === byId("search")) return key === "Enter" || key === "ArrowDown" ? toDiagram : null;
     if (target === byId("connection")) return null;
+    if (key === "/") return () => { byId("search").focus(); byId("search").select(); };
+    if (key === "s") return () => this.summary.setOpen(!this.summary.isOpen);
+    if (this.summary.isOpen) return null;
     const findings = () => this.diagram.rows.filter(row => row.severity);
-    const steps = () => this.capture.requests.get(this.chosen?.request) ?? [];
+    const steps = () => this.chain?.rows ?? [];
     return {
       "ArrowDown": () => this.move(1),
       "ArrowUp": () => this.move(-1),
@@ -89,9 +119,8 @@ class Page {
       "ArrowLeft": () => this.inspector.stepField(-1),
       "n": () => this.jump(findings(), 1),
       "p": () => this.jump(findings(), -1),
-      "]": () => this.jump(steps(), 1),
-      "[": () => this.jump(steps(), -1),
-      "/": () => { byId("search").focus(); byId("search").select(); },
+      "]": () => this.jump(steps(), 1, this.chain),
+      "[": () => this.jump(steps(), -1, this.chain),
     }[key];
   }
 }
