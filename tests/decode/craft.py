@@ -154,11 +154,66 @@ def roce(sender, opcode, psn, rest=b"", qp=None, family=4, port=4791, version=0,
     return packet + icrc(packet)
 
 
-def run(host, capture, *options, status=0):
-    path = host.scratch / "capture"
-    path.write_bytes(capture)
+def marked(packet, cause=0, kind=1):
+    return b"\2weft" + bytes([kind, 2]) + cause.to_bytes(5, "big") + b"\x08\x00" + packet
+
+
+def event(text, cause=0):
+    line = b"<135>weft: " + text
+    udp = struct.pack(">HHHH", 514, 514, 8 + len(line), 0) + line
+    return marked(ip("127.0.0.1", "127.0.0.1", 17, udp), cause, kind=0)
+
+
+class Recording:
+    """One process's trace, or a capture. `clock` turns true nanoseconds into its own."""
+
+    def __init__(self, clock=lambda time: time):
+        self.clock = clock
+        self.records = []
+
+    def add(self, time, frame):
+        """Returns the frame's number."""
+        self.records.append((10**18 + round(self.clock(time)), frame))
+        return len(self.records)
+
+    def sent(self, time, packet, post=0):
+        return self.add(time, marked(packet, post))
+
+    def received(self, time, packet):
+        return self.add(time, marked(packet, kind=2))
+
+    def event(self, time, text, cause=0):
+        return self.add(time, event(text.encode(), cause))
+
+    def file(self, snap=0x40000):
+        return pcap([], ETHERNET, magic=0xA1B23C4D) + b"".join(
+            struct.pack("<IIII", *divmod(time, 10**9), len(frame[:snap]), len(frame)) + frame[:snap]
+            for time, frame in self.records)
+
+
+def save(host, name, content):
+    path = host.scratch / name
+    path.write_bytes(content)
     path.chmod(0o644)
-    return host.command("decode", *options, "capture", status=status)
+    return path
+
+
+def run(host, capture, *options, status=0):
+    """A list of captures is joined."""
+    if isinstance(capture, list):
+        names = [save(host, f"{number}.pcap", each).name for number, each in enumerate(capture, 1)]
+    else:
+        names = [save(host, "capture", capture).name]
+    return host.command("decode", *options, *names, status=status)
+
+
+def trace_rping(server, client, port, pings=3):
+    """Returns the client's trace and the server's."""
+    rping = ["rping", "-a", server.address, "-p", port, "-C", pings]
+    listener = server.start(*rping, "-s", settings={"trace.file": "server.pcapng"}).wait_for_listener(port)
+    client.run(*rping, "-c", settings={"trace.file": "client.pcapng"})
+    listener.wait()
+    return [(server.scratch / f"{side}.pcapng").read_bytes() for side in ("client", "server")]
 
 
 def decode(host, capture, *options):

@@ -7,7 +7,8 @@ from support.capture import tshark
 # tshark's guesses at what lies above RDMA, and at a RoCE source port, are not wanted. Nor is its
 # waiting for ever behind a gap.
 OPTIONS = [
-    "--disable-protocol", "rpcordma", "--disable-protocol", "tftp", "-otcp.reassemble_out_of_order:FALSE"]
+    "--disable-protocol", "rpcordma", "--disable-protocol", "tftp", "-otcp.reassemble_out_of_order:FALSE",
+    "-dudp.port==8472,vxlan"]
 
 IWARP_OPS = ["write", "read-request", "read-response", *["send"] * 4, "terminate", "immediate", "immediate",
              "atomic-request", "atomic-response"]
@@ -15,6 +16,7 @@ ROCE_OPS = [*["send"] * 6, *["write"] * 6, "read-request", *["read-response"] * 
             "atomic-request", "atomic-request", None, "send", "send"]
 CM_OPS = ["request", "wait", "reject", "reply", "ready", "disconnect-request", "disconnect-reply"]
 
+# tshark 4.0 takes a CM request's flow label and packet rate from the wrong bits, so those are left out.
 KEYS = {
     "iwarp_mpa.": {
         "marker_flag": "wants_markers", "crc_flag": "wants_crc", "rej_flag": "rejected", "rev": "revision",
@@ -37,11 +39,18 @@ KEYS = {
         "deth.srcqp": "source_qp", "reth.va": "iova", "reth.r_key": "rkey", "reth.dmalen": "dma_length",
         "atomiceth.swapdt": "operand", "atomiceth.cmpdt": "compare", "aeth.syndrome": "syndrome",
         "aeth.msn": "msn", "atomicacketh.origremdt": "original", "immdt": "immediate",
+        "bth.m": "migreq", "bth.tver": "transport_version", "aeth.syndrome.opcode": "ack_type",
+        "aeth.syndrome.credit_count": "credits", "aeth.syndrome.timer": "rnr_timer",
+        "aeth.syndrome.error_code": "nak_code",
         "ieth": "invalidate_rkey", "mad.transactionid": "transaction", "mad.attributeid": "attribute"},
     "infiniband.cm.": {
         "req": "local_id", "req.serviceid": "service_id", "req.localqpn": "cm_qp",
         "req.startpsn": "first_psn", "req.responderres": "responder_resources",
         "req.initdepth": "initiator_depth", "req.pppmtu": "path_mtu",
+        "req.localcaguid": "guid", "rep.localcaguid": "guid", "req.prim_locallid": "local_lid",
+        "req.prim_remotelid": "remote_lid", "req.prim_sl": "service_level", "req.prim_hoplim": "hop_limit",
+        "req.prim_subnetlocal": "subnet_local", "rep.failoveracc": "failover",
+        "rej.rejinfolen": "info_length",
         "req.retrcount": "retry_count", "req.rnrretrcount": "rnr_retry_count",
         "req.prim_localacktout": "ack_timeout", "rep": "local_id", "rep.remotecommid": "remote_id",
         "rep.localqpn": "cm_qp", "rep.startpsn": "first_psn", "rep.respres": "responder_resources",
@@ -64,10 +73,12 @@ def _op(message, is_roce):
 
 
 def _messages_in(packet):
+    # In a tunnel, the last field of a name is the innermost.
     shown = {field.get("name"): field.get("show") for field in packet.iter("field")}
-    is_roce = "udp.srcport" in shown
+    is_roce = "infiniband.bth" in shown
+    is_ipv4 = [layer for layer in shown["frame.protocols"].split(":") if layer in ("ip", "ipv6")][-1] == "ip"
     ends = {
-        end: (shown.get(f"ip.{end}") or f"[{shown[f'ipv6.{end}']}]") + ":" +
+        end: (shown[f"ip.{end}"] if is_ipv4 else f"[{shown[f'ipv6.{end}']}]") + ":" +
         shown[f"{'udp' if is_roce else 'tcp'}.{end}port"] for end in ("src", "dst")}
     messages = []
     for field in packet.iter("field"):

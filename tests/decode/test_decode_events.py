@@ -1,20 +1,9 @@
 """A trace's verbs events and made-up headers, in the format of trace/format.hpp."""
 
-import struct
 from dataclasses import replace
 
 from decode.craft import (
-    CLIENT, ETHERNET, FIN, SERVER, Talk, decode, findings, ip, pcap, roce, rules, run, send)
-
-
-def marked(packet, cause=0, kind=1):
-    return b"\2weft" + bytes([kind, 2]) + cause.to_bytes(5, "big") + b"\x08\x00" + packet
-
-
-def event(text, cause=0):
-    line = b"<135>weft: " + text
-    udp = struct.pack(">HHHH", 514, 514, 8 + len(line), 0) + line
-    return marked(ip("127.0.0.1", "127.0.0.1", 17, udp), cause, kind=0)
+    CLIENT, ETHERNET, FIN, SERVER, Talk, decode, event, findings, marked, pcap, roce, rules, run, send)
 
 
 def iwarp_trace(change=lambda segment: segment):

@@ -174,7 +174,7 @@ def rounds_of(kind):
 
 
 @pytest.mark.parametrize("kind, count", [
-    ("iwarp", 10_000), ("other tcp", 20_000), ("roce", 40_000), ("one stream with holes", 12_000)])
+    ("iwarp", 17_000), ("other tcp", 20_000), ("roce", 40_000), ("one stream with holes", 12_000)])
 def test_memory_does_not_grow_with_the_capture(host, kind, count):
     os.mkfifo(host.scratch / "pipe")
     (host.scratch / "pipe").chmod(0o666)

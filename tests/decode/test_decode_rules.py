@@ -188,7 +188,7 @@ def test_every_sound_message_agrees_with_tshark_and_has_no_finding(host):
         roce(CLIENT, 19, 4, struct.pack(">QIQQ", 8, 1, 2, 3)), roce(SERVER, 18, 4, aeth(0) + bytes(range(8))),
         roce(CLIENT, 0x24, 0, b"UC", qp=30), roce(CLIENT, 0x64, 0, b"qkey\0\0\0\5UD", qp=31)]
     lines = decode(host, pcap([*(segment.packet() for segment in talk.segments), *datagrams]), "-v")
-    assert not findings(lines, "error", "warning", "note")
+    assert rules(lines, "error", "warning", "note") == ["no-setup"] * 3
     assert_agreement(lines, messages_of_tshark(host.scratch / "capture"))
     assert [line["connection"] for line in lines[-10:]] == [2] * 8 + [3, 4]
 
@@ -219,7 +219,7 @@ def test_a_capture_that_starts_within_the_set_up_blames_nobody(host):
 def test_a_qp_may_come_back_with_another_path_mtu(host):
     sizes = [(SEND_FIRST, 256), (SEND_LAST, 1), (SEND_FIRST, 512), (SEND_LAST, 300), (SEND_ONLY, 1000)]
     packets = [roce(CLIENT, opcode, psn, bytes(size)) for psn, (opcode, size) in enumerate(sizes)]
-    assert [line["findings"] for line in decode(host, pcap(packets))] == [[]] * 5
+    assert rules(decode(host, pcap(packets)), "error", "warning", "note") == ["no-setup"]
 
 
 def test_roce_loss_and_recovery_are_noted(host):
@@ -227,7 +227,7 @@ def test_roce_loss_and_recovery_are_noted(host):
         roce(CLIENT, opcode, opcode, FULL) for opcode in (SEND_FIRST, SEND_MIDDLE, SEND_LAST))
     lines = decode(host, pcap([first, last, roce(SERVER, ACKNOWLEDGE, 1, aeth(0x60)), middle, last]))
     assert [rules([line], "note", "warning", "error") for line in lines] == [
-        [], ["gap"], ["nak"], ["retransmission"], []]
+        ["no-setup"], ["gap"], ["nak"], ["retransmission"], []]
 
 
 def test_roce_with_a_snap_length(host):
@@ -246,8 +246,9 @@ def test_roce_on_another_port_and_in_a_batch(host):
     batch = ip("192.0.2.1", "192.0.2.2", 17, struct.pack(">HHHH", 50000, 999, len(payload) + 8, 0) + payload)
     other = ip("192.0.2.1", "192.0.2.2", 17, struct.pack(">HHHH", 50000, 53, 48, 0) + bytes(40))
     lines = decode(host, pcap([other, roce(CLIENT, SEND_ONLY, 0xFFFFFF, port=999), batch]))
-    assert [(line["frame"], line["length"], line["crc"], line["findings"]) for line in lines] == [
-        (2, 0, "ok", []), (3, 256, "ok", []), (3, 256, "ok", []), (3, 9, "ok", [])]
+    assert [(line["frame"], line["length"], line["crc"]) for line in lines] == [
+        (2, 0, "ok"), (3, 256, "ok"), (3, 256, "ok"), (3, 9, "ok")]
+    assert rules(lines, "error", "warning", "note") == ["no-setup"]
 
 
 @pytest.mark.parametrize("count", [3, 30])

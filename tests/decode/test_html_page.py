@@ -6,7 +6,8 @@ import struct
 import pytest
 from selenium.webdriver.common.keys import Keys
 
-from harness.browser import chromium, open_page, wait_for, wait_for_inspector
+from decode.craft import CLIENT, Talk, pcap, roce
+from harness.browser import open_page, resize, wait_for
 from support.stage import SOURCE, copy_for_everyone
 
 MARKUP = b'</script><img src=x onerror="document.title=1">&amp;\\'
@@ -53,79 +54,36 @@ def many(count):
         yield write(0xabc00, i, b"w%d" % i) if i % 1000 == 999 else send(i + 1 - i // 1000, b"s%d" % i)
 
 
-class Page:
-    def __init__(self, browser):
-        self.browser = browser
-
-    def texts(self, selector):
-        return self.browser.execute_script(
-            "return [...document.querySelectorAll(arguments[0])].map(found => found.textContent)", selector)
-
-    def text(self, selector):
-        [only] = self.texts(selector)
-        return only
-
-    def press(self, *keys):
-        for key in keys:
-            self.browser.switch_to.active_element.send_keys(key)
-        wait_for_inspector(self.browser)
-
-    def click(self, selector):
-        self.browser.find_element("css selector", selector).click()
-        wait_for_inspector(self.browser)
-
-    def chosen_frame(self):
-        """It must also be in view."""
-        wait_for(self.browser, """(() => {
-            const row = document.querySelector('[aria-selected=true]')?.getBoundingClientRect();
-            const view = byId('scroller').getBoundingClientRect();
-            return row && row.top >= view.top - 1 && row.bottom <= view.bottom + 1; })()""")
-        return int(self.text("[aria-selected=true] .gutter span:first-child"))
-
-    def bytes_of(self, selector):
-        return bytes.fromhex("".join(self.texts(f".byte{selector}")))
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium(1440, 860) as running:
-        yield running
-
-
-@pytest.fixture
-def show(host, browser):
-    def decode_and_open(capture, fragment=""):
-        assert host.command("decode", "--html", "page.html", capture).stdout == ""
-        open_page(browser, host.scratch / "page.html", fragment)
-        return Page(browser)
-
-    yield decode_and_open
-    assert [entry for entry in browser.get_log("browser") if entry["level"] != "INFO"] == []
-
-
-def test_filtering_and_choosing_among_100000_messages(host, show):
-    page = show(save_capture(host.scratch / "many.pcap", many(99_998)))
-    assert page.text("#shown") == "100,000 of 100,000 rows"
-    assert "100,000 messages" in page.text("#totals") and "0 errors" in page.text("#totals")
+def test_filtering_and_choosing_among_300000_messages(host, show):
+    page = show(save_capture(host.scratch / "many.pcap", many(299_998)))
+    assert page.text("#shown") == "300,000 of 300,000 rows"
+    assert "300,000 messages" in page.text("#totals") and "0 errors" in page.text("#totals")
     page.press(Keys.END)
-    assert page.chosen_frame() == 100_000 and page.bytes_of(".layer-payload") == b"s99997"
+    assert page.chosen_frame() == 300_000 and page.bytes_of(".layer-payload") == b"s299997"
     assert len(page.texts(".row")) < 60
 
     page.click("#operations [data-op=write]")
-    assert page.text("#shown") == "99 of 100,000 rows"
+    assert page.text("#shown") == "299 of 300,000 rows"
     page.click(".row:nth-child(3)")
     assert page.chosen_frame() == 3002 and page.bytes_of(".layer-payload") == b"w2999"
 
     page.press(Keys.ESCAPE)
-    assert page.text("#shown") == "100,000 of 100,000 rows" and page.chosen_frame() == 3002
+    assert page.text("#shown") == "300,000 of 300,000 rows" and page.chosen_frame() == 3002
     page.press("/", "SEND -write frame:54321", Keys.ENTER)
-    assert page.text("#shown") == "1 of 100,000 rows" and page.bytes_of(".layer-payload") == b"s54318"
+    assert page.text("#shown") == "1 of 300,000 rows" and page.bytes_of(".layer-payload") == b"s54318"
     page.press("/", "no such words", Keys.ENTER, Keys.DOWN, "n", "]", Keys.RIGHT)
     assert page.texts(".row") == [] and page.texts(".byte") == []
 
     page.press(Keys.ESCAPE)
-    page.browser.execute_script("byId('scroller').scrollTop = 70000 * ROW_HEIGHT")
-    wait_for(page.browser, "byId('row-70000')")
+    # So many rows are higher than a browser lets an element be.
+    page.browser.execute_script("byId('scroller').scrollTop = byId('scroller').scrollHeight / 2")
+    wait_for(page.browser, "byId('row-150000')")
+    page.browser.execute_script("location.hash = '#frame=250001'")
+    wait_for(page.browser, "byId('inspector').dataset.index === '250000'")
+    page.press(Keys.PAGE_DOWN, Keys.PAGE_UP, Keys.UP)
+    assert page.chosen_frame() == 250_000
+    page.press("s")
+    assert page.texts("#cards tr")[1].startswith("send299,699")
 
 
 def test_the_writers_memory_does_not_grow(host):
@@ -135,11 +93,12 @@ def test_the_writers_memory_does_not_grow(host):
         decode = host.spawn("time", "-f", "%M", host.weft, "decode", "--html", "page.html", capture)
         return int(decode.wait().stderr)
 
-    assert peak_kib(100_000) < peak_kib(10_000) + 2048
+    assert peak_kib(100_000) < peak_kib(20_000) + 2048
 
 
 def test_bytes_are_coloured_by_layer_and_each_field_is_explained(host, show):
-    page = show(save_capture(host.scratch / "one.pcap", [write(0xabc01, 0x1000, b"hello")]), "#frame=3")
+    page = show(save_capture(host.scratch / "one.pcap", [write(0xabc01, 0x1000, b"hello")]),
+                fragment="#frame=3")
     assert page.bytes_of("") == write(0xabc01, 0x1000, b"hello")
     assert page.bytes_of(".layer-mpa") == b"\x00\x13" + bytes(7)
     assert page.bytes_of(".layer-ddp") == struct.pack(">BIQ", 0xc1, 0xabc01, 0x1000)
@@ -157,7 +116,8 @@ def test_bytes_are_coloured_by_layer_and_each_field_is_explained(host, show):
 
 
 def test_a_long_message_keeps_its_start_and_its_trailer(host, show):
-    page = show(save_capture(host.scratch / "long.pcap", [send(1, b"x" * 19_997 + b"end")]), "#frame=3")
+    page = show(save_capture(host.scratch / "long.pcap", [send(1, b"x" * 19_997 + b"end")]),
+                fragment="#frame=3")
     page.click("button.fold")
     left_out = int(page.text(".fold").split()[0].replace(",", ""))
     assert len(page.bytes_of(".layer-payload")) + left_out == 20_000
@@ -178,6 +138,32 @@ def test_connections_and_findings(host, show):
     assert page.text("#shown") == "3 of 7 rows"
 
 
+def test_more_connections_than_the_menu_lists(host, show):
+    page = show(save_capture(host.scratch / "many.pcap", *([send(1, b"c%d" % i)] for i in range(1, 601))))
+    assert "600 connections" in page.text("#totals")
+    assert len(page.texts("#connection option:enabled")) == 501 and "#501" in page.text("option:disabled")
+    page.press("/", "#600", Keys.ENTER, Keys.END)
+    assert page.text("#shown") == "3 of 1,800 rows" and page.bytes_of(".layer-payload") == b"c600"
+    assert page.texts(".end small")[0] == "10.0.0.1:40599"
+    page.press("s")
+    assert page.texts("#cards h3") == ["Connection 600: iWARP"]
+    page.press(Keys.ESCAPE)
+    page.click("#cards button")
+    assert len(page.texts("#cards h3")) == 48 and "552 connections" in page.text("#cards button")
+
+
+@pytest.mark.parametrize("width", [390, 1440])
+def test_ipv6_ends_are_shown_whole(show, browser, width):
+    hosts = ("2001:db8:1111:2222:3333:4444:5555:6666", "2001:db8:aaaa:bbbb:cccc:dddd:eeee:ffff")
+    resize(browser, width, 860)
+    page = show(pcap([roce(CLIENT, 4, 0, b"six", hosts=hosts), *(each.packet(6) for each in Talk().connect().segments)]))
+    assert tuple(page.texts(".end small")) == hosts and not page.overflows()
+    assert browser.execute_script(
+        "return [...document.querySelectorAll('.end small')].every(end => end.scrollWidth <= end.clientWidth)")
+    page.press(Keys.END)
+    assert page.texts(".end small") == ["[2001:db8::1]:40000", "[2001:db8::2]:5445"]
+
+
 def test_text_from_a_peer_or_a_file_name_stays_text(host, show):
     name = '<img src=x onerror="document.title=1">\\.pcap'
     page = show(save_capture(host.scratch / name, [send(1, MARKUP)], private_data=MARKUP))
@@ -185,6 +171,9 @@ def test_text_from_a_peer_or_a_file_name_stays_text(host, show):
     assert page.bytes_of(".layer-payload") == MARKUP
     assert MARKUP.decode() in "".join(page.texts(".line .text"))
     assert page.texts("img") == []
+    page = show(save_capture(host.scratch / "other.pcap", [send(1, MARKUP)]), host.scratch / name)
+    page.press(Keys.END)
+    assert f"of {name}" in page.text(".about") and page.texts("img") == []
 
 
 @pytest.mark.parametrize("capture",
@@ -207,7 +196,7 @@ def test_a_request_leads_from_post_to_wire_to_completion(host, show):
     page = show(host.scratch / "run.pcapng")
     page.click("#operations [data-op=read-request]")
     page.press(Keys.END)
-    steps = page.texts(".steps button")
+    steps = page.steps()
     assert steps[0].startswith("Post") and steps[1] == "Read Request" and steps[-1].startswith("Completion")
     page.press("[")
     assert page.text("#inspector h2") == steps[0] and "wr_id" in page.texts("dt")

@@ -55,7 +55,7 @@ TARGETS = [
     Target("tcpip", ("transport/tcpip/*.cpp",)),
     Target("roce", ("roce/[!ac]*.cpp",)),
     Target("roce_cm", ("roce/cm_*.cpp",)),
-    Target("decoder", ("tools/cli/decode/*.cpp",), max_size=4096, seeds="tests/*/captures/*.pcap*"),
+    Target("decoder", ("tools/cli/decode/*.cpp",), max_size=4096, seeds="tests/*/*/*.pcap*"),
     Target("verbs", ("provider/verbs/*.cpp", "core/queues/*queue*.cpp", "core/memory/memory_table.cpp"),
            protocol="roce"),
     Target("connections_iwarp", ("provider/cm/*.cpp", "provider/iwarp/*.cpp"), 256, protocol="iwarp"),

@@ -26,6 +26,11 @@ def _find(program: str) -> str:
     return path
 
 
+def resize(browser: Any, width: int, height: int) -> None:
+    screen = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+
+
 @contextmanager
 def chromium(width: int, height: int) -> Iterator[Any]:
     options: Any = webdriver.ChromeOptions()
@@ -39,8 +44,7 @@ def chromium(width: int, height: int) -> Iterator[Any]:
         browser: Any = webdriver.Chrome(service=Service(_find("chromedriver")), options=options)
         try:
             browser.set_script_timeout(TIME_LIMIT)
-            screen = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
-            browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+            resize(browser, width, height)
             yield browser
         finally:
             browser.quit()

@@ -227,8 +227,12 @@ void check(Draft& draft, const roce::Packet& packet) {
     }
 }
 
+bool shows_icrc(const Draft& draft) {
+    return draft.bytes.size() == draft.size && draft.size >= roce::Packet::bth_size + roce::icrc_size;
+}
+
 void describe_icrc(Draft& draft) {
-    if (draft.bytes.size() != draft.size || draft.size < roce::Packet::bth_size + roce::icrc_size) return;
+    if (!shows_icrc(draft)) return;
     const std::size_t at = draft.size - roce::icrc_size;
     if (draft.wants_fields()) {
         draft.add_text(
@@ -278,7 +282,8 @@ void describe_unreadable(Draft& draft, std::optional<roce::Counter> fault, bool 
     draft.op = fault && !is_foreign && !is_batch ? "invalid" : "unknown";
     draft.title = "RoCEv2 packet";
     draft.say("{}", counted(draft.size, "byte"));
-    draft.add_data(ib::unknown, {0, draft.size}, draft.bytes);
+    const std::size_t size = draft.size - (shows_icrc(draft) ? roce::icrc_size : 0);
+    draft.add_data(ib::unknown, {0, size}, draft.bytes.first(std::min(size, draft.bytes.size())));
     if (!fault) {
         draft.say("headers not captured");
     } else if (is_batch) {

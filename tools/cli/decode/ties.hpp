@@ -19,7 +19,7 @@ private:
     void tie_response(Message& message, const Sender& sender);
 
     // A cause that lies further back than this many messages is not found.
-    static constexpr std::size_t reach = 32'768;
+    static constexpr std::size_t reach = 16'384;
 
     Recent<Named, MessageId> sent_{reach};
     // Reads into one buffer await the same name, so their numbers keep them in order.

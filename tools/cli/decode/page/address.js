@@ -1,5 +1,5 @@
-// The page's address names the chosen row: #frame=12, #frame=2:12 in joined files, or #frame=12.2 for the second
-// row of that frame.
+// The page's address names the chosen row: #frame=12, #frame=2:12 in joined files, or #frame=12.2 for the
+// second row of that frame.
 "use strict";
 
 // Browsers refuse to change the address as often as a held key repeats.
@@ -25,7 +25,8 @@ class Address {
     if (row) return {row};
 
     const distance = other => Math.abs(Number(other.frame.slice(prefix.length)) - number);
-    const nearest = this.capture.rows.filter(other => other.kind !== "finding" && other.frame.startsWith(prefix))
+    const nearest = this.capture.rows
+      .filter(other => other.kind !== "finding" && other.frame.startsWith(prefix))
       .reduce((best, other) => best && distance(best) <= distance(other) ? best : other, null);
     return {row: nearest, notice: `This page has no message or event in frame ${wanted}.` +
                                   (nearest ? ` The nearest is in frame ${nearest.frame}.` : "")};

@@ -79,7 +79,8 @@ class Capture {
   #addRow(kind, [frame, time, connection, end, op, title, summary, more], place) {
     const file = this.files.length ? parseInt(frame) : 0;
     const row = {index: this.rows.length, kind, file, frame, time, connection, end, op, title, summary, place,
-                 crc: more.crc, bytes: more.bytes, copies: more.copies, findings: NO_FINDINGS, chains: NO_CHAINS};
+                 crc: more.crc, bytes: more.bytes, copies: more.copies,
+                 findings: NO_FINDINGS, chains: NO_CHAINS};
     this.rows.push(row);
     if (kind === "message") {
       this.#messages.push(row);
@@ -100,7 +101,7 @@ class Capture {
   #markCause(cause, row, finding) {
     this.#steps.follow(cause, row);
     if (cause.findings.some(each => each.rule === finding.rule)) return;
-    const lead = row.kind === "message" ? `the ${row.title} in frame ${row.frame} refuses this message: ` : "";
+    const lead = row.kind === "message" ? `the ${row.title} in frame ${row.frame} refuses this: ` : "";
     addFinding(cause, {...finding, text: lead + finding.text});
   }
 

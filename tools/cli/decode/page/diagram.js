@@ -52,9 +52,9 @@ class Diagram {
     this.#chosen = row;
     this.#related = new Set(chain?.rows);
     if (row) {
-      this.#reveal(this.positionOf(row) * ROW_HEIGHT);
       const {connections} = this.capture;
       this.#nameEnds(connections.get(row.connection) ?? connections.values().next().value);
+      this.#reveal(this.positionOf(row) * ROW_HEIGHT);
     }
     this.#draw();
   }
@@ -103,8 +103,8 @@ class Diagram {
     // An end's lane has room for a title only, and on a narrow screen not even for that.
     const label = element("div", "label", element("b", "", row.title), " ", ...badges,
                           !row.isAtEnd && row.summary);
-    const remark = row.isAtEnd &&
-      element("div", `remark ${row.end === 0 ? "" : "of-second"}`, element("b", "", `${row.title} `), row.summary);
+    const remark = row.isAtEnd && element("div", `remark ${row.end === 0 ? "" : "of-second"}`,
+                                          element("b", "", `${row.title} `), row.summary);
     const drawn = element("div", `mark ${this.#shapeOf(row)}`, label);
     const gutter = element("div", "gutter",
       element("span", "", row.kind !== "finding" && row.frame),

@@ -54,10 +54,12 @@ const EVENT_KINDS = new Map(Object.entries({
   },
 }));
 
+// A flag has an explanation for each of its values.
 const EVENT_KEYS = new Map(Object.entries({
   qp: "The queue pair: one end of a connection.",
   wr_id: "The program's own number for the request, which comes back in its completion.",
-  signaled: "1 if the request makes a completion even when it succeeds.",
+  "signaled=1": "The request makes a completion even when it succeeds.",
+  "signaled=0": "The request makes a completion only if it fails.",
   status: "How the request ended. A flushed one was still waiting when its QP failed.",
   key: "Names a region. On iWARP's wire it is the STag.",
   rkey: "The key of the peer's region.",

@@ -47,7 +47,8 @@ class Inspector {
       !details && element("p", "faint", "The page was cut short, and lacks this row's details."));
     const hasBytes = details && row.kind === "message";
     this.#panel.classList.toggle("has-bytes", Boolean(hasBytes));
-    this.#panel.replaceChildren(about, ...(hasBytes ? this.#message(details) : eventElements(row, details ?? [])));
+    const body = hasBytes ? this.#message(details) : eventElements(row, details ?? []);
+    this.#panel.replaceChildren(about, ...body);
     this.#panel.scrollTop = 0;
   }
 
@@ -62,7 +63,8 @@ class Inspector {
     if (row.kind === "finding") return "About the capture";
     const parts = row.kind === "event"
       ? [ends ? `Verbs event at ${ends[row.end].name}` : "Verbs event"]
-      : [ends && `${ends[row.end].name} → ${ends[1 - row.end].name}`, details && counted(details.size, "byte"),
+      : [ends && `${ends[row.end].name} → ${ends[1 - row.end].name}`,
+         details && counted(details.size, "byte"),
          row.crc && `${protocol === "iWARP" ? "CRC" : "ICRC"} ${row.crc}`];
     return [`Frame ${this.#inWords(row.frame)}`, ...parts].filter(part => part).join(" · ");
   }
@@ -89,7 +91,7 @@ class Inspector {
         if (list.lastChild.tagName === "BUTTON") list.append(element("span", "", "…"));
         return;
       }
-      const isAtPeer = step.kind === "event" && step.end !== all[0].end && all[0].isAtEnd !== false;
+      const isAtPeer = step.kind === "event" && step.end !== all[0].end;
       const button = element("button", "", step.title, isAtPeer && " at the peer");
       button.setAttribute("aria-current", step === row);
       button.addEventListener("click", () => this.onChoice(step, chain));
@@ -164,7 +166,8 @@ class Inspector {
       if (byte === undefined || !owner) continue;
       cell.classList.add(layerClass(owner.layer));
       cell.classList.toggle("starts", owners[at] !== owners[at - 1]);
-      for (const type of ["mousemove", "click"]) cell.addEventListener(type, () => this.#light(owners[at], cell));
+      for (const type of ["mousemove", "click"])
+        cell.addEventListener(type, () => this.#light(owners[at], cell));
       for (const field of owner.name === "Marker" ? [owner] : this.#fields) {
         if (at >= field.offset && at < field.offset + field.length) field.cells.push(cell);
       }
@@ -197,6 +200,7 @@ function findingElement({severity, text, source}) {
 function eventElements(row, details) {
   const pairs = details.flatMap(([key, value]) => [
     element("dt", "", key),
-    element("dd", "", element("code", "", value), element("p", "faint", EVENT_KEYS.get(key)))]);
+    element("dd", "", element("code", "", value),
+            element("p", "faint", EVENT_KEYS.get(`${key}=${value}`) ?? EVENT_KEYS.get(key)))]);
   return [element("p", "faint", EVENT_KINDS.get(row.op)?.explanation), element("dl", "", ...pairs)];
 }

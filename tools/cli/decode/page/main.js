@@ -27,13 +27,13 @@ class Page {
 
   followAddress() {
     const {row, notice} = this.address.read();
-    if (row) {
-      this.summary.setOpen(false);
-      this.reveal(row);
-    }
     this.notify(notice);
+    if (!row) return;
+    this.summary.setOpen(false);
+    this.reveal(row);
   }
 
+  // A notice takes height from the diagram, so it comes before a row is scrolled into view.
   notify(notice) {
     const contents = this.capture.totals?.contents ?? [];
     byId("notice").textContent =
@@ -49,12 +49,12 @@ class Page {
   }
 
   choose(row, chain) {
+    this.notify();
     this.reveal(row, chain);
     this.address.write(row);
-    this.notify();
   }
 
-  // A row that the filters hide can be reached through its work request or its address, and then they give way.
+  // A row that the filters hide can be reached by its work request or address, and then they give way.
   reveal(row, chain) {
     this.wanted = row;
     if (!this.diagram.has(row)) this.clearFilters();

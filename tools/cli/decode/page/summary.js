@@ -7,7 +7,7 @@ const PLOT = {height: 190, left: 74, right: 8, top: 10, bottom: 22, barWidth: 8}
 function withUnit(value, units) {
   let unit = 0;
   for (; Math.abs(value) >= 999.5 && unit + 1 < units.length; ++unit) value /= 1000;
-  return `${Number(value.toPrecision(3))} ${units[unit]}`;
+  return `${unit === 0 || value >= 999.5 ? Math.round(value) : value.toPrecision(3)} ${units[unit]}`;
 }
 const asDuration = nanoseconds => withUnit(nanoseconds, ["ns", "µs", "ms", "s"]);
 const asRate = bytesPerSecond => withUnit(bytesPerSecond, ["B/s", "kB/s", "MB/s", "GB/s", "TB/s"]);
@@ -65,7 +65,8 @@ class SummaryPanel {
 
   #card({number, showsRetransmissions, sides}) {
     const {protocol, ends} = this.capture.connections.get(number);
-    const line = (tag, ...cells) => element("tr", "", ...[0, 1, 2, 3, 4].map(i => element(tag, "", cells[i])));
+    const line = (tag, ...cells) =>
+      element("tr", "", ...[0, 1, 2, 3, 4].map(i => element(tag, "", cells[i])));
     const tables = sides.map(([retransmissions, traffic, times], end) => element("table", "",
       element("caption", "", element("b", "", ends[end].name), " ", ends[end].address),
       line("th", "", "count", "bytes", ...(times.length ? ["median", "worst"] : [])),
@@ -92,7 +93,8 @@ class SummaryPanel {
     for (const row of rows) bins[Math.floor((row.time - start) / step)][row.end] += row.bytes;
 
     byId("plot").replaceChildren(plotOf(bins, start, step, width));
-    const connections = [...new Set(rows.map(row => row.connection))].map(n => this.capture.connections.get(n));
+    const numbers = new Set(rows.map(row => row.connection));
+    const connections = [...numbers].map(number => this.capture.connections.get(number));
     const senders = end => [...new Set(connections.map(({ends}) => ends[end].name))].join(" or ");
     byId("plot-key").replaceChildren(
       ...[0, 1].map(end => element("span", `from-${end}`, `from ${senders(end)}`)),
