@@ -124,6 +124,22 @@ def test_any_loss_offset_and_drift(host, seed):
     assert times == sorted(times)
 
 
+def test_a_clock_is_aligned_through_another_file(host):
+    """Four processes pass a message along, and each meets only its neighbours."""
+    ends = [Recording(lambda time, offset=offset: time + offset * 10**9) for offset in (0, -70, 9000, 5)]
+    for hop in range(3):
+        packet = roce(CLIENT, SEND_ONLY, 0, hosts=(f"192.0.2.{hop}", f"192.0.2.{hop + 1}"))
+        answer = roce(SERVER, ACKNOWLEDGE, 0, bytes(4), hosts=(f"192.0.2.{hop}", f"192.0.2.{hop + 1}"))
+        now = hop * 100 * US
+        ends[hop].sent(now, packet)
+        ends[hop + 1].received(now + 10 * US, packet)
+        ends[hop + 1].sent(now + 20 * US, answer)
+        ends[hop].received(now + 30 * US, answer)
+    lines = decode(host, [ends[at].file() for at in (3, 0, 2, 1)])
+    assert [(line["connection"], round(line["time"] * 1e6)) for line in lines] == [
+        (1, 0), (1, 20), (2, 100), (2, 120), (3, 200), (3, 220)]
+
+
 def test_ends_keep_their_names_and_a_link_that_carries_nothing_loses_all(host):
     ends = connected_by_hand()
     ends[SERVER].sent(10 * US, roce(SERVER, SEND_ONLY, 0))

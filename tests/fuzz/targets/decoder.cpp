@@ -37,7 +37,8 @@ Bytes take_second_file(Bytes& file) {
     constexpr std::string_view mark = "\2weft";
     Bytes second{file.begin(), file.end() - static_cast<std::ptrdiff_t>(file.size() / 8)};
     for (std::size_t at = mark.size(); at < second.size(); ++at) {
-        if (second[at] != std::byte{0} && std::memcmp(&second[at - mark.size()], mark.data(), mark.size()) == 0)
+        if (second[at] != std::byte{0} &&
+            std::memcmp(&second[at - mark.size()], mark.data(), mark.size()) == 0)
             second[at] ^= std::byte{3};
     }
     return second;

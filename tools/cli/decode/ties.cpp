@@ -17,10 +17,8 @@ void Ties::tie(Message& message) {
 
     if (unexplained_.find(message.connection.number) != nullptr) {
         unexplained_.erase(message.connection.number);
-        message.findings.push_back(
-            rules::no_setup.finding("no set-up says who is the client, so the ends are called A and B: the "
-                                    "QPs were set up by hand, or "
-                                    "before the capture began"));
+        message.findings.push_back(rules::no_setup.finding(
+            "the ends are called A and B because no set-up was seen: it came earlier, or was done by hand"));
     }
     if (const MessageId* cause = transfer.accuses ? sent_.find({peer, *transfer.accuses}) : nullptr) {
         for (Finding& finding : message.findings) {
