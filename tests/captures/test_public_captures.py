@@ -83,7 +83,8 @@ def test_the_edited_reject_has_a_wrong_tcp_checksum(host):
 
 @pytest.mark.parametrize("name", ["iwarp-C00_M00", "iwarp-C11_M11", "rocev2-huawei-send"])
 def test_a_sound_capture_has_no_findings(host, name):
-    assert not findings(lines_of(host, name, "-v"), "error", "warning", "note")
+    expected = ["no-setup"] if name.startswith("rocev2") else []
+    assert rules(lines_of(host, name, "-v"), "error", "warning", "note") == expected
 
 
 def test_every_icrc_of_the_cards_is_right(host):

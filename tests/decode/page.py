@@ -1,5 +1,6 @@
 """The page of `weft decode --html`, as a person sees and uses it."""
 
+from selenium.webdriver import ActionChains
 from selenium.webdriver.common.keys import Keys
 
 from harness.browser import wait_for, wait_for_inspector
@@ -26,8 +27,7 @@ class Page:
         return only
 
     def press(self, *keys):
-        for key in keys:
-            self.browser.switch_to.active_element.send_keys(key)
+        ActionChains(self.browser).send_keys(*keys).perform()
         wait_for_inspector(self.browser)
 
     def click(self, selector):
@@ -72,8 +72,9 @@ class Page:
         return self.browser.find_element("css selector", selector).rect["width"]
 
     def overflows(self):
-        """Whether anything has to be scrolled sideways, apart from a lesson's terminal and the row of buttons."""
+        """Whether anything scrolls sideways, apart from terminals, tables and the row of buttons."""
         return self.browser.execute_script("""
             return [document.documentElement, ...document.querySelectorAll('body *')].some(each =>
-                each.scrollWidth > each.clientWidth + 1 && !each.matches('#operations, pre:not(.source), table') &&
+                each.scrollWidth > each.clientWidth + 1 &&
+                !each.matches('#operations, pre:not(.source), table') &&
                 (each === document.documentElement || getComputedStyle(each).overflowX === 'auto'))""")

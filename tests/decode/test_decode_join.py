@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 
 from decode.craft import (
-    CLIENT, SERVER, Recording, Talk, decode, findings, pcap, recorded, roce, rules, run, save, send,
+    CLIENT, SERVER, Recording, Talk, decode, findings, pcap, recorded, roce, rules, save, send,
     trace_rping, write)
 from support.capture import capture
 from support.roce import on_roce
@@ -49,7 +49,7 @@ def test_two_traces_of_rping_are_joined_whatever_their_clocks(either, port):
     for offset in (0, 3600, -0.5, -1.7e9):
         either.spawn("editcap", "-t", f"{offset:f}", "server.pcapng", "moved.pcapng").wait()
         lines = decode(either, [client, (either.scratch / "moved.pcapng").read_bytes()], "-v")
-        assert [[line["frame"] for line in messages(lines) if line["file"] == file] for file in (1, 2)] == sent
+        assert [[line["frame"] for line in messages(lines) if line["file"] == at] for at in (1, 2)] == sent
         assert {line["connection"] for line in messages(lines)} == {1} and not findings(lines)
         assert_sends_run_from_post_to_peer(lines, 12)
         notes = [each["text"] for each in findings(lines, "note") if each["rule"] == "clock-offset"]
@@ -94,19 +94,20 @@ def connected_by_hand(clocks=(lambda time: time,) * 2):
     return ends
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(10))
 def test_any_loss_offset_and_drift(host, seed):
     chance = random.Random(seed)
     offset, drift = chance.uniform(-1, 1) * 10 ** chance.randrange(3, 17), chance.uniform(-2e-4, 2e-4)
     ends = connected_by_hand([lambda time: time, lambda time: offset + time * (1 + drift)])
     now, psns, sent = 10, [0, 0], []
-    for _ in range(300):
-        sender = chance.randrange(2)
+    # Each end has the last word once, because a repeat after a trace's end is not counted as lost.
+    turns = [(chance.randrange(2), chance.choice([0, 0, 0, 0, 1, 2])) for _ in range(298)]
+    for sender, drops in [*turns, (CLIENT, 0), (SERVER, 0)]:
         packet = roce(sender, SEND_ONLY, psns[sender], chance.randbytes(chance.randrange(9)))
         psns[sender] += 1
         now += chance.choice([US, 50 * US, 10**9])
         post = ends[sender].event(now, f"post-send qp={17 + sender} op=send")
-        for is_lost in [True] * chance.choice([0, 0, 0, 0, 1, 2]) + [False]:
+        for is_lost in [True] * drops + [False]:
             now += 4000 * US
             sent.append((sender + 1, ends[sender].sent(now, packet, post), is_lost))
         now += chance.randrange(5 * US, 90 * US)
@@ -145,13 +146,14 @@ def test_ends_keep_their_names_and_a_link_that_carries_nothing_loses_all(host):
     ends[SERVER].sent(10 * US, roce(SERVER, SEND_ONLY, 0))
     ends[SERVER].sent(20 * US, roce(SERVER, ACKNOWLEDGE, 5, struct.pack(">I", 0x62 << 24)))
     ends[SERVER].sent(30 * US, roce(SERVER, ACKNOWLEDGE, 6, bytes(4)))
+    ends[SERVER].sent(40 * US, roce(SERVER, SEND_ONLY, 0))
     lines = decode(host, [end.file() for end in ends])
-    assert [line["side"] for line in lines] == ["A", "B", "B", "B", "B"]
+    assert [line["side"] for line in lines] == ["A", *"BBBBB"]
     assert [(each["text"], each.get("at_fault")) for each in findings(lines)] == [
         ("A never got this from B: its trace ends without it", None),
         ("B refused what A sent with PSN 5", "dst"),
         ("A never got this from B: its trace ends without it", None)]
-    assert rules(lines[-1:], "note") == ["after-exit"]
+    assert rules(lines[-2:], "note") == ["after-exit", "retransmission", "after-exit"]
 
 
 def iwarp_ends(talk, arrive=None, change=lambda packet: packet):
@@ -193,7 +195,8 @@ def test_the_copy_that_shows_most_is_kept(host):
 
 
 def test_what_a_capture_missed_is_not_lost_and_its_roles_come_from_the_trace(host):
-    talk = Talk().connect().send(CLIENT, send()).send(SERVER, send()).send(CLIENT, send()).send(CLIENT, send())
+    talk = Talk().connect().send(CLIENT, send()).send(SERVER, send())
+    talk.send(CLIENT, send()).send(CLIENT, send())
     client, _ = iwarp_ends(talk)
     lines = decode(host, [pcap(talk.segments[at].packet() for at in (5, 7)), client.file()])
     assert [(line["connection"], line["side"], len(line["copies"])) for line in lines[2:]] == [

@@ -21,7 +21,8 @@ def write_tunnelled_capture(path, size):
     with path.open("wb") as file:
         file.write(pcap([], ETHERNET))
         while file.tell() < size:
-            file.write(records.replace(bytes([192, 0, 2, 1]), struct.pack(">I", 10 << 24 | file.tell() >> 12)))
+            client = struct.pack(">I", 10 << 24 | file.tell() >> 12)
+            file.write(records.replace(bytes([192, 0, 2, 1]), client))
     return [path]
 
 
@@ -36,7 +37,7 @@ def write_two_traces(path, size):
             now, psn, packet = now + 10**6, psn + 1, roce(CLIENT, 4, psn, bytes(1000))
             post = frames[0] + ends[0].event(now, "post-send qp=17 op=send")
             ends[0].sent(now + chance.randrange(10**5), packet, post)
-            ends[0].event(now + 10**5 + chance.randrange(10**5), f"completion op=send status=success post={post}")
+            ends[0].event(now + chance.randrange(10**5, 10**6), f"completion status=success post={post}")
             if psn % 100 != 0:
                 ends[1].received(now + 2 * 10**5, packet)
             for end, file in enumerate((client, server)):
@@ -48,7 +49,7 @@ def write_two_traces(path, size):
 
 @pytest.mark.long
 @pytest.mark.timeout(1200)
-@pytest.mark.parametrize("make, most_mib", [(write_tunnelled_capture, 64), (write_two_traces, 192)])
+@pytest.mark.parametrize("make, most_mib", [(write_tunnelled_capture, 64), (write_two_traces, 128)])
 def test_a_gibibyte_takes_no_more_memory_than_half(host, make, most_mib):
     peaks = {}
     for size in (GIB // 2, GIB):

@@ -46,12 +46,14 @@ def test_so_it_is_in_each_opcode_and_cm_message_and_flags_explain_their_values(h
     mads = [struct.pack(">II4s4xQHHI", 0x8001_0000, 1, b"\1\7\2\3", 1, kind, 0, 0) + chance.randbytes(232)
             for kind in range(0x10, 0x19) for _ in range(12)]
     packets = [roce(CLIENT, 0x64, 0, mad, qp=1) for mad in mads]
-    packets += [roce(CLIENT, opcode, chance.getrandbits(32), chance.randbytes(41), version=chance.randrange(4) << 6,
-                     qp=chance.getrandbits(32)) for opcode in range(256)]
+    packets += [roce(CLIENT, opcode, chance.getrandbits(32), chance.randbytes(41),
+                     version=chance.randrange(4) << 6, qp=chance.getrandbits(32)) for opcode in range(256)]
     for port in range(1, 40):
-        talk = Talk(*chance.choices([False, True], k=2)).setup(CLIENT, chance.choice([None, chance.getrandbits(32)]), flags=chance.choice([0, 0x20]))
+        talk = Talk(*chance.choices([False, True], k=2))
+        talk.setup(CLIENT, chance.choice([None, chance.getrandbits(32)]), flags=chance.choice([0, 0x20]))
         packets += [each.packet(port=port) for each in talk.segments]
-    packets += ip_packets(recorded("siw-write")) + [each.packet() for each in Talk().raw(CLIENT, b"MPA ID Req Frame\0\2\0\0").segments]
+    packets += ip_packets(recorded("siw-read"))
+    packets += [each.packet() for each in Talk().raw(CLIENT, b"MPA ID Req Frame\0\2\0\0").segments]
     lines = [line for line in decode(host, pcap(packets), "-v") if line["type"] == "message"]
     assert len({line["op"] for line in lines if line["op"].startswith("cm-")}) == 9
     flags = defaultdict(dict)
@@ -60,7 +62,8 @@ def test_so_it_is_in_each_opcode_and_cm_message_and_flags_explain_their_values(h
         for field in line["fields"]:
             if field.get("bits") == 1 and field["name"] != "Reserved":
                 flags[field["name"]][field["value"]] = field["explanation"]
-    assert len(flags) == 19 and all(each["0"] != each["1"] for each in flags.values())
+    assert len(flags) == 19
+    assert [name for name, each in flags.items() if len(set(each.values())) != 2] == []
 
 
 def test_a_refusal_and_a_response_name_their_causes(host):

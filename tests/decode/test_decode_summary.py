@@ -34,9 +34,9 @@ def test_a_message_in_several_pieces_is_one_operation(host):
 def test_two_traces_of_rping_time_every_request(either, port):
     client, server = decode(either, trace_rping(either, either, port), "--summary")
     assert traffic(server) == {"send": (6, 96), "write": (3, 192), "read": (3, 192)}
-    assert {name: each["count"] for name, each in server["times"].items() if "peer" in name or "to_wire" in name} == {
-        "post_to_wire": 12, "wire_to_peer_completion": 6}
-    assert len(client["times"]) == 4 and all(0 < each["median"] <= each["worst"] for each in client["times"].values())
+    assert [server["times"][name]["count"] for name in ("post_to_wire", "wire_to_peer_completion")] == [12, 6]
+    assert len(client["times"]) == 4
+    assert all(0 < each["median"] <= each["worst"] for each in client["times"].values())
     assert (client["retransmissions"] is None) == (client["protocol"] == "iwarp")
 
 
@@ -60,8 +60,8 @@ def test_the_median_and_the_worst_of_any_times(host, seed):
     chance = random.Random(seed)
     delays = [[int(10 ** chance.uniform(1, 8)) for _ in range(3)] for _ in range(chance.randrange(1, 400))]
     to_wire, to_completion, to_peer = zip(*delays)
-    expected = {"post_to_wire": to_wire, "wire_to_completion": to_completion, "wire_to_peer_completion": to_peer,
-                "post_to_completion": [sum(each[:2]) for each in delays]}
+    expected = {"post_to_wire": to_wire, "wire_to_completion": to_completion,
+                "wire_to_peer_completion": to_peer, "post_to_completion": [sum(each[:2]) for each in delays]}
     times = decode(host, timed_sends(delays), "--summary")[0]["times"]
     assert times == {name: {"count": len(delays), "worst": max(values) / 1e9,
                             "median": pytest.approx(statistics.median_low(values) / 1e9, rel=0.005)}
@@ -71,7 +71,8 @@ def test_the_median_and_the_worst_of_any_times(host, seed):
 def test_the_text_and_the_panel_show_the_same(host, show):
     files = timed_sends([(1500, 20_000, 7000), (2500, 40_000, 9000), (999_700, 3 * 10**9, 8000)])
     rows = [["send", "3", "12"], ["retransmissions", "0"], ["post to wire", "3", "2.50 us", "1.00 ms"],
-            ["wire to completion", "3", "40.0 us", "3.00 s"], ["post to completion", "3", "42.5 us", "3.00 s"],
+            ["wire to completion", "3", "40.0 us", "3.00 s"],
+            ["post to completion", "3", "42.5 us", "3.00 s"],
             ["wire to peer completion", "3", "8.00 us", "9.00 us"]]
     lines = run(host, files, "--summary").stdout.splitlines()
     assert lines[2] == "Connection 1: RoCEv2, A 192.0.2.1, B 192.0.2.2"
@@ -92,7 +93,8 @@ def test_the_plot_has_the_bytes_at_their_times(show):
         link.add(time, bytes(12) + b"\x08\0" + roce(sender, SEND_ONLY, psn, bytes(size)))
     page = show(link.file())
     page.press("s")
-    assert page.texts("#plot rect") == ["2,000 bytes from 0 ms: 200 kB/s", "500 bytes from 1000 ms: 50.0 kB/s"]
+    assert page.texts("#plot rect") == [
+        "2,000 bytes from 0 ms: 200 kB/s", "500 bytes from 1000 ms: 50.0 kB/s"]
     first, last = (bar.rect for bar in page.browser.find_elements("css selector", "#plot rect"))
     assert first["height"] == pytest.approx(4 * last["height"], abs=2) and last["x"] > first["x"] + 1000
     page.press("/", "frame:4")
@@ -106,7 +108,8 @@ def test_tshark_counts_as_many_tcp_retransmissions(host):
     # One segment comes three times, and another is first seen when it is sent again.
     order = [*range(6), 5, 5, 6, 8, 9, 7, *range(10, 14)]
     client, server = decode(host, pcap(talk.segments[at].packet() for at in order), "--summary")
-    repeats = dissect(host.scratch / "capture", "tcp.analysis.retransmission || tcp.analysis.out_of_order", ["frame.number"])
+    repeats = dissect(host.scratch / "capture", "tcp.analysis.retransmission || tcp.analysis.out_of_order",
+                      ["frame.number"])
     assert (client["retransmissions"], server["retransmissions"]) == (len(repeats), 0) == (3, 0)
     assert traffic(client) == {"send": (5, 25), "write": (5, 25)}
 

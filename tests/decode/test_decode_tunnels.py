@@ -5,8 +5,8 @@ import struct
 import pytest
 
 from decode.craft import (
-    CLIENT, ETHERNET, RECORDED, Talk, Tcp, decode, ethernet, ethertype, findings, ip, pcap, recorded, roce, run,
-    send)
+    CLIENT, ETHERNET, RECORDED, Talk, Tcp, decode, ethernet, ethertype, findings, ip, pcap, recorded, roce,
+    run, send)
 from decode.oracle import assert_agreement, messages_of_tshark
 from support.roce import ip_packets
 from support.stage import SOURCE
@@ -45,7 +45,8 @@ TUNNELS = {
     "ERSPAN III of IP": lambda packet: erspan_3(2 << 10, packet),
     "GRE": lambda packet: gre(0, BRIDGED, ethernet(packet)),
     "GRE of IP with every option over IPv6": lambda packet: gre(0xB000, ethertype(packet), packet, 6),
-    "GRE of a VLAN": lambda packet: gre(0x2000, BRIDGED, bytes(12) + b"\x81\0\0\7" + ethertype(packet) + packet),
+    "GRE of a VLAN": lambda packet: gre(
+        0x2000, BRIDGED, bytes(12) + b"\x81\0\0\7" + ethertype(packet) + packet),
     "VXLAN": vxlan,
     "VXLAN on Linux's port over IPv6": lambda packet: vxlan(packet, 8472, 6),
     "Geneve": lambda packet: geneve(BRIDGED, ethernet(packet)),
@@ -61,7 +62,8 @@ def test_a_tunnel_changes_no_message_or_finding(host, name):
     packets = [packet for path in RECORDED for packet in ip_packets(path.read_bytes())]
     plain = run(host, pcap(packets), "-v", "--json").stdout
     assert '"terminated"' in plain and '"nak"' in plain
-    assert run(host, pcap(map(ethernet, map(TUNNELS[name], packets)), ETHERNET), "-v", "--json").stdout == plain
+    wrapped = pcap(map(ethernet, map(TUNNELS[name], packets)), ETHERNET)
+    assert run(host, wrapped, "-v", "--json").stdout == plain
 
 
 def test_tshark_agrees_in_every_tunnel(host):
@@ -94,8 +96,8 @@ def test_a_mirror_that_cuts_or_fragments_frames_is_like_a_snap_length(host):
     expected = decode(host, pcap(packets, snap=202))
     assert [line["crc"] for line in expected[2:]] == ["unchecked", "ok", "unchecked"]
     assert decode(host, pcap(TUNNELS["ERSPAN II"](packet[:202]) for packet in packets)) == expected
-    first_fragments = [ip(*OUTER[4], 47, TUNNELS["ERSPAN II"](each)[20:252], flags=0x2000) for each in packets]
-    assert decode(host, pcap(first_fragments)) == expected
+    fragments = [ip(*OUTER[4], 47, TUNNELS["ERSPAN II"](each)[20:252], flags=0x2000) for each in packets]
+    assert decode(host, pcap(fragments)) == expected
 
 
 def test_tunnels_that_are_cut_anywhere_or_nested_without_end(host):
@@ -114,7 +116,8 @@ def test_tunnels_that_are_cut_anywhere_or_nested_without_end(host):
 
 def test_a_file_with_no_message_is_described(host, show):
     ssh, dns = Tcp(CLIENT, 0, b"SSH-2.0").packet(port=22), udp(53, b"query")
-    packets = [ssh] * 6 + [vxlan(dns)] * 5 + [gre(0, b"\x88\x0b", bytes(20))] * 2 + [ip(*OUTER[4], 89, bytes(9))]
+    packets = [ssh] * 6 + [vxlan(dns)] * 5 + [gre(0, b"\x88\x0b", bytes(20))] * 2
+    packets.append(ip(*OUTER[4], 89, bytes(9)))
     frames = [*map(ethernet, packets), *[bytes(12) + b"\x89\x15" + bytes(50)] * 4,
               *[bytes(12) + b"\x12\x34" + bytes(50)] * 3]
     words = ("The file holds TCP port 22 (6 frames), UDP port 53 in VXLAN (5 frames), RoCEv1 (4 frames), "

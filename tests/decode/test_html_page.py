@@ -156,10 +156,11 @@ def test_more_connections_than_the_menu_lists(host, show):
 def test_ipv6_ends_are_shown_whole(show, browser, width):
     hosts = ("2001:db8:1111:2222:3333:4444:5555:6666", "2001:db8:aaaa:bbbb:cccc:dddd:eeee:ffff")
     resize(browser, width, 860)
-    page = show(pcap([roce(CLIENT, 4, 0, b"six", hosts=hosts), *(each.packet(6) for each in Talk().connect().segments)]))
+    iwarp = [each.packet(6) for each in Talk().connect().segments]
+    page = show(pcap([roce(CLIENT, 4, 0, b"six", hosts=hosts), *iwarp]))
     assert tuple(page.texts(".end small")) == hosts and not page.overflows()
     assert browser.execute_script(
-        "return [...document.querySelectorAll('.end small')].every(end => end.scrollWidth <= end.clientWidth)")
+        "return [...document.querySelectorAll('.end small')].every(at => at.scrollWidth <= at.clientWidth)")
     page.press(Keys.END)
     assert page.texts(".end small") == ["[2001:db8::1]:40000", "[2001:db8::2]:5445"]
 

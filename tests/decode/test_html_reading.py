@@ -55,7 +55,8 @@ def test_a_flushed_receive_is_no_step_of_the_write_that_failed(overrun):
     overrun.choose("write")
     assert overrun.steps() == ["Post", "Write", "Write", "Write", "Completion", "Terminate"]
     overrun.choose("post-recv", 1)
-    assert overrun.walk() == ["Post receive request 0x3: room for 0 bytes", "Completion request 0x3: wr_flush_err"]
+    assert overrun.walk() == [
+        "Post receive request 0x3: room for 0 bytes", "Completion request 0x3: wr_flush_err"]
 
 
 @pytest.mark.parametrize("protocol", ["iwarp", "roce"])
@@ -66,7 +67,8 @@ def test_a_read_leads_through_its_response_and_a_receive_to_its_completion(show,
         "Post request", "Read Request", "Read Response", "Completion request"]
     page.choose("post-recv")
     posted, message, completion = page.walk()
-    assert message.startswith("Send") and completion.startswith(f"Completion request {posted.split()[3]} recv")
+    assert message.startswith("Send")
+    assert completion.startswith(f"Completion request {posted.split()[3]} recv")
     page.press("[", "[")
     assert page.text("#inspector h2") == "Post receive"
 
@@ -114,7 +116,7 @@ def test_the_address_names_any_row_and_follows_the_choice(show):
 
 def test_the_filter_finds_severities_and_sources(show):
     page = show(Talk().connect().send(CLIENT, send(), send(msn=7), send(crc_is_right=False)).capture())
-    for words, rules in {"error": ["bad-msn", "bad-crc"], "5044": ["bad-crc"], "rfc 5041": ["bad-msn"]}.items():
+    for words, rules in (("error", ["bad-msn", "bad-crc"]), ("5044", ["bad-crc"]), ("rfc 5041", ["bad-msn"])):
         page.press(Keys.ESCAPE, "/", words)
         assert page.texts(".badge") == [f"error: {rule}" for rule in rules]
         assert len(page.texts(".row")) == len(rules)
@@ -127,7 +129,8 @@ def test_a_lit_field_and_its_bytes_are_both_in_sight(show, browser, size):
     crc = browser.find_elements("css selector", ".line:last-child .byte[class*=layer]")[-1]
     browser.execute_script("arguments[0].scrollIntoView({block: 'nearest'})", crc)
     ActionChains(browser, duration=0).move_to_element(crc).perform()
-    assert page.text(".field.lit b") == "CRC" and page.is_in_sight(".field.lit") and page.is_in_sight(".byte.lit")
+    assert page.text(".field.lit b") == "CRC"
+    assert page.is_in_sight(".field.lit") and page.is_in_sight(".byte.lit")
     ActionChains(browser, duration=0).move_to_element(browser.find_element("id", "totals")).perform()
 
     page = show(recorded("rxe-rping-ipv4"))

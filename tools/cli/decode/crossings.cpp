@@ -116,6 +116,8 @@ std::shared_ptr<Crossing> Crossings::add(std::unique_ptr<KeptMessage> copy, cons
     const std::uint64_t key = fingerprint(*copy);
     const std::uint32_t file = copy->stamp.frame.file;
     const Viewpoint viewpoint = copy->viewpoint;
+    const bool may_come_after_exit =
+        copy->op == "ack" || copy->op.starts_with("cm-disconnect") || copy->transfer.went_back;
     std::uint64_t& latest = sender.connection->latest_crossing.at(sender.end);
     std::shared_ptr<Crossing> crossing = find(key, *copy, latest);
     move_to_sender(*copy, 0);
@@ -124,12 +126,13 @@ std::shared_ptr<Crossing> Crossings::add(std::unique_ptr<KeptMessage> copy, cons
         merge(*crossing, std::move(copy), late);
     } else {
         crossing = std::make_shared<Crossing>(
-            Crossing{key, ++serial_, sender, {copy->stamp}, viewpoint, copy->transfer.datagram_qp, copy->op});
+            Crossing{key, ++serial_, sender, {copy->stamp}, viewpoint, copy->transfer.datagram_qp});
         for (const Finding& finding : copy->findings) crossing->rules.push_back(finding.rule);
         crossing->message = std::move(copy);
         by_key_.emplace(std::pair{key, serial_}, crossing);
         by_age_.push_back(crossing);
     }
+    crossing->may_come_after_exit |= may_come_after_exit;
     latest = std::max(latest, crossing->serial);
 
     if (viewpoint == Viewpoint::sent) sender.state().note_trace(file);

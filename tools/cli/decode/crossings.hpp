@@ -73,13 +73,13 @@ struct Crossing {
     std::vector<Stamp> copies;  // The first is from the earliest point of the way, and stands for all.
     Viewpoint viewpoint = Viewpoint::passing;
     std::optional<std::uint32_t> datagram_qp;
-    std::string_view op;
     std::vector<std::string_view> rules;  // Those of its findings.
 
     std::unique_ptr<KeptMessage> message;  // It is here until it has been shown.
     MessageId shown;
     Duration shown_at{0};
-    bool is_judged = false;  // It has been decided whether the message was lost.
+    bool may_come_after_exit = false;  // It is an ACK, a disconnect or a repeat, which nobody need wait for.
+    bool is_judged = false;            // It has been decided whether the message was lost.
 
     [[nodiscard]] bool is_in(std::uint32_t file) const {
         return std::ranges::any_of(copies, [&](const Stamp& copy) { return copy.frame.file == file; });

@@ -329,7 +329,7 @@ void describe_setup(Draft& draft, const mpa::SetupFrame& frame) {
     draft.add_text(field::key, {0, 16}, is_request ? "\"MPA ID Req Frame\"" : "\"MPA ID Rep Frame\"");
     draft.add_number(field::wants_markers, Draft::bits(16, 0, 1), frame.markers);
     draft.add_number(field::wants_crc, Draft::bits(16, 1, 1), frame.crc);
-    draft.add_number(field::rejected, Draft::bits(16, 2, 1), frame.rejected);
+    draft.add_number(field::rejected, Draft::bits(16, 2, 1));
     if (frame.revision >= 2) draft.add_number(field::enhanced, Draft::bits(16, 3, 1));
     draft.add_number(field::mpa_reserved,
                      frame.revision >= 2 ? Draft::bits(16, 4, 4) : Draft::bits(16, 3, 5));

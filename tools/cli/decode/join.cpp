@@ -234,7 +234,7 @@ private:
 
     // Only the receiver's own trace can show a loss. A capture may just have missed the packet.
     std::optional<Finding> find_loss(Crossing& crossing) {
-        const JoinedConnection::End& receiver = crossing.sender.peer().state();
+        const JoinedConnection::End receiver = crossing.sender.peer().state();
         if (receiver.trace == 0 || receiver.is_shared || crossing.is_in(receiver.trace)) return std::nullopt;
         // A trace that holds both ends has each message once, as it was sent.
         if (crossing.sender.state().trace == receiver.trace || std::exchange(crossing.is_judged, true))
@@ -250,8 +250,7 @@ private:
         const JoinedFile& trace = file_of(receiver.trace);
         crossing.is_judged = trace.is_read() && trace.unmatched.empty();
         if (!crossing.is_judged || trace.stops_early) return std::nullopt;
-        const bool is_parting = crossing.op == "ack" || crossing.op.starts_with("cm-disconnect");
-        return (is_parting ? rules::after_exit : rules::lost)
+        return (crossing.may_come_after_exit ? rules::after_exit : rules::lost)
             .finding(fmt::format("{} never got this from {}: its trace ends without it", the_receiver,
                                  the_sender));
     }
