@@ -123,6 +123,9 @@ std::shared_ptr<Crossing> Crossings::add(std::unique_ptr<KeptMessage> copy, cons
     move_to_sender(*copy, 0);
     if (crossing) {
         link(crossing->sender, sender);
+        // The receiver's clock put this one too early, so its serial does not show what it has overtaken.
+        if (crossing->viewpoint == Viewpoint::received && viewpoint != Viewpoint::received)
+            sender.peer().state().latest_received = serial_ + 1;
         merge(*crossing, std::move(copy), late);
     } else {
         crossing = std::make_shared<Crossing>(

@@ -16,7 +16,7 @@ struct JoinedConnection {
     struct End {
         std::uint32_t trace = 0;            // The file of the process at this end, if there is one.
         bool is_shared = false;             // Several processes are at this end, as UD allows.
-        std::uint64_t latest_received = 0;  // The serial number of a crossing.
+        std::uint64_t latest_received = 0;  // Crossings with lower serials have been overtaken.
         std::optional<std::uint32_t> datagram_qp;
 
         void note_trace(std::uint32_t file) {

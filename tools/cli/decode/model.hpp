@@ -206,8 +206,7 @@ struct Event {
 
     std::optional<Connection> connection;  // The connection of its QP, once there is one.
     std::size_t end = 0;                   // The traced program's end of it.
-    // The frame of a send request's post: in that post, in its completion and in its messages. Others have
-    // none.
+    // The frame of a send request's post: in that post, in its completion and in its messages alone.
     FrameId request;
     FrameId cause;  // The packet that led to it, if there is one.
 
