@@ -54,10 +54,12 @@ const EVENT_KINDS = new Map(Object.entries({
   },
 }));
 
+// A flag has an explanation for each of its values.
 const EVENT_KEYS = new Map(Object.entries({
   qp: "The queue pair: one end of a connection.",
   wr_id: "The program's own number for the request, which comes back in its completion.",
-  signaled: "1 if the request makes a completion even when it succeeds.",
+  "signaled=1": "The request makes a completion even when it succeeds.",
+  "signaled=0": "The request makes a completion only if it fails.",
   status: "How the request ended. A flushed one was still waiting when its QP failed.",
   key: "Names a region. On iWARP's wire it is the STag.",
   rkey: "The key of the peer's region.",
@@ -72,10 +74,11 @@ function operationOf({op, length}) {
 }
 
 // The summary of an event is its `key=value` pairs.
-function putIntoWords(row) {
+const valuesOf = row => Object.fromEntries(row.summary.split(" ").map(pair => pair.split("=")));
+
+function putIntoWords(row, values) {
   const kind = EVENT_KINDS.get(row.op);
   if (!kind) return;
-  const values = Object.fromEntries(row.summary.split(" ").map(pair => pair.split("=")));
   Object.assign(row, {recorded: row.summary, title: kind.title, summary: kind.say(values),
                       hasFailed: row.op === "async" || (values.status ?? "success") !== "success"});
 }
