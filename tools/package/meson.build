@@ -12,7 +12,9 @@ meson.override_dependency('libpcap', declare_dependency(
 foreach name, libraries : {
   'CLI11': [], 'libdw': [], 'libibverbs': ['-libverbs'], 'libisal': ['-lisal'], 'librdmacm': ['-lrdmacm', '-libverbs'],
   'liburing': ['-l:liburing.a'], 'zlib': ['-l:libz.a'],
-  'gmock': ['-l:libgmock.a', '-l:libgtest.a'], 'gtest': ['-l:libgtest_main.a', '-l:libgtest.a'],
   'libsodium': ['-l:libsodium.a']}
   meson.override_dependency(name, declare_dependency(link_args: libraries))
 endforeach
+meson.override_dependency('gtest', declare_dependency(link_args: '-l:libgtest_main.a'))
+meson.override_dependency('gmock', declare_dependency(link_whole: static_library('old_glibc', 'gtest_on_old_glibc.c'),
+  link_args: ['-l:libgmock.a', '-l:libgtest.a']))
