@@ -48,6 +48,18 @@ std::vector<MutableBytes> spans_of(const Posted& request, Accessor who) {
     return spans;
 }
 
+// Another mapping may have taken the place of the one that was registered.
+bool was_replaced(const Posted& request, Accessor who, MutableBytes wanted) {
+    return std::ranges::any_of(request.sges, [&](const Sge& sge) {
+        auto extent = Device::get().memory().check_access(sge.key, sge.iova, sge.length, local_read, who);
+        while (extent && !extent->empty()) {
+            const PageWatch& watch = extent->region().watch;
+            if (extent->take_span().data() == wanted.data()) return !watch.begin_access(wanted, true);
+        }
+        return false;
+    });
+}
+
 bool is_on_demand(const Sge& sge) {
     const Region* region = Device::get().memory().find(sge.key);
     return region != nullptr && (region->access & IBV_ACCESS_ON_DEMAND) != 0;
@@ -136,7 +148,7 @@ void BufferRules::on_destroying(const QpRecord& record) {
         if (std::ranges::any_of(receive.sges, is_on_demand)) continue;
         for (const MutableBytes span : spans_of(receive, who)) {
             const auto mapped = Device::get().address_space().check(span, true);
-            if (mapped || mapped.error() != std::errc::bad_address) continue;
+            if ((mapped || mapped.error() != std::errc::bad_address) && !was_replaced(receive, who, span)) continue;
             return reporter.report(
                 Finding::unmapped,
                 fmt::format("the buffer at {} of receive {:#x} was unmapped before QP {} was destroyed",

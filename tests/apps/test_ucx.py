@@ -6,6 +6,7 @@ import re
 import pytest
 
 from apps.cluster import Cluster
+from harness.ucx import ucx_perftest
 
 ROUNDS = 10
 SIZE = 100_000
@@ -15,7 +16,7 @@ long = pytest.mark.long
 
 
 def run_perftest(roce, port, transport, test, *options):
-    server = ["ucx_perftest", "-p", port]
+    server = [*ucx_perftest(), "-p", port]
     client = [*server, roce.a.address, "-t", test, "-n", ROUNDS, "-w", 1, *options]
     _, finished = roce.run_pair(server, client, port, env={"UCX_TLS": TRANSPORTS[transport]})
     assert re.search(rf"(?m)^Final: +{ROUNDS} ", finished.stdout)

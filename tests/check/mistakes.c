@@ -207,6 +207,15 @@ static void unmap_under_receive(void) {
     pair.b.qp = NULL;
 }
 
+static void remap_under_receive(void) {
+    post_receive(pair.b.qp, piece(pair.b.mr, 8));
+    if (!wrong) MUST(rdma_disconnect(pair.b.id) == 0);
+    const int flags = MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS;
+    MUST(mmap(pair.b.memory, buffer_size, PROT_READ | PROT_WRITE, flags, -1, 0) != MAP_FAILED);
+    rdma_destroy_qp(pair.b.id);
+    pair.b.qp = NULL;
+}
+
 static void read_at(uint64_t region_iova, uint64_t access_iova) {
     struct ibv_mr* mr = ibv_reg_mr_iova(pair.pd, pair.b.memory, buffer_size, region_iova, EVERY_ACCESS);
     read_from_b(access_iova, mr->rkey);
@@ -367,7 +376,7 @@ static const struct {
     CASE(unmap_before_send),
     CASE(unmap_under_send),
     CASE(unmap_under_peer),
-    CASE(unmap_under_receive),
+    CASE(unmap_under_receive), CASE(remap_under_receive),
     CASE(iova_cut_by_peer),
     CASE(iova_sign_extended),
     CASE(iova_cut_by_owner),

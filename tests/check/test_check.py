@@ -31,6 +31,7 @@ CASES = [
     ("unmap_under_send", ["unmapped"], "was unmapped before its completion", "MUST(write_to_b("),
     ("unmap_under_peer", ["unmapped"], "the peer of QP", "pair = open_pair(64"),
     ("unmap_under_receive", ["unmapped"], "was unmapped before QP", "rdma_destroy_qp(pair.b.id)"),
+    ("remap_under_receive", ["unmapped"], "was unmapped before QP", "rdma_destroy_qp(pair.b.id)"),
     ("iova_cut_by_peer", ["truncated-iova"], "so 0x7f1280001008, which", "ibv_reg_mr_iova("),
     ("iova_sign_extended", ["truncated-iova"], "at 0xffffffff80001000", "ibv_reg_mr_iova("),
     ("iova_cut_by_owner", ["truncated-iova"], "the region starts at 0x80001000", "ibv_reg_mr_iova("),

@@ -57,8 +57,8 @@ def test_perftest(checked, protocol, port, program):
     server, client = checked.run_pair(*perftest.commands(program, options, port), port)
     # With -R it never destroys the rdma_cm id of its control connection, so librdmacm keeps its PD.
     assert (findings(client), leaks(server)) == ({"leak"}, ["PD"])
-    # destroy_ctx skips the receive CQ of a client that only sends.
-    assert leaks(client) == (["CQ", "PD"] if program == "ib_send_bw" else ["PD"])
+    # In Debian 12's perftest, destroy_ctx skips the receive CQ of a client that only sends.
+    assert leaks(client) == ["PD"] or (leaks(client), program) == (["CQ", "PD"], "ib_send_bw")
     # On iWARP, run_iter_bw_server rewrites its count of credits while the Write of the last is unpolled.
     # That shows only if one poll brings the receives for two credits.
     sends_credits = (program, protocol) == ("ib_send_bw", "iwarp")

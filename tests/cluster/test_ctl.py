@@ -126,7 +126,8 @@ def test_a_host_stays_as_it_was_changed(host, idle_cluster):
         lambda: ":7174" in host.command(*run, "node1", "ss -ltn").stdout, "listening")
     host.command(*ctl, "node1", "set", "fault.registration=never")
     client = host.spawn(host.weft, *run, "node0", "rping -c -a node1-rail1")
-    client.wait_until(lambda: host.command(*ctl, "node0", "cut", "node1", status=None).status == 0, "connecting")
+    cut = [*ctl, "node0", "cut", "node1"]
+    cluster.wait_until(lambda: host.command(*cut, status=None).status == 0, "connecting")
     client.wait_for_output("weft ctl cut it")
 
 

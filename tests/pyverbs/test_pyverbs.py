@@ -36,7 +36,10 @@ def test_rdma_core_suite(host, path, network, protocol):
     output = host.run("/usr/bin/python3", runner, settings={"protocol": protocol}, timeout=280).stdout
     results = re.findall(r"^(\w+) (\S+) ?(.*)", output, re.MULTILINE)
 
-    assert not exceptions.keys() - {name for _, name, _ in results}, "these are listed, but did not run"
+    # Each release of rdma-core adds and renames tests, and the lists cover those of 44 and 56.
+    ran = {name for _, name, _ in results}
+    assert not [group["reason"] for group in exceptions.values()
+                if not ran & set(group["tests"]) and not group.get("only_newer")]
     surprises = [f"{verdict} {name} {detail}" for verdict, name, detail in results
                  if not is_expected(verdict, detail, exceptions.get(name))]
     assert not surprises, "\n".join(surprises)

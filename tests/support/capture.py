@@ -1,5 +1,6 @@
 """Captures packets with tcpdump, and dissects them with tshark."""
 
+import re
 import secrets
 import signal
 import socket
@@ -53,6 +54,8 @@ def dissect(
 ) -> list[dict[str, list[str]]]:
     """For each packet that matches, the values of each field: a packet can hold several FPDUs."""
     output = tshark(path, "-Y", display_filter, "-T", "fields", *(f"-e{field}" for field in fields), *options)
+    # From release 4.2 on, tshark spells flags out.
+    output = re.sub(r"\bTrue\b", "1", re.sub(r"\bFalse\b", "0", output))
     return [
         {field: cell.split(",") if cell else [] for field, cell in zip(fields, line.split("\t"))}
         for line in output.splitlines()

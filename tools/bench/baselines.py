@@ -6,6 +6,7 @@ from bench.jobs import Bench, Figures, client_output, printed_figures
 from harness.ports import free_port
 from harness.process import Process
 from harness.veth import veth_pair
+from harness.ucx import ucx_perftest
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Ucx:
     def run(self, bench: Bench) -> Figures:
         port = free_port()
         server = ["env", f"UCX_TLS={self.transports}", "UCX_NET_DEVICES=lo",
-                  "ucx_perftest", "-p", port]
+                  *ucx_perftest(), "-p", port]
         count = bench.scaled(self.count)
         client = [*server, "127.0.0.1", "-f", "-t", self.test, "-s", self.size,
                   "-n", count, "-w", count // 10]
