@@ -148,7 +148,8 @@ void BufferRules::on_destroying(const QpRecord& record) {
         if (std::ranges::any_of(receive.sges, is_on_demand)) continue;
         for (const MutableBytes span : spans_of(receive, who)) {
             const auto mapped = Device::get().address_space().check(span, true);
-            if ((mapped || mapped.error() != std::errc::bad_address) && !was_replaced(receive, who, span)) continue;
+            if ((mapped || mapped.error() != std::errc::bad_address) && !was_replaced(receive, who, span))
+                continue;
             return reporter.report(
                 Finding::unmapped,
                 fmt::format("the buffer at {} of receive {:#x} was unmapped before QP {} was destroyed",
