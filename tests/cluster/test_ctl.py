@@ -142,10 +142,10 @@ def test_a_bad_change_is_explained(host, change, status, message):
     assert message in host.command("ctl", watcher.pid, *change.split(), status=status).stderr
 
 
+@pytest.mark.skipif(not IS_ROOT, reason="a second user needs root")
 def test_only_the_owner_may(host):
     watcher = host.start(host.build / "tests/devices/ask", "watch", "127.0.0.1").wait_for_output("ready")
-    target, user = (watcher.pid, USER_ID - 1) if IS_ROOT else (1, USER_ID)
-    assert "is not yours" in host.command("ctl", target, "port", "down", user=user, status=1).stderr
+    assert "is not yours" in host.command("ctl", watcher.pid, "port", "down", user=USER_ID - 1, status=1).stderr
 
 
 def test_the_example_for_pytest(host):

@@ -203,6 +203,7 @@ def test_a_damaged_tree_is_mended(host):
     before = host.run("ibv_devices").stdout
     tree = sysfs_of(host)
     shutil.rmtree(tree / "class/infiniband_verbs")
+    (tree / "class/infiniband/weft0/node_guid").chmod(0o644)
     (tree / "class/infiniband/weft0/node_guid").write_text("")
     assert host.run("ibv_devices").stdout == before
 

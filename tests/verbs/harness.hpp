@@ -6,6 +6,7 @@
 #include <gtest/gtest.h>
 #include <infiniband/weftdv.h>
 #include <rdma/rdma_cma.h>
+#include <unistd.h>
 
 #include <cerrno>
 #include <cstdint>
@@ -16,7 +17,7 @@
 
 namespace verbs_test {
 
-inline constexpr std::size_t page = 4096;
+inline const auto page = static_cast<std::size_t>(getpagesize());
 inline constexpr std::size_t mib = std::size_t{1} << 20;
 inline constexpr std::size_t gib = std::size_t{1} << 30;
 inline constexpr std::size_t huge_buffer = std::size_t{65'000} * 65'000;

@@ -37,6 +37,7 @@ TEST_F(LargeRegions, TwoHundredAndSixtyHugeBuffersWork) {
     const Link link = connect();
     for (int i = 0; i < 260; ++i) {
         const Buffer buffer = make_buffer(huge_buffer);
+        madvise(buffer.data, buffer.size, MADV_NOHUGEPAGE);  // On arm64, one can have 512 MiB.
         expect_reachable(*this, link, buffer.remote() + (huge_buffer - 8), buffer.data + huge_buffer - 8, 8);
     }
     EXPECT_GE(extensions().registered_bytes, 260 * huge_buffer);
@@ -47,7 +48,7 @@ TEST_F(LargeRegions, AMillionSmallOnesWork) {
 #ifdef __SANITIZE_ADDRESS__
     const std::size_t count = 100'000;  // That build is not optimised, and a million take half a minute.
 #else
-    const std::size_t count = 1'000'000;
+    const std::size_t count = std::getenv("EMULATED") != nullptr ? 100'000 : 1'000'000;
 #endif
     char* memory = map(count * 16);
     std::vector<ibv_mr*> regions;

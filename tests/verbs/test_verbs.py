@@ -1,5 +1,6 @@
 """Runs each suite of verbs_test under `weft run`, with the settings that it needs."""
 
+import os
 import re
 from pathlib import Path
 
@@ -43,7 +44,8 @@ def run_suites(host, suites, sanitized=False, env=None, **how):
     try:
         output = host.run(
             *program(host, sanitized), f"--gtest_filter={selection}", "--gtest_brief=1", timeout=280,
-            env={"ASAN_OPTIONS": options, "UBSAN_OPTIONS": options, **(env or {})}, **how).stdout
+            env={"ASAN_OPTIONS": options, "UBSAN_OPTIONS": options, "EMULATED": os.environ.get("EMULATED"),
+                 **(env or {})}, **how).stdout
     finally:
         reports = "".join(path.read_text() for path in host.scratch.glob("sanitizer.*"))
         # LeakSanitizer says this in the forked child of any process with threads.

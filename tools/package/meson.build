@@ -5,7 +5,9 @@ add_project_link_arguments('-static-libstdc++', '-Wl,--gc-sections', '-Wl,--excl
 meson.override_dependency('fmt', declare_dependency(version: '9.1.0',
   link_with: [static_library('static_fmt', 'static_fmt.cpp', cpp_args: '-w'), static_library('nothrow_new', 'nothrow_new.cpp')]))
 meson.override_dependency('libdpdk', dependency('', required: false))
-meson.override_dependency('tomlplusplus', declare_dependency(compile_args: '-DTOML_HEADER_ONLY=1'))
+meson.override_dependency('tomlplusplus', declare_dependency(
+  # Its assertions fail on some malformed files, which it goes on to refuse. Debian's library has none.
+  compile_args: ['-DTOML_HEADER_ONLY=1', '-DTOML_ASSERT(x)=static_assert(true)']))
 meson.override_dependency('libpcap', declare_dependency(
   link_with: static_library('pcap_without_dbus', 'pcap_without_dbus.c'),
   link_args: ['-Wl,--undefined=dbus_create', '-l:libpcap.a']))
