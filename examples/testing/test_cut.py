@@ -29,7 +29,8 @@ def test_a_cut_ends_the_client_with_one_fatal_event(tmp_path):
     rping = ["rping", "-a", "127.0.0.1", "-p", str(port), "-V"]
     counters = tmp_path / "counters.json"
     server = subprocess.Popen(["weft", "run", *rping, "-s"])
-    client = subprocess.Popen(["weft", "run", "--set=mpa.redial=20s", f"--set=stat.file={counters}", *rping, "-c"])
+    client = subprocess.Popen(["weft", "run", "--set=mpa.redial=20s", f"--set=stat.file={counters}", *rping,
+                               "-c"])
     try:
         weft("ctl", client.pid, "cut", wait_for(lambda: busy_qp(client)))
         client.wait(timeout=20)

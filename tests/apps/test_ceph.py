@@ -31,7 +31,8 @@ CLIENT = f"""
 import json, random, rados
 with rados.Rados(conffile="ceph.conf") as cluster:
     def ask(verb, key, data=b""):
-        status, answer, why = cluster.mon_command(json.dumps({{"prefix": "config-key " + verb, "key": key}}), data)
+        command = json.dumps({{"prefix": "config-key " + verb, "key": key}})
+        status, answer, why = cluster.mon_command(command, data)
         assert status == 0, why
         return answer
     values = {{f"key{{n}}": random.Random(n).randbytes({SIZE}) for n in range({VALUES})}}

@@ -10,6 +10,7 @@ def protocol(request):
 def idle_cluster(host):
     """Starts a cluster whose hosts wait for `weft cluster exec`."""
     def start(*options):
-        cluster = host.spawn(host.weft, "cluster", *options, "--launch", "sh", "-c", "echo ready; exec sleep 100")
+        cluster = host.spawn(host.weft, "cluster", *options, "--launch", "sh", "-c",
+                             "echo ready; exec sleep 100")
         return cluster.wait_for_output("node0: ready")
     return start

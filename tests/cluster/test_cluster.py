@@ -40,7 +40,8 @@ def lines(process):
 
 
 def test_each_host_knows_its_place(host):
-    script = "echo $WEFT_RANK of $WEFT_NODES $(hostname -i) $(id -u) $(ls /sys/class/infiniband /sys/class/net)"
+    script = "echo $WEFT_RANK of $WEFT_NODES $(hostname -i) $(id -u) "
+    script += "$(ls /sys/class/infiniband /sys/class/net)"
     rest = f"{USER_ID} /sys/class/infiniband: weft0 weft1 /sys/class/net: lo rail0 rail1"
     assert lines(host.command("cluster", "-n", 2, "--rails", 2, "--", "sh", "-c", script)) == [
         f"node0: 0 of 2 198.18.0.1 {rest}", f"node1: 1 of 2 198.18.0.2 {rest}"]
@@ -48,10 +49,12 @@ def test_each_host_knows_its_place(host):
 
 def test_traffic_between_hosts_takes_the_wire(host, protocol):
     host.command("cluster", "-n", 3, "--rails", 2, "--protocol", protocol, "--require-traffic",
-                 "--set=stat.file=counters", "--set=mpa.redial=20s", "--set=roce.redial=20s", "sh", "-c", RING)
+                 "--set=stat.file=counters", "--set=mpa.redial=20s", "--set=roce.redial=20s", "sh", "-c",
+                 RING)
     reports = reports_in(host.scratch / "counters")
     assert len(reports) == 6
-    assert all(each["device"]["wire_bytes_sent"] and not each["device"]["memory_bytes_sent"] for each in reports)
+    assert all(each["device"]["wire_bytes_sent"] and not each["device"]["memory_bytes_sent"]
+               for each in reports)
 
 
 def test_32_hosts_ping_all_to_all(host):
@@ -60,7 +63,8 @@ def test_32_hosts_ping_all_to_all(host):
 
 
 def test_nothing_leads_to_the_real_network(host):
-    assert "unreachable" in host.command("cluster", "-n", 1, "ip", "route", "get", "192.0.2.1", status=2).stderr
+    assert "unreachable" in host.command("cluster", "-n", 1, "ip", "route", "get", "192.0.2.1",
+                                         status=2).stderr
 
 
 @pytest.mark.parametrize("protocol, options", [
@@ -69,12 +73,14 @@ def test_nothing_leads_to_the_real_network(host):
 def test_mpirun_spreads_over_four_hosts(host, protocol, options):
     cluster = host.spawn(
         host.weft, "cluster", "-n", 4, "--launch", "--protocol", protocol, "--set=stat.file=counters", "--",
-        "mpirun.openmpi", "-n", 4, "--display-map", *options.split(), host.build / "tests/apps/mpi_collectives",
+        "mpirun.openmpi", "-n", 4, "--display-map", *options.split(),
+        host.build / "tests/apps/mpi_collectives",
         env={"TMPDIR": str(host.scratch)}).wait(timeout=90)
     values = sum(16**n for n in range(5)) * 5 * 4
     assert f"node0: 4 ranks: {values} of {values} values are right" in cluster.stdout
     assert all(f"Data for node: node{n}" in cluster.stdout for n in range(4))
-    senders = [each for each in reports_in(host.scratch / "counters") if each["totals"]["out"]["bytes"] > 2**18]
+    senders = [each for each in reports_in(host.scratch / "counters")
+               if each["totals"]["out"]["bytes"] > 2**18]
     assert len(senders) == 4 and not any(each["totals"]["errors"] for each in senders)
 
 
@@ -88,7 +94,8 @@ def test_lines_stay_whole_and_the_first_failure_counts(host):
 
 
 def test_a_failure_ends_hosts_that_would_wait_for_ever(host):
-    cluster = host.command("cluster", "-n", 2, "sh", "-c", "[ $WEFT_RANK = 0 ] || exit 3; sleep 100", status=3)
+    cluster = host.command("cluster", "-n", 2, "sh", "-c", "[ $WEFT_RANK = 0 ] || exit 3; sleep 100",
+                           status=3)
     assert "node1 failed with status 3" in cluster.stderr
 
 
@@ -125,7 +132,8 @@ def test_exec_serves_as_ssh_from_outside_and_inside(host, idle_cluster):
 
 
 def test_without_user_namespaces_one_message_says_what_to_change(host):
-    script = f"echo 0 >/proc/sys/user/max_user_namespaces; exec setpriv --bounding-set=-all {host.weft} cluster -n 2 true"
+    script = "echo 0 >/proc/sys/user/max_user_namespaces; "
+    script += f"exec setpriv --bounding-set=-all {host.weft} cluster -n 2 true"
     (line,) = host.spawn("unshare", "-Ur", "sh", "-c", script).wait(status=1).stderr.splitlines()
     assert "needs user namespaces or root" in line and "user.max_user_namespaces" in line
 

@@ -10,7 +10,8 @@ from support.stage import IS_ROOT, SOURCE, USER_ID, copy_for_everyone
 
 
 def report_of(host, process):
-    return json.loads(host.command("stat", "--json", "--interval=1ms", process.pid, status=None).stdout or "{}")
+    report = host.command("stat", "--json", "--interval=1ms", process.pid, status=None).stdout
+    return json.loads(report or "{}")
 
 
 def sends(host, process):
@@ -37,7 +38,8 @@ def pinging(either, port):
 
 
 def test_the_link_changes_under_way_and_no_byte_does(transport, either, pinging):
-    for change in ("link.delay=300us link.jitter=200us", "link.rate=50Mbit", "link.delay=0 link.rate=unlimited",
+    for change in ("link.delay=300us link.jitter=200us", "link.rate=50Mbit",
+                   "link.delay=0 link.rate=unlimited",
                    "link.jitter=0", "fault.delay=1% fault.delay_time=1ms", "fault.delay=never"):
         for process in pinging:
             either.command("ctl", process.pid, "set", *change.split())
@@ -71,7 +73,8 @@ def test_a_cut_fails_what_is_sent(either, port, kind, victim):
     perftest = ["ib_write_bw", "-R", "-F", "-p", port, "-n", 100_000_000, "-u", 10, "--noPeak", "-s", 4096]
     either.start(*perftest).wait_for_listener(port)
     client = either.start(*perftest, "127.0.0.1")
-    client.wait_until(lambda: report_of(either, client).get("totals", {}).get("write", {}).get("bytes"), "writing")
+    client.wait_until(lambda: report_of(either, client).get("totals", {}).get("write", {}).get("bytes"),
+                      "writing")
     busy = max(report_of(either, client)["qps"], key=lambda qp: qp["counters"]["write"]["bytes"])
     either.command("ctl", client.pid, "cut", busy["number"] if victim == "number" else victim)
     status = 12 if either.settings.get("protocol") == "roce" else 5  # Retries exceeded, or flushed.
@@ -103,7 +106,8 @@ def test_a_transfer_finishes_on_the_other_rail(host, protocol):
                          "--set=link.rate=50Mbit", host.build / "examples/failover")
     cluster.wait_for_output("node1: chunk 1 went over rail 0")
     host.command("ctl", "--cluster", cluster.pid, "node1", "port", "down", "weft0")
-    cluster.wait_for_output("failed: " + ("transport retry" if protocol == "roce" else "Work Request Flushed"))
+    status = "transport retry" if protocol == "roce" else "Work Request Flushed"
+    cluster.wait_for_output("failed: " + status)
     host.command("ctl", "--cluster", cluster.pid, "node1", "set", "link.rate=unlimited")
     assert "node1: chunk 49 went over rail 1" in cluster.wait().stdout
     assert f"node0: 0 of {64 << 20} bytes are wrong" in cluster.stdout
@@ -145,7 +149,8 @@ def test_a_bad_change_is_explained(host, change, status, message):
 @pytest.mark.skipif(not IS_ROOT, reason="a second user needs root")
 def test_only_the_owner_may(host):
     watcher = host.start(host.build / "tests/devices/ask", "watch", "127.0.0.1").wait_for_output("ready")
-    assert "is not yours" in host.command("ctl", watcher.pid, "port", "down", user=USER_ID - 1, status=1).stderr
+    refused = host.command("ctl", watcher.pid, "port", "down", user=USER_ID - 1, status=1)
+    assert "is not yours" in refused.stderr
 
 
 def test_the_example_for_pytest(host):

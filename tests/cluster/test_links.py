@@ -1,7 +1,5 @@
 """A link is never faster than it was asked to be. `tools/dev bench` measures how close it comes."""
 
-import pytest
-
 from harness import perftest
 
 

@@ -44,6 +44,7 @@ def test_a_process_that_exits_is_reported_once(host):
 
 
 def test_signals_reach_the_command(host):
-    run = host.spawn(host.weft, *REQUIRE, "sh", "-c", "trap 'exit 5' TERM; echo ready; sleep 100 >&- 2>&- & wait")
+    run = host.spawn(host.weft, *REQUIRE, "sh", "-c",
+                     "trap 'exit 5' TERM; echo ready; sleep 100 >&- 2>&- & wait")
     run.wait_for_output("ready").send_signal(signal.SIGTERM)
     run.wait(status=5)

@@ -25,7 +25,8 @@ def test_rdma_shows_the_device(network, protocol, node_type):
     assert network.a.run("cat", f"{PORT_FOLDER}/gid_attrs/ndevs/0").stdout == "veth0\n"
     assert re.search(r"state:\s+4: ACTIVE", network.a.run("ibstatus").stdout)
     if protocol != "iwarp":  # ibstat passes over any iWARP device.
-        assert re.search(r"State: Active\s+Physical state: LinkUp\s+Rate: 100", network.a.run("ibstat").stdout)
+        assert re.search(r"State: Active\s+Physical state: LinkUp\s+Rate: 100",
+                         network.a.run("ibstat").stdout)
 
 
 def test_rdma_cannot_change_a_device(host):
@@ -56,7 +57,8 @@ def test_a_listing_may_outgrow_the_sockets_buffer(network, port):
 def test_the_ports_counters_outlast_their_processes(network, port):
     def counted(host):
         names = ("port_xmit_data", "port_rcv_data", "port_xmit_packets")
-        return [int(n) for n in host.run("cat", *(f"{PORT_FOLDER}/counters/{x}" for x in names)).stdout.split()]
+        files = [f"{PORT_FOLDER}/counters/{name}" for name in names]
+        return [int(number) for number in host.run("cat", *files).stdout.split()]
 
     assert counted(network.a) == [0, 0, 0]
     command = ["ib_write_bw", "-F", "-s", 4000, "-n", 50, "-p", port]

@@ -167,7 +167,8 @@ def test_verbs_return_while_af_packets_interface_takes_nothing(wire):
     receiver.ask("receive", 1, 64)
     sender.ask("send", 1, 64)
     assert receiver.ask("await", 1) == "ok"  # So ARP is done.
-    wire.a.as_root("tc", "qdisc", "add", "dev", "veth0", "root", "tbf", "rate", "8bit", "burst", 2000, "limit", "50m")
+    wire.a.as_root("tc", "qdisc", "add", "dev", "veth0", "root", "tbf", "rate", "8bit", "burst", 2000,
+                   "limit", "50m")
     assert sender.ask("send", 60, 30_000) == "ok"
     assert sender.ask("await", 20) == "ok"
     assert sender.ask("receive", 1, 64) == "ok"

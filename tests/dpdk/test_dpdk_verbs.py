@@ -77,7 +77,8 @@ def test_frames_carry_the_vlans_tag_and_other_vlans_are_ignored(wire, protocol):
     commands = rping(wire.a.address)
     with capture(wire.a, "not ip6") as path:
         serving = wire.a.start(*commands[0], user=0).wait_for_output("listening")
-        stranger = wire.b.start(*commands[1], settings={"dpdk.vlan": 7, "dpdk.address": "192.0.2.7/24"}, user=0)
+        stranger = wire.b.start(*commands[1], settings={"dpdk.vlan": 7, "dpdk.address": "192.0.2.7/24"},
+                                user=0)
         stranger.wait_until(lambda: bytes.fromhex("8100 0007 0806") in path.read_bytes(), "an ARP request")
         stranger.kill()
         assert wire.b.run(*commands[1], user=0).stdout.count("recv completion") == 2 * 20

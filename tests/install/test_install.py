@@ -70,7 +70,7 @@ def test_only_the_intended_symbols_are_exported(prefix):
 
 
 def test_the_shim_initialises_no_variable_at_start(build):
-    """Other libraries start first and call it, as UCX's does to make a thread. What they stored would be lost."""
+    """Other libraries start first and call it, as UCX's does to make a thread."""
     symbols = output_of("nm", build / "provider/libweft-shim.so")
     assert "find_next" in symbols and "_GLOBAL__sub_I" not in symbols
 

@@ -70,7 +70,8 @@ def test_a_wheels_renamed_copy_is_served(host):
 verbs = CDLL("{library}")
 verbs.ibv_get_device_list.restype = POINTER(c_void_p)
 verbs.ibv_open_device.restype = verbs.ibv_alloc_pd.restype = c_void_p
-print(bool(verbs.ibv_alloc_pd(c_void_p(verbs.ibv_open_device(c_void_p(verbs.ibv_get_device_list(None)[0]))))))"""
+context = verbs.ibv_open_device(c_void_p(verbs.ibv_get_device_list(None)[0]))
+print(bool(verbs.ibv_alloc_pd(c_void_p(context))))"""
     process = host.run("/usr/bin/python3", "-c", script)
     assert (process.stdout, process.stderr) == ("True\n", "")
 

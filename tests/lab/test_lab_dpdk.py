@@ -94,7 +94,8 @@ def test_a_virtio_card_bound_to_vfio(kernel_peer, port, monkeypatch, request, ho
 def test_rping_with_linux_over_a_vlan(request, port, driver, protocol, kernel_peer):
     lab = request.getfixturevalue(driver)
     kernel_peer.driver = None  # The guest's device moves, so the next test boots another.
-    lab.guest.shell("ip link add link eth0 name eth0.5 up type vlan id 5; ip address add 198.51.100.11/24 dev eth0.5")
+    lab.guest.shell("ip link add link eth0 name eth0.5 up type vlan id 5")
+    lab.guest.shell("ip address add 198.51.100.11/24 dev eth0.5")
     if driver == "siw":  # rxe serves the VLANs of its interface.
         lab.guest.shell("rdma link delete siw0; rdma link add siw0 type siw netdev eth0.5")
     dpdk = lab.add_host(addressed=False)

@@ -202,7 +202,8 @@ def cliff_rows(protocol: str, settings: tuple[str, ...], is_root: bool) -> list[
 
 def link_rows(name: str, settings: tuple[str, ...]) -> list[Row]:
     def near(row: str, unit: str, figure: Figure, asked: float) -> Row:
-        return Row(f"Link, {name}: {row}", unit, figure, at_least=round(0.9 * asked), at_most=round(1.1 * asked))
+        return Row(f"Link, {name}: {row}", unit, figure, at_least=round(0.9 * asked),
+                   at_most=round(1.1 * asked))
 
     def delay(us: int) -> Row:
         job = Perftest("ib_send_lat", 64, 300, (), (*settings, f"link.delay={us}us"))
@@ -211,7 +212,8 @@ def link_rows(name: str, settings: tuple[str, ...]) -> list[Row]:
     def rate(gbit: float, delay: str) -> Row:
         job = Perftest("ib_write_bw", 64 * KIB, int(2000 * gbit), ("-t", "512"),
                        (*settings, f"link.rate={gbit}Gbit", f"link.delay={delay}"))
-        return near(f"bandwidth at {gbit} Gbit/s, delay {delay}", "MiB/s", Figure(job, "MiB/s"), gbit * 1e9 / 8 / MIB)
+        return near(f"bandwidth at {gbit} Gbit/s, delay {delay}", "MiB/s", Figure(job, "MiB/s"),
+                    gbit * 1e9 / 8 / MIB)
 
     return [delay(100), delay(1000), rate(0.1, "0"), rate(4, "0"), rate(1, "2ms")]
 

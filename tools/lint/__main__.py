@@ -21,7 +21,7 @@ Command = list[str]
 
 def is_generated(directory: Path) -> bool:
     hidden = directory.name.startswith(".") and directory.name != ".ci"
-    return hidden or (directory / "meson-private").exists()
+    return hidden or directory.name == "build-package" or (directory / "meson-private").exists()
 
 
 def files_under(top: Path) -> list[Path]:

@@ -5,7 +5,8 @@ import re
 import shutil
 from pathlib import Path
 
-from package.staging import BUILD, HARDENING, LINK_HARDENING, SOURCE, empty_directory, install, output_of, run, version
+from package.staging import (BUILD, HARDENING, LINK_HARDENING, SOURCE, empty_directory, install, output_of,
+                             run, version)
 
 
 def write_changelog(debian: Path, release: str) -> None:
@@ -21,7 +22,8 @@ def make(output: Path, options: list[str]) -> None:
     multiarch = output_of("dpkg-architecture", "--query", "DEB_HOST_MULTIARCH")
     build = BUILD / "system"
     install(build, work / "installed", [
-        f"--libdir=lib/{multiarch}", "-Ddpdk=enabled", "-Dpkgconfig.relocatable=false", f"-Dc_args={HARDENING}",
+        f"--libdir=lib/{multiarch}", "-Ddpdk=enabled", "-Dpkgconfig.relocatable=false",
+        f"-Dc_args={HARDENING}",
         f"-Dcpp_args={HARDENING}", f"-Dcpp_link_args={LINK_HARDENING}", *options])
     debian = shutil.copytree(SOURCE / "tools/package/debian", work / "debian")
     shutil.copy(SOURCE / "LICENSE", debian / "copyright")

@@ -1,2 +1,2 @@
-// Debian's GoogleTest reads this variable of glibc 2.32. With zero, it takes the path that is safe for threads.
+// Debian's GoogleTest reads this variable of glibc 2.32. Zero makes it take care of threads.
 char single_threaded __asm__("__libc_single_threaded");

@@ -5,8 +5,8 @@ import re
 import shutil
 from pathlib import Path
 
-from package.staging import (BUILD, HARDENING, LINK_HARDENING, SOURCE, PackagingError, empty_directory, install,
-                             output_of, run, version)
+from package.staging import (BUILD, HARDENING, LINK_HARDENING, SOURCE, PackagingError, empty_directory,
+                             install, output_of, run, version)
 from package.toolchain import GLIBC, SHIPPED, Toolchain
 
 # glibc needs libgcc_s itself, to cancel a thread, and a process must have only one unwinder.
@@ -21,7 +21,7 @@ def programs_in(top: Path) -> list[Path]:
 
 
 def bundle_library(top: Path, toolchain: Toolchain) -> None:
-    """The copy gets a name of its own, so that it never stands in for a library that the application loads."""
+    """The copy is renamed, so that it never stands in for a library that the application loads."""
     copy = top / "lib/weft" / BUNDLED.replace("lib", "libweft-", 1)
     shutil.copy(toolchain.libraries / BUNDLED, copy)
     run("patchelf", "--set-soname", copy.name, copy)
@@ -32,12 +32,13 @@ def bundle_library(top: Path, toolchain: Toolchain) -> None:
                 run("patchelf", "--replace-needed", name, copy.name, file)
                 run("patchelf", "--set-rpath", f"$ORIGIN/{os.path.relpath(copy.parent, file.parent)}", file)
             elif not FROM_THE_HOST.match(name):
-                raise PackagingError(f"{file.name} needs {name}: link it statically, in tools/package/meson.build")
+                raise PackagingError(f"{file.name} needs {name}: link it statically")
 
 
 def check_glibc_versions(top: Path, toolchain: Toolchain) -> None:
     for file in programs_in(top):
-        for needed in re.findall(r"GLIBC_([\w.]+)", output_of(toolchain.program("readelf"), "--version-info", file)):
+        versions = output_of(toolchain.program("readelf"), "--version-info", file)
+        for needed in re.findall(r"GLIBC_([\w.]+)", versions):
             if not needed[0].isdigit() or int(needed.split(".")[1]) > int(GLIBC.split(".")[1]):
                 raise PackagingError(f"{file.name} needs GLIBC_{needed}, and the tarball promises {GLIBC}")
 
@@ -47,7 +48,8 @@ def copy_licences(top: Path, toolchain: Toolchain) -> None:
     shutil.copy(SOURCE / "LICENSE", documents)
     (documents / "third-party").mkdir()
     for package in SHIPPED:
-        shutil.copy(toolchain.folder / f"debian/usr/share/doc/{package}/copyright", documents / "third-party" / package)
+        shutil.copy(toolchain.folder / f"debian/usr/share/doc/{package}/copyright",
+                    documents / "third-party" / package)
     shutil.copy("/usr/share/doc/libstdc++6/copyright", documents / "third-party/libstdc++")
 
 
@@ -55,8 +57,8 @@ def make(output: Path, architecture: str, options: list[str]) -> None:
     toolchain = Toolchain(architecture)
     build = BUILD / architecture
     work = empty_directory("tarball-" + architecture)
-    install(build, work, ["--cross-file", str(toolchain.cross_file(HARDENING.split(), [LINK_HARDENING])), "--libdir=lib",
-                          "-Ddpdk=auto", "-Dself_contained=true", *options])
+    cross_file = toolchain.cross_file(HARDENING.split(), [LINK_HARDENING])
+    install(build, work, ["--cross-file", str(cross_file), "--libdir=lib", "-Dself_contained=true", *options])
     top = (work / "usr").rename(work / f"weft-{version(build)}")
     bundle_library(top, toolchain)
     check_glibc_versions(top, toolchain)

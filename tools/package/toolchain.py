@@ -12,7 +12,8 @@ GLIBC = "2.28"
 MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
 CONDA_PLATFORMS = {"amd64": "linux-64", "arm64": "linux-aarch64"}
 # Their code ends up in the tarball.
-SHIPPED = ["libcli11-dev", "libexpected-dev", "libfmt-dev", "libisal2", "libpcap0.8-dev", "libtomlplusplus-dev",
+SHIPPED = ["libcli11-dev", "libexpected-dev", "libfmt-dev", "libisal2", "libpcap0.8-dev",
+           "libtomlplusplus-dev",
            "liburing-dev", "zlib1g-dev"]
 ONLY_TO_BUILD = ["libdw-dev", "libelf-dev", "libgmock-dev", "libgtest-dev", "libibverbs-dev", "libibverbs1",
                  "libisal-dev", "librdmacm-dev", "librdmacm1", "libsodium-dev", "linux-libc-dev"]
@@ -43,7 +44,8 @@ class Toolchain:
             return ["env", f"LD_LIBRARY_PATH={self.libraries}"]
         sysroot = self.folder / f"conda/{self.machine}-conda-linux-gnu/sysroot"
         runtime = next(self.folder.glob("conda/lib/gcc/*/*/libgcc_s.so.1")).parent
-        return [f"qemu-{self.machine}-static", "-L", str(sysroot), "-E", f"LD_LIBRARY_PATH={self.libraries}:{runtime}"]
+        return [f"qemu-{self.machine}-static", "-L", str(sysroot), "-E",
+                f"LD_LIBRARY_PATH={self.libraries}:{runtime}"]
 
     def install_compiler(self) -> None:
         if not shutil.which("micromamba"):
@@ -58,8 +60,10 @@ class Toolchain:
             raise PackagingError("build the tarball on Debian 12, whose static libraries suit an old glibc")
         state = self.folder / "apt"
         (state / "lists/partial").mkdir(parents=True)
-        apt = ["apt-get", "-qq", f"-oAPT::Architecture={self.architecture}", f"-oAPT::Architectures={self.architecture}",
-               f"-oDir::State::Lists={state}/lists", f"-oDir::Cache={state}", "-oDir::State::status=/dev/null",
+        apt = ["apt-get", "-qq", f"-oAPT::Architecture={self.architecture}",
+               f"-oAPT::Architectures={self.architecture}",
+               f"-oDir::State::Lists={state}/lists", f"-oDir::Cache={state}",
+               "-oDir::State::status=/dev/null",
                f"-oAPT::Sandbox::User={getpass.getuser()}"]
         run(*apt, "update")
         run(*apt, "download", *SHIPPED, *ONLY_TO_BUILD, cwd=state)
