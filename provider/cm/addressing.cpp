@@ -143,12 +143,9 @@ Result<> Id::resolve_address(const Address& local, Address remote, Duration time
                       connector_->local().to_string(), remote.to_string());
     }
     if (remote.is_wildcard()) remote = loopback_like(remote);
-    // make_unique would have to move the timer.
-    resolution_.reset(new Resolution{// NOLINT(modernize-make-unique)
-                                     remote,
-                                     Clock::now(),
-                                     timeout,
-                                     {Device::get().worker(), [this] { try_to_resolve(); }}});
+    // NOLINTNEXTLINE(modernize-make-unique): that would have to move the timer.
+    resolution_.reset(new Resolution{
+        remote, Clock::now(), timeout, {Device::get().worker(), [this] { try_to_resolve(); }}});
     try_to_resolve();
     return {};
 }
