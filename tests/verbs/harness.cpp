@@ -28,7 +28,7 @@ char state_of(pid_t process) {
 }
 
 // Only a hang should reach this limit, however loaded the machine is.
-constexpr std::chrono::milliseconds time_limit{60'000};
+const std::chrono::milliseconds time_limit{std::getenv("EMULATED") != nullptr ? 900'000 : 60'000};
 // This variable is set in the server, whose standard input is the socket to the client.
 constexpr const char* server_variable = "VERBS_TEST_SERVER";
 

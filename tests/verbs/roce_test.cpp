@@ -156,11 +156,12 @@ TEST_F(RoceByHand, TwoQpsOfOneProcessMoveDataAcrossThePsnWrap) {
     const Link other = make_qp();
     connect(one, attributes_for(other.qp->qp_num));
     connect(other, attributes_for(one.qp->qp_num));
-    const Buffer from = make_buffer(page);
-    const Buffer to = make_buffer(page);
-    from.put(0, pattern(1, page));
+    constexpr std::size_t size = 4096;
+    const Buffer from = make_buffer(size);
+    const Buffer to = make_buffer(size);
+    from.put(0, pattern(1, size));
     one.run({IBV_WR_RDMA_WRITE, {from.sge()}, to.remote()});
-    EXPECT_EQ(to.get(0, page), pattern(1, page));
+    EXPECT_EQ(to.get(0, size), pattern(1, size));
     EXPECT_EQ(one.attributes().sq_psn, 6U);
     EXPECT_EQ(other.attributes().rq_psn, 6U);
 

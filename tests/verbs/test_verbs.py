@@ -10,6 +10,7 @@ from harness.ports import free_port
 from support.roce import on_roce
 from support.stage import SOURCE
 
+EMULATED = os.environ.get("EMULATED")  # `tools/dev fresh-root` sets it in QEMU.
 PROTOCOLS = ["auto", "roce"]
 PROFILES = sorted(path.stem for path in (SOURCE / "tools/cli/profiles").glob("*.toml"))
 SOURCES = "".join(path.read_text() for path in Path(__file__).parent.glob("*_test.cpp"))
@@ -43,8 +44,9 @@ def run_suites(host, suites, sanitized=False, env=None, **how):
     options = f"log_path={host.scratch}/sanitizer:print_stacktrace=1"
     try:
         output = host.run(
-            *program(host, sanitized), f"--gtest_filter={selection}", "--gtest_brief=1", timeout=280,
-            env={"ASAN_OPTIONS": options, "UBSAN_OPTIONS": options, "EMULATED": os.environ.get("EMULATED"),
+            *program(host, sanitized), f"--gtest_filter={selection}", "--gtest_brief=1",
+            timeout=1100 if EMULATED else 280,
+            env={"ASAN_OPTIONS": options, "UBSAN_OPTIONS": options, "EMULATED": EMULATED,
                  **(env or {})}, **how).stdout
     finally:
         reports = "".join(path.read_text() for path in host.scratch.glob("sanitizer.*"))
