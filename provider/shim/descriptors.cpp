@@ -185,13 +185,13 @@ WEFT_INTERPOSE(int, fstat64, int fd, struct stat* status) {
 
 // Programs built against glibc before 2.33 call these.
 WEFT_INTERPOSE(int, __fxstat, int version, int fd, struct stat* status) {
-    return next___fxstat() != nullptr ? disguise(next___fxstat()(version, fd, status), fd, status)
-                                      : shim_fstat(fd, status);
+    return exists(next___fxstat()) ? disguise(next___fxstat()(version, fd, status), fd, status)
+                                   : shim_fstat(fd, status);
 }
 
 WEFT_INTERPOSE(int, __fxstat64, int version, int fd, struct stat* status) {
-    return next___fxstat64() != nullptr ? disguise(next___fxstat64()(version, fd, status), fd, status)
-                                        : shim_fstat(fd, status);
+    return exists(next___fxstat64()) ? disguise(next___fxstat64()(version, fd, status), fd, status)
+                                     : shim_fstat(fd, status);
 }
 
 WEFT_INTERPOSE(int, ioctl, int fd, unsigned long request, ...) {

@@ -29,6 +29,11 @@ namespace weft::shim {
 // Stands in for a function that an older glibc lacks. Only a program that looks one up can call it.
 inline int not_implemented() { return errno = ENOSYS, -1; }
 
+template <typename Function>
+bool exists(Function* function) {
+    return reinterpret_cast<void*>(function) != reinterpret_cast<void*>(not_implemented);
+}
+
 inline void* hidden_function(const char* name) {
     void* function = dlsym(RTLD_NEXT, name);
     if (function != nullptr) return function;

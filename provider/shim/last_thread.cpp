@@ -3,15 +3,22 @@
 // Once `main` has called pthread_exit, glibc calls `exit` in the last thread to end. It has no public way to
 // leave a thread out, and the kernel tells nobody when one ends. So from then on, a thread here counts the
 // others.
+#include <dirent.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <atomic>
+#include <climits>
 #include <csignal>
+#include <cstdint>
+#include <cstdio>
 #include <cstdlib>
+#include <cstring>
 
 namespace weft::shim {
 namespace {
@@ -21,16 +28,42 @@ std::atomic<bool> leader_has_ended;
 std::atomic<bool> is_counting;
 pthread_key_t leader_key;
 
-bool program_has_threads() {
-    // The folder's links are its own two and one for each thread, among them this one and the ended leader.
-    const unsigned others = background_threads + 4;
+// The folder has two links of its own, and one for each thread.
+std::uint64_t count_threads() {
     struct stat tasks{};
-    return syscall(SYS_newfstatat, AT_FDCWD, "/proc/self/task", &tasks, 0) != 0 || tasks.st_nlink > others;
+    return syscall(SYS_newfstatat, AT_FDCWD, "/proc/self/task", &tasks, 0) == 0 ? tasks.st_nlink - 2
+                                                                                : UINT32_MAX;
+}
+
+// The kernel starts these for io_uring, and they keep no process alive.
+std::uint64_t count_kernel_threads() {
+    std::uint64_t count = 0;
+    DIR* tasks = opendir("/proc/self/task");
+    for (const dirent* task = nullptr; tasks != nullptr && (task = readdir(tasks)) != nullptr;) {
+        std::array<char, NAME_MAX + 8> path{};
+        std::snprintf(path.data(), path.size(), "%s/comm", task->d_name);
+        std::array<char, 5> name{};
+        const int file = openat(dirfd(tasks), path.data(), O_RDONLY | O_CLOEXEC);
+        if (file < 0) continue;
+        if (read(file, name.data(), name.size() - 1) > 0 && std::strcmp(name.data(), "iou-") == 0) ++count;
+        close(file);
+    }
+    if (tasks != nullptr) closedir(tasks);
+    return count;
+}
+
+bool program_has_threads(bool looks_closely) {
+    const std::uint64_t others = background_threads + 2;  // The two are this thread and the ended leader.
+    const std::uint64_t before = count_threads();
+    const std::uint64_t kernels = looks_closely ? count_kernel_threads() : 0;
+    return std::max(before, count_threads()) > others + kernels;
 }
 
 void* exit_after_last_thread(void* /*unused*/) {
     constexpr useconds_t time_between_counts = 10'000;
-    while (program_has_threads()) usleep(time_between_counts);
+    constexpr unsigned counts_per_close_look = 50;
+    for (unsigned counts = 1; program_has_threads(counts % counts_per_close_look == 0); ++counts)
+        usleep(time_between_counts);
     sigset_t none;
     sigemptyset(&none);
     pthread_sigmask(SIG_SETMASK, &none, nullptr);

@@ -199,11 +199,10 @@ WEFT_INTERPOSE_FOPEN(fopen)
 WEFT_INTERPOSE_FOPEN(fopen64)
 
 // Programs built against glibc before 2.33 call these. In a later one, dlsym may not find them.
-#define WEFT_INTERPOSE_OLD_STAT(name, at, flags, arguments, ...)                                \
-    WEFT_INTERPOSE(int, name, int version, __VA_ARGS__) {                                       \
-        if (reinterpret_cast<void*>(next_##name()) == reinterpret_cast<void*>(not_implemented)) \
-            return stat_directly(at, path, status, flags);                                      \
-        return redirected(path, [&](const char* to) { return next_##name() arguments; });       \
+#define WEFT_INTERPOSE_OLD_STAT(name, at, flags, arguments, ...)                          \
+    WEFT_INTERPOSE(int, name, int version, __VA_ARGS__) {                                 \
+        if (!exists(next_##name())) return stat_directly(at, path, status, flags);        \
+        return redirected(path, [&](const char* to) { return next_##name() arguments; }); \
     }
 #define WEFT_INTERPOSE_OLD_STATS(size)                                                             \
     WEFT_INTERPOSE_OLD_STAT(__xstat##size, AT_FDCWD, 0, (version, to, status), const char* path,   \

@@ -5,6 +5,7 @@ import random
 import re
 import struct
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
@@ -258,10 +259,35 @@ def test_the_text_names_files_and_frames(host):
 def test_files_that_cannot_be_joined_are_named(host):
     save(host, "good", recorded("siw-rping"))
     save(host, "bad", b"no capture")
+    save(host, "twin", recorded("siw-rping"))
     os.mkfifo(host.scratch / "pipe")
-    for other, words in {"bad": "cannot decode 'bad': it is not a pcap", "absent": "cannot open 'absent'",
+    for other, words in {"twin": "'twin' is a copy of 'good'",
+                         "bad": "cannot decode 'bad': it is not a pcap", "absent": "cannot open 'absent'",
                          "./good": "'good' and './good' are the same file", ".": "Is a directory",
                          "pipe": "cannot join 'pipe'", "-": "cannot join standard input"}.items():
         refused = host.command("decode", "--html", "page.html", "good", other, status=2)
         assert words in refused.stderr and not (host.scratch / "page.html").exists()
     assert "the capture itself" in host.command("decode", "--html", "bad", "good", "bad", status=2).stderr
+    assert "would overwrite a capture" in host.command("decode", "--html", "twin", "good", status=2).stderr
+    assert (host.scratch / "twin").read_bytes() == recorded("siw-rping")
+
+
+@pytest.mark.parametrize("protocol, snap_lengths", [("iwarp", [82, 85, 128]), ("roce", [60, 96, 128, 1500])])
+def test_a_snap_length_invents_no_message_and_no_loss(network, port, protocol, snap_lengths):
+    host = on_roce(network.a) if protocol == "roce" else network.a
+    host = replace(host, interface="lo", address="127.0.0.1")
+    with capture(host, f"tcp port {port} or udp") as path:
+        traces = trace_rping(host, host, port)
+    expected = [line["op"] for line in messages(decode(host, list(traces)))]
+    for length in snap_lengths:
+        host.as_root("editcap", "-s", length, path, host.scratch / "cut.pcap")
+        lines = decode(host, [(host.scratch / "cut.pcap").read_bytes(), *traces])
+        assert sorted(line["op"] for line in messages(lines)) == sorted(expected), length
+        assert not losses(lines) and {line["connection"] for line in messages(lines)} == {1}
+
+
+def test_the_page_of_a_private_trace_is_private(host):
+    save(host, "trace", recorded("siw-rping"))
+    (host.scratch / "trace").chmod(0o604)
+    host.command("decode", "--html", "page.html", "trace")
+    assert (host.scratch / "page.html").stat().st_mode & 0o070 == 0

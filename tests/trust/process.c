@@ -1,6 +1,8 @@
 // Scenarios of signals, threads and processes.
+#include <linux/io_uring.h>
 #include <signal.h>
 #include <spawn.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 
@@ -129,6 +131,13 @@ static void main_thread_exit(void) {
     pthread_exit(NULL);
 }
 
+// The ring has a thread of the kernel's, unless io_uring is forbidden here.
+static void main_thread_exit_beside_io_uring(void) {
+    struct io_uring_params parameters = {.flags = IORING_SETUP_SQPOLL};
+    syscall(SYS_io_uring_setup, 4, &parameters);
+    main_thread_exit();
+}
+
 static void read_and_poll(const struct pair* pair) {
     post(pair->client.id->qp, IBV_WR_RDMA_READ, 0, whole(pair->client.region), grant_of(pair->server.region));
     struct ibv_wc completion;
@@ -234,6 +243,7 @@ const struct scenario process_scenarios[] = {
     {"blocked_signal", blocked_signal},
     {"thread_exit", thread_exit},
     {"main_thread_exit", main_thread_exit},
+    {"main_thread_exit_beside_io_uring", main_thread_exit_beside_io_uring},
     {"cancellation", cancellation},
     {"children", children},
     {"exec", exec_with_live_objects},

@@ -16,7 +16,8 @@ def test_signals(either, scenario, name):
     scenario(either, name)
 
 
-@pytest.mark.parametrize("name", ["thread_exit", "main_thread_exit", "cancellation"])
+@pytest.mark.parametrize("name", [
+    "thread_exit", "main_thread_exit", "main_thread_exit_beside_io_uring", "cancellation"])
 def test_threads_may_exit_or_be_cancelled(either, scenario, name):
     scenario(either, name)
 

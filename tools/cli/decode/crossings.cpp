@@ -8,6 +8,13 @@ namespace {
 
 constexpr std::size_t most_twins_searched = 64;
 
+std::size_t telling_bytes(const Message& message) {
+    constexpr std::size_t transport_headers = 20;
+    constexpr std::size_t cm_headers = 52;  // These reach to the IDs of both sides.
+    return std::min(message.op.starts_with("cm-") ? cm_headers : transport_headers,
+                    message.size - std::min<std::size_t>(message.size, 4));
+}
+
 // A connection that is linked, shown or has roles should be the one that stays.
 int standing_of(const FileEnd& end) {
     const Connection& connection = end.joined().connection;
@@ -53,8 +60,6 @@ void merge(Crossing& crossing, std::unique_ptr<KeptMessage> copy, std::vector<Fi
 
 // FNV-1a, over the ends, the size and the headers. The CRC is left out, since a trace may have made it up.
 std::uint64_t fingerprint(const Message& message) {
-    constexpr std::size_t transport_headers = 20;
-    constexpr std::size_t cm_headers = 52;  // These reach to the IDs of both sides.
     constexpr std::size_t congestion_marks_at = 4;
     std::uint64_t hash = 0xcbf2'9ce4'8422'2325;
     const auto add = [&](std::uint64_t value) { hash = (hash ^ value) * 0x100'0000'01b3; };
@@ -64,14 +69,20 @@ std::uint64_t fingerprint(const Message& message) {
         if (!is_roce) add(address.port);
     }
     add(message.size);
-    const std::size_t size =
-        std::min({message.op.starts_with("cm-") ? cm_headers : transport_headers,
-                  message.size - std::min<std::size_t>(message.size, 4), message.bytes.size()});
+    const std::size_t size = std::min(telling_bytes(message), message.bytes.size());
     for (std::size_t at = 0; at < size; ++at) {
         if (!is_roce || at != congestion_marks_at) add(std::to_integer<unsigned>(message.bytes[at]));
     }
     // The last bytes must reach the top bits too, by which samples are chosen.
     return (hash ^ hash >> 32) * 0x9e37'79b9'7f4a'7c15;
+}
+
+bool is_recognisable(const Message& message) {
+    constexpr std::uint32_t cm_qp = 1;
+    const bool is_understood =
+        message.op != "unknown" && (message.transfer.datagram_qp != cm_qp || message.op.starts_with("cm-"));
+    return message.bytes.size() >= message.size ||
+           (is_understood && message.bytes.size() >= telling_bytes(message));
 }
 
 void move_to_sender(Message& message, std::size_t sender) {

@@ -11,6 +11,8 @@ namespace weft::decode {
 
 // It is the same for all copies of a message, whatever their snap lengths.
 std::uint64_t fingerprint(const Message& message);
+// Whether a snap length has left enough of the message to find its copies by.
+bool is_recognisable(const Message& message);
 
 struct JoinedConnection {
     struct End {

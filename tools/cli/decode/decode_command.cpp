@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <filesystem>
+#include <fstream>
 #include <system_error>
 
 #include "tools/cli/command/subcommand.hpp"
@@ -27,6 +28,24 @@ struct OpenCapture {
     }
 };
 
+// pcap in either byte order and precision, pcapng, and gzip.
+bool is_capture(const std::string& path) {
+    std::array<char, 4> start{};
+    std::error_code ignored;
+    if (std::filesystem::is_regular_file(path, ignored)) std::ifstream{path}.read(start.data(), start.size());
+    const std::string_view magic{start.data(), start.size()};
+    return magic.starts_with("\xa1\xb2") || magic.ends_with("\xb2\xa1") || magic == "\n\r\r\n" ||
+           magic.starts_with("\x1f\x8b");
+}
+
+bool have_same_bytes(const OpenCapture& one, const OpenCapture& other) {
+    if (!S_ISREG(one.status.st_mode) || one.status.st_size != other.status.st_size) return false;
+    std::ifstream first{one.path};
+    std::ifstream second{other.path};
+    using Bytes = std::istreambuf_iterator<char>;
+    return first && second && std::equal(Bytes{first}, Bytes{}, Bytes{second}, Bytes{});
+}
+
 class DecodeCommand final : public Subcommand {
 public:
     Usage usage() override {
@@ -49,6 +68,12 @@ public:
         for (const std::string& path : files_) {
             if (const auto opened = open_capture(path); !opened) return stop(exit_bad_usage, opened.error());
         }
+        if (is_capture(html_))
+            return stop(
+                exit_bad_usage,
+                fmt::format(
+                    "--html '{}' would overwrite a capture; name the page first, as in --html page.html",
+                    html_));
         style_.events = !no_events_;
         const auto sink = make_output(captures_.front().short_name());
         const auto decoded = captures_.size() == 1 ? decode_alone(*sink) : decode_together(*sink);
@@ -81,6 +106,9 @@ private:
             if (earlier.is(capture.status))
                 return failure(fmt::format("{} and {} are the same file; name it once", earlier.quoted(),
                                            capture.quoted()));
+            if (have_same_bytes(earlier, capture))
+                return failure(
+                    fmt::format("{} is a copy of {}; name only one", capture.quoted(), earlier.quoted()));
         }
         captures_.push_back(std::move(capture));
         return {};
@@ -113,6 +141,12 @@ private:
     [[nodiscard]] std::unique_ptr<decode::Sink> make_output(std::string_view capture_name) const {
         if (html_.empty()) return json_ ? make_json_output(stdout, style_) : make_text_output(stdout, style_);
         const auto create = [this] {
+            // The page holds payloads and keys, so it is no more public than they were.
+            mode_t mask = umask(0);
+            for (const OpenCapture& capture : captures_) {
+                if (S_ISREG(capture.status.st_mode)) mask |= ~capture.status.st_mode & (S_IRWXG | S_IRWXO);
+            }
+            umask(mask);
             if (html_ == "-" || std::freopen(html_.c_str(), "w", stdout) != nullptr) return stdout;
             throw std::system_error{errno, std::generic_category(), "cannot create '" + html_ + "'"};
         };

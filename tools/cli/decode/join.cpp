@@ -62,6 +62,7 @@ private:
     Joiner& joiner_;
     std::unique_ptr<CaptureFile> capture_;
     bool with_fields_;
+    bool has_cut_messages_ = false;
     Decoder decoder_{*this, number};
 };
 
@@ -288,6 +289,15 @@ void JoinedFile::read_packet() {
 }
 
 void JoinedFile::on_message(const Message& message) {
+    if (!is_recognisable(message)) {
+        if (std::exchange(has_cut_messages_, true)) return;
+        return on_finding(
+            message.stamp,
+            rules::cut_short.finding(fmt::format("the snap length of file {} leaves too little of some "
+                                                 "messages to join them; decode it alone to see those",
+                                                 number)),
+            std::nullopt);
+    }
     constexpr std::size_t cost_of_texts = 256;
     const std::size_t cost =
         sizeof(KeptMessage) + cost_of_texts + message.bytes.size() + message.fields.size() * sizeof(Field);

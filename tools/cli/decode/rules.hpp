@@ -23,6 +23,7 @@ inline constexpr Rule lost{warning, "lost"};
 inline constexpr Rule after_exit{note, "after-exit"};
 inline constexpr Rule clock_offset{note, "clock-offset"};
 inline constexpr Rule unrelated{note, "unrelated"};
+inline constexpr Rule cut_short{note, "cut-short"};
 
 // MPA
 inline constexpr Rule bad_setup{error, "bad-setup", "RFC 5044 §7.1.2"};
