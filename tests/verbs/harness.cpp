@@ -271,9 +271,8 @@ int Alone::destroy(const void* object) {
     throw std::logic_error{"the test does not own that object"};
 }
 
-char* Alone::map(std::size_t size) {
-    void* data =
-        mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+char* Alone::map(std::size_t size, void* hint) {
+    void* data = mmap(hint, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     must(data == MAP_FAILED ? -1 : 0);
     owned_.push_back({data, [=] { return munmap(data, size); }});
     return static_cast<char*>(data);

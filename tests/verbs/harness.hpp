@@ -158,7 +158,7 @@ public:
     int destroy(const void* object);
     void destroy_all();
 
-    char* map(std::size_t size);
+    char* map(std::size_t size, void* hint = nullptr);
     Buffer make_buffer(std::size_t size, unsigned access = all_rights);
     Buffer register_at(char* data, std::size_t size, std::uint64_t iova, unsigned access = all_rights);
     ibv_cq* make_cq(int depth, ibv_comp_channel* channel = nullptr);

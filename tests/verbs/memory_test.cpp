@@ -62,7 +62,9 @@ TEST_F(LargeRegions, AMillionSmallOnesWork) {
     for (ibv_mr* mr : regions) must(ibv_dereg_mr(mr));
 }
 
-// If the hole stayed, the next mapping could land there, and be unmapped with the memory around it.
+// Linux places other threads' mappings from the top down, so a hole down here stays one.
+void* const far_below = reinterpret_cast<void*>(std::uintptr_t{0x2000} << 32);
+
 void fill_hole(char* hole) {
     must(mmap(hole, page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) == hole ? 0
                                                                                                        : -1);
@@ -70,7 +72,7 @@ void fill_hole(char* hole) {
 
 TEST_F(MappingCheck, HolesAndMissingRightsAreRefused) {
     // Writable, read-only, writable, inaccessible, writable, a hole, writable.
-    char* memory = map(7 * page);
+    char* memory = map(7 * page, far_below);
     must(mprotect(memory + page, page, PROT_READ));
     must(mprotect(memory + 3 * page, page, PROT_NONE));
     must(munmap(memory + 5 * page, page));
@@ -181,7 +183,7 @@ TEST_F(Regions, ReregistrationChangesRangeRightsAndDomain) {
 }
 
 TEST_F(OnDemand, AHoleFailsTheRequestAndWorksOnceItIsMapped) {
-    char* memory = map(3 * page);
+    char* memory = map(3 * page, far_below);
     must(mprotect(memory + page, page, PROT_NONE));
     const Buffer buffer = register_at(memory, 3 * page, 0, all_rights | IBV_ACCESS_ON_DEMAND);
     const Link link = connect();

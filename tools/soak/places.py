@@ -48,8 +48,10 @@ class Place:
         chosen["transport"] = "auto" if self.path == "memory" else "sockets"
         if self.is_dpdk:
             end = 0 if is_server else 1
+            # The rings are locked in memory, and in a user namespace `ulimit -l` applies.
+            frames = 8192 if "4294967295" in Path("/proc/self/uid_map").read_text() else 1024
             chosen |= {"transport": "dpdk", "dpdk.address": f"192.0.2.{end + 1}/24",
-                       "dpdk.device": f"net_af_packet0,iface=soak{end},framecnt=8192"}
+                       "dpdk.device": f"net_af_packet0,iface=soak{end},framecnt={frames}"}
         flags = [f"--set={key}={value}" for key, value in {**chosen, **settings, **self.settings}.items()]
         self.processes = [process for process in self.processes if process.status is None]
         self.processes.append(Process([self.build / "tools/weft", "run", *flags, "--", *command]))
