@@ -95,6 +95,8 @@ def cost_of_crowd(place: Place, count: int) -> tuple[list[float], float]:
     for side in samples[-1]:
         demand(side["unsettled"] == count and side["rounds"] == 4 * count, f"not all moved data: {side}")
     client.tell("disconnect")
+    for node in (client, server):
+        node.ask("settle")  # A pipe stays open for as long as either end has a QP.
     samples.append([at_rest(client, idle[1]), at_rest(server, idle[0])])
     for node in (client, server):
         node.process.wait()

@@ -87,7 +87,10 @@ Result<toml::table, std::string> parse_toml(std::string_view original, const std
 std::optional<std::string> scalar_text(const toml::node& node) {
     if (const auto* text = node.as_string()) return text->get();
     if (const auto* number = node.as_integer()) return std::to_string(number->get());
-    if (const auto* number = node.as_floating_point()) return fmt::format("{:#}", number->get());
+    if (const auto* number = node.as_floating_point()) {
+        const std::string text = fmt::format("{}", number->get());
+        return text.find_first_not_of("-0123456789") == std::string::npos ? text + ".0" : text;
+    }
     if (const auto* flag = node.as_boolean()) return flag->get() ? "true" : "false";
     return std::nullopt;
 }
