@@ -16,8 +16,8 @@ long = pytest.mark.long
 
 
 def run_perftest(roce, port, transport, test, *options):
-    server = [*ucx_perftest(), "-p", port]
-    client = [*server, roce.a.address, "-t", test, "-n", ROUNDS, "-w", 1, *options]
+    server = [*ucx_perftest(), "-p", port, *options]
+    client = [*server, roce.a.address, "-t", test, "-n", ROUNDS, "-w", 1]
     _, finished = roce.run_pair(server, client, port, env={"UCX_TLS": TRANSPORTS[transport]})
     assert re.search(rf"(?m)^Final: +{ROUNDS} ", finished.stdout)
 

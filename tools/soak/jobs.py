@@ -56,8 +56,10 @@ def start_pair(place: Place, size: int) -> tuple[Node, Node, list[Report]]:
         report["descriptors"] += 2 * (place.path == "memory")  # The pipes stay, and may have yet to open.
     demand(client.paths() == {place.path}, f"the connection did not take the {place.path}")
     client.tell("disconnect")
-    idle_client = at_rest(client, opened)
-    return server, client, [at_rest(server, accepted), idle_client]
+    idle = [at_rest(client, opened), at_rest(server, accepted)][::-1]
+    if place.path == "memory":
+        idle[0]["descriptors"], idle[1]["descriptors"] = accepted["descriptors"], opened["descriptors"]
+    return server, client, idle
 
 
 def cycles(place: Place, options: Options) -> str:
@@ -95,8 +97,6 @@ def cost_of_crowd(place: Place, count: int) -> tuple[list[float], float]:
     for side in samples[-1]:
         demand(side["unsettled"] == count and side["rounds"] == 4 * count, f"not all moved data: {side}")
     client.tell("disconnect")
-    for node in (client, server):
-        node.ask("settle")  # A pipe stays open for as long as either end has a QP.
     samples.append([at_rest(client, idle[1]), at_rest(server, idle[0])])
     for node in (client, server):
         node.process.wait()
