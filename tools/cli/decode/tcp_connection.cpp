@@ -124,7 +124,7 @@ void TcpConnection::Direction::on_bytes(ByteView bytes, const Stamp& stamp) {
 void TcpConnection::Direction::read_setup(ByteView bytes) {
     std::vector<std::byte> gathered = std::exchange(setup_, {});
     if (!gathered.empty()) {
-        gathered.insert(gathered.end(), bytes.begin(), bytes.end());
+        std::ranges::copy(bytes, std::back_inserter(gathered));
         if (may_begin_key(gathered) || owes_setup()) bytes = gathered;
     }
     if (!may_begin_key(bytes) && !owes_setup()) {
