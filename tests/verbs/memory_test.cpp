@@ -4,6 +4,8 @@
 #include <array>
 #include <set>
 
+#include <bit>
+
 #include "tests/verbs/regions.hpp"
 
 namespace verbs_test {
@@ -63,7 +65,7 @@ TEST_F(LargeRegions, AMillionSmallOnesWork) {
 }
 
 // Linux places other threads' mappings from the top down, so a hole down here stays one.
-void* const far_below = reinterpret_cast<void*>(std::uintptr_t{0x2000} << 32);
+void* const far_below = std::bit_cast<void*>(std::uintptr_t{0x2000} << 32);
 
 void fill_hole(char* hole) {
     must(mmap(hole, page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) == hole ? 0
