@@ -2,9 +2,8 @@
 #include <sys/mman.h>
 
 #include <array>
-#include <set>
-
 #include <bit>
+#include <set>
 
 #include "tests/verbs/regions.hpp"
 
