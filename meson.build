@@ -13,7 +13,7 @@ add_project_arguments(
   # Only what is marked for export leaves a library that is loaded into a user's process.
   '-fvisibility=hidden',
   language: ['c', 'cpp'])
-# Meson 1.4 turns libstdc++'s assertions on. They slow the data path, and tie the shim to that library.
+# Debian 13's Meson turns libstdc++'s assertions on. They slow the data path, and tie the shim to that library.
 add_project_arguments('-fvisibility-inlines-hidden', '-U_GLIBCXX_ASSERTIONS', language: 'cpp')
 if cxx.get_id() == 'clang'
   # It takes std::byte's shift for a stream's.

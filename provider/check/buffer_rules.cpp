@@ -48,16 +48,20 @@ std::vector<MutableBytes> spans_of(const Posted& request, Accessor who) {
     return spans;
 }
 
-// Another mapping may have taken the place of the one that was registered.
-bool was_replaced(const Posted& request, Accessor who, MutableBytes wanted) {
-    return std::ranges::any_of(request.sges, [&](const Sge& sge) {
+// The watch tells if another mapping has taken the place of the one that was registered.
+std::optional<MutableBytes> first_unmapped_span(const Posted& request, Accessor who) {
+    std::optional<MutableBytes> unmapped;
+    for (const Sge& sge : request.sges) {
         auto extent = Device::get().memory().check_access(sge.key, sge.iova, sge.length, local_read, who);
-        while (extent && !extent->empty()) {
+        if (!extent) return std::nullopt;
+        while (!unmapped && !extent->empty()) {
             const PageWatch& watch = extent->region().watch;
-            if (extent->take_span().data() == wanted.data()) return !watch.begin_access(wanted, true);
+            const MutableBytes span = extent->take_span();
+            const auto mapped = Device::get().address_space().check(span, true);
+            if (mapped == failure(std::errc::bad_address) || !watch.begin_access(span, true)) unmapped = span;
         }
-        return false;
-    });
+    }
+    return unmapped;
 }
 
 bool is_on_demand(const Sge& sge) {
@@ -146,14 +150,11 @@ void BufferRules::on_destroying(const QpRecord& record) {
     const Accessor who{record.qp->core.receives().pd(), record.qp->core.identity().qp};
     for (const Posted& receive : record.receives->posted) {
         if (std::ranges::any_of(receive.sges, is_on_demand)) continue;
-        for (const MutableBytes span : spans_of(receive, who)) {
-            const auto mapped = Device::get().address_space().check(span, true);
-            if ((mapped || mapped.error() != std::errc::bad_address) && !was_replaced(receive, who, span))
-                continue;
+        if (const auto span = first_unmapped_span(receive, who)) {
             return reporter.report(
                 Finding::unmapped,
                 fmt::format("the buffer at {} of receive {:#x} was unmapped before QP {} was destroyed",
-                            static_cast<void*>(span.data()), receive.id, record.number()),
+                            static_cast<void*>(span->data()), receive.id, record.number()),
                 {{"it was posted", receive.where}, {"the QP was destroyed", tracker.backtraces.here()}});
         }
     }

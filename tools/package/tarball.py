@@ -64,7 +64,7 @@ def make(output: Path, architecture: str, options: list[str]) -> None:
     check_glibc_versions(top, toolchain)
     copy_licences(top, toolchain)
     # A tarball that cannot move data is not made. A foreign one is tried by `tools/dev fresh-root`.
-    if toolchain.emulator()[0] == "env":
+    if toolchain.is_native:
         run(top / "bin/weft", "doctor")
     run("tar", "--create", "--gzip", "--sort=name", "--owner=0", "--group=0", "--mode=go=u,go-w",
         "--file", output / f"{top.name}-linux-{toolchain.machine}.tar.gz", top.name, cwd=work)

@@ -28,6 +28,10 @@ class Toolchain:
         return MACHINES[self.architecture]
 
     @property
+    def is_native(self) -> bool:
+        return self.machine == platform.machine()
+
+    @property
     def folder(self) -> Path:
         return BUILD / f"toolchain-{self.architecture}"
 
@@ -40,7 +44,7 @@ class Toolchain:
 
     def emulator(self) -> list[str]:
         """The words that run one of its programs here."""
-        if self.machine == platform.machine():
+        if self.is_native:
             return ["env", f"LD_LIBRARY_PATH={self.libraries}"]
         sysroot = self.folder / f"conda/{self.machine}-conda-linux-gnu/sysroot"
         runtime = next(self.folder.glob("conda/lib/gcc/*/*/libgcc_s.so.1")).parent

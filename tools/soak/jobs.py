@@ -56,10 +56,11 @@ def start_pair(place: Place, size: int) -> tuple[Node, Node, list[Report]]:
         report["descriptors"] += 2 * (place.path == "memory")  # The pipes stay, and may have yet to open.
     demand(client.paths() == {place.path}, f"the connection did not take the {place.path}")
     client.tell("disconnect")
-    idle = [at_rest(client, opened), at_rest(server, accepted)][::-1]
+    idle_client, idle_server = at_rest(client, opened), at_rest(server, accepted)
     if place.path == "memory":
-        idle[0]["descriptors"], idle[1]["descriptors"] = accepted["descriptors"], opened["descriptors"]
-    return server, client, idle
+        idle_client["descriptors"] = opened["descriptors"]
+        idle_server["descriptors"] = accepted["descriptors"]
+    return server, client, [idle_server, idle_client]
 
 
 def cycles(place: Place, options: Options) -> str:
